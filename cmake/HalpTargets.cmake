@@ -1,0 +1,34 @@
+# Compiler settings shared by every target, and the helper that declares a layer.
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -Wno-psabi)
+if(HALP_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+
+if(HALP_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# halp_layer(name sources...) declares the library halp::<name>, with headers in include/.
+function(halp_layer name)
+  add_library(halp_${name} STATIC ${ARGN})
+  add_library(halp::${name} ALIAS halp_${name})
+  target_include_directories(halp_${name} PUBLIC include PRIVATE src)
+  target_compile_features(halp_${name} PUBLIC cxx_std_20)
+  # A fused multiply-add that the source did not ask for would change bits from one CPU to another.
+  target_compile_options(halp_${name} PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+  # Neither flag changes a value. Together they let loops with comparisons and roots vectorise.
+  target_compile_options(halp_${name} PRIVATE -fno-math-errno -fno-trapping-math)
+endfunction()
+
+# halp_use_highway(target) compiles a target's kernels for each instruction set worth having.
+# SSSE3 adds little to the portable fallback, and SVE and RVV vectors cannot be class members.
+function(halp_use_highway target)
+  find_package(hwy REQUIRED)
+  target_link_libraries(${target} PRIVATE hwy::hwy)
+  target_compile_definitions(${target} PRIVATE
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+endfunction()

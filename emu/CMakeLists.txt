@@ -1,0 +1,11 @@
+find_package(fmt REQUIRED)
+
+halp_layer(emu
+  src/array.cpp
+  src/choice.cpp
+  src/code_kernels.cpp
+  src/names.cpp
+  src/round_kernels.cpp
+  src/simd.cpp)
+target_link_libraries(halp_emu PUBLIC fmt::fmt)
+halp_use_highway(halp_emu)

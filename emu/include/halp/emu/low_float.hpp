@@ -1,0 +1,237 @@
+/// \file
+/// LowFloat: a number type whose format is fixed at compile time.
+#pragma once
+
+#include <cmath>
+#include <compare>
+#include <cstdint>
+#include <iosfwd>
+#include <limits>
+#include <type_traits>
+
+#include "halp/emu/arithmetic.hpp"
+
+namespace halp {
+
+/// A value of the format `F`, stored as its code. Usually spelled LowFloat.
+///
+/// The operators, `sqrt` and `fma` round to nearest, correctly; `add`, `multiply` and their kin
+/// take any mode. Conversions are explicit, so that precision never changes unseen. An operation
+/// whose result is NaN throws std::domain_error if the format has no code for it.
+template <Format F>
+class BasicFloat {
+  static_assert(F.valid(), "a format needs 1-11 exponent bits and values that fit in a double");
+
+ public:
+  static constexpr Format format = F;  ///< The run-time face of this type.
+
+  /// The least unsigned type that holds a code.
+  using Code = std::conditional_t<
+      (F.bits() <= 8), std::uint8_t,
+      std::conditional_t<(F.bits() <= 16), std::uint16_t,
+                         std::conditional_t<(F.bits() <= 32), std::uint32_t, std::uint64_t>>>;
+
+  /// Uninitialised, like a `float`. `LowFloat<5, 10>{}` has code 0.
+  BasicFloat() = default;
+
+  /// `x`, rounded once.
+  template <Roundable T>
+  HALP_HOST_DEVICE constexpr explicit BasicFloat(T x, Rounding mode = Rounding::near,
+                                                 std::uint32_t random = 0)
+      : code_(static_cast<Code>(encode(x, F, mode, random))) {}
+
+  /// A value of another format, rounded once.
+  template <Format G>
+  HALP_HOST_DEVICE constexpr explicit BasicFloat(BasicFloat<G> x, Rounding mode = Rounding::near,
+                                                 std::uint32_t random = 0)
+      : BasicFloat(x.value(), mode, random) {}
+
+  /// The number with this code. Bits above the format's width are dropped.
+  HALP_HOST_DEVICE static constexpr BasicFloat from_code(std::uint64_t code) {
+    BasicFloat result{};
+    result.code_ = static_cast<Code>(code & (~std::uint64_t{0} >> (64 - F.bits())));
+    return result;
+  }
+
+  /// The bit pattern.
+  HALP_HOST_DEVICE constexpr Code code() const { return code_; }
+  /// The value, exactly.
+  HALP_HOST_DEVICE constexpr double value() const { return decode(code_, F); }
+  /// The value, converted as a double would be.
+  template <class T>
+  requires std::is_arithmetic_v<T> HALP_HOST_DEVICE constexpr explicit operator T() const {
+    return static_cast<T>(value());
+  }
+
+  /// \cond Operators and functions with the meanings that they have for `float`.
+  using X = BasicFloat;
+
+  HALP_HOST_DEVICE friend constexpr X add(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    return of(detail::fused(a.value(), 1.0, b.value(), mode), mode, random);
+  }
+  HALP_HOST_DEVICE friend constexpr X subtract(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    return of(detail::fused(a.value(), 1.0, -b.value(), mode), mode, random);
+  }
+  HALP_HOST_DEVICE friend constexpr X multiply(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    return of(detail::cut(detail::product(a.value(), b.value())), mode, random);
+  }
+  HALP_HOST_DEVICE friend constexpr X divide(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    return of(detail::quotient(a.value(), b.value()), mode, random);
+  }
+  HALP_HOST_DEVICE friend X sqrt(X a, Rounding mode = Rounding::near, std::uint32_t random = 0) {
+    return of(detail::root(a.value()), mode, random);
+  }
+  HALP_HOST_DEVICE friend constexpr X fma(X a, X b, X c, Rounding mode = Rounding::near,
+                                          std::uint32_t random = 0) {
+    return of(detail::fused(a.value(), b.value(), c.value(), mode), mode, random);
+  }
+
+  HALP_HOST_DEVICE friend constexpr X operator+(X a, X b) { return add(a, b, Rounding::near); }
+  HALP_HOST_DEVICE friend constexpr X operator-(X a, X b) { return subtract(a, b, Rounding::near); }
+  HALP_HOST_DEVICE friend constexpr X operator*(X a, X b) { return multiply(a, b, Rounding::near); }
+  HALP_HOST_DEVICE friend constexpr X operator/(X a, X b) { return divide(a, b, Rounding::near); }
+  HALP_HOST_DEVICE constexpr X operator+() const { return *this; }
+  HALP_HOST_DEVICE constexpr X operator-() const { return with_sign(!signbit(*this)); }
+  HALP_HOST_DEVICE constexpr X& operator+=(X other) { return *this = *this + other; }
+  HALP_HOST_DEVICE constexpr X& operator-=(X other) { return *this = *this - other; }
+  HALP_HOST_DEVICE constexpr X& operator*=(X other) { return *this = *this * other; }
+  HALP_HOST_DEVICE constexpr X& operator/=(X other) { return *this = *this / other; }
+
+  HALP_HOST_DEVICE friend constexpr bool operator==(X a, X b) { return a.value() == b.value(); }
+  HALP_HOST_DEVICE friend constexpr std::partial_ordering operator<=>(X a, X b) {
+    return a.value() <=> b.value();
+  }
+
+  HALP_HOST_DEVICE friend constexpr bool isnan(X a) { return a.kind() == Kind::nan; }
+  HALP_HOST_DEVICE friend constexpr bool isinf(X a) { return a.kind() == Kind::infinite; }
+  HALP_HOST_DEVICE friend constexpr bool isfinite(X a) { return !isnan(a) && !isinf(a); }
+  HALP_HOST_DEVICE friend constexpr bool isnormal(X a) {
+    return isfinite(a) && abs(a).value() >= F.min_normal();
+  }
+  HALP_HOST_DEVICE friend constexpr bool signbit(X a) { return detail::unpack(a.value()).negative; }
+  HALP_HOST_DEVICE friend constexpr X abs(X a) { return a.with_sign(false); }
+  HALP_HOST_DEVICE friend constexpr X fabs(X a) { return abs(a); }
+  HALP_HOST_DEVICE friend constexpr X copysign(X a, X b) { return a.with_sign(signbit(b)); }
+  HALP_HOST_DEVICE friend constexpr X fmin(X a, X b) { return isnan(a) || b < a ? b : a; }
+  HALP_HOST_DEVICE friend constexpr X fmax(X a, X b) { return isnan(a) || b > a ? b : a; }
+  HALP_HOST_DEVICE friend X ldexp(X a, int exponent) { return X(std::ldexp(a.value(), exponent)); }
+
+  HALP_HOST_DEVICE friend constexpr X nextafter(X from, X to) {
+    if (isnan(from)) return from;
+    if (isnan(to) || from == to) return to;
+    if (isinf(from)) return from_code(from.code_ - 1);
+    const bool rising = from < to;
+    const double nudge = std::numeric_limits<double>::denorm_min();
+    const Rounding mode = rising ? Rounding::up : Rounding::down;
+    return of(detail::fused(rising ? nudge : -nudge, 0.5, from.value(), mode), mode, 0);
+  }
+
+// These are evaluated in double and then rounded, so they are correct unless the true value lies
+// within the C library's error, about 2^-52 of it, of a midpoint.
+#define HALP_UNARY(name) \
+  HALP_HOST_DEVICE friend X name(X a) { return X(std::name(a.value())); }
+#define HALP_BINARY(name) \
+  HALP_HOST_DEVICE friend X name(X a, X b) { return X(std::name(a.value(), b.value())); }
+  // clang-format off
+  HALP_UNARY(exp) HALP_UNARY(exp2) HALP_UNARY(expm1) HALP_UNARY(cbrt) HALP_UNARY(erf)
+  HALP_UNARY(log) HALP_UNARY(log2) HALP_UNARY(log10) HALP_UNARY(log1p) HALP_UNARY(erfc)
+  HALP_UNARY(sin) HALP_UNARY(cos) HALP_UNARY(tan) HALP_UNARY(asin) HALP_UNARY(acos) HALP_UNARY(atan)
+  HALP_UNARY(sinh) HALP_UNARY(cosh) HALP_UNARY(tanh) HALP_UNARY(asinh) HALP_UNARY(acosh)
+  HALP_UNARY(atanh) HALP_UNARY(floor) HALP_UNARY(ceil) HALP_UNARY(trunc) HALP_UNARY(round)
+  HALP_UNARY(rint) HALP_BINARY(pow) HALP_BINARY(hypot) HALP_BINARY(atan2) HALP_BINARY(fmod)
+#undef HALP_UNARY
+#undef HALP_BINARY
+
+  template <class Char, class Traits>
+  friend std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& out, X a) {
+    return out << a.value();
+  }
+  // clang-format on
+  /// \endcond
+
+ private:
+  using Kind = detail::Unpacked::Kind;
+
+  HALP_HOST_DEVICE static constexpr BasicFloat of(const detail::Unpacked& exact, Rounding mode,
+                                                  std::uint32_t random) {
+    return from_code(detail::encode(exact, F, mode, random));
+  }
+
+  HALP_HOST_DEVICE constexpr Kind kind() const { return detail::unpack(value()).kind; }
+
+  HALP_HOST_DEVICE constexpr BasicFloat with_sign(bool negative) const {
+    if (!F.is_signed()) return negative ? from_code(F.nan_code()) : *this;
+    const std::uint64_t magnitude = code_ & (F.sign_bit() - 1);
+    // Where there is no -0, flipping the sign bit would turn zero and NaN into each other.
+    if (magnitude == 0 && !F.has_negative_zero()) return *this;
+    return from_code(negative ? magnitude | F.sign_bit() : magnitude);
+  }
+
+  Code code_;
+};
+
+/// A float with `E` exponent bits and `M` mantissa bits, IEEE-style unless `Options` says
+/// otherwise: `LowFloat<5, 10>` is fp16, and `LowFloat<4, 3, FormatOptions{.saturate = true}>`
+/// clamps at 240. For a named format, write `BasicFloat<formats::e4m3fn>`.
+template <int E, int M, FormatOptions Options = FormatOptions{}>
+using LowFloat = BasicFloat<Format::make(E, M, Options)>;
+
+}  // namespace halp
+
+/// \cond
+template <halp::Format F>
+struct std::numeric_limits<halp::BasicFloat<F>> {
+ private:
+  using X = halp::BasicFloat<F>;
+
+  /// floor(log10 x), for x > 0.
+  static constexpr int floor_log10(long double x) {
+    int result = 0;
+    for (; x >= 10; x /= 10) ++result;
+    for (; x < 1; x *= 10) --result;
+    return result;
+  }
+
+ public:
+  static constexpr bool is_specialized = true;
+  static constexpr bool is_signed = F.is_signed();
+  static constexpr bool is_integer = false;
+  static constexpr bool is_exact = false;
+  static constexpr bool is_bounded = true;
+  static constexpr bool is_modulo = false;
+  static constexpr bool has_infinity = F.has_infinity();
+  static constexpr bool has_quiet_NaN = F.has_nan();
+  static constexpr bool has_signaling_NaN =
+      F.specials == halp::Specials::ieee && F.mantissa_bits > 1;
+  static constexpr bool has_denorm_loss = false;
+  static constexpr float_denorm_style has_denorm =
+      F.min_positive() < F.min_normal() ? denorm_present : denorm_absent;
+  static constexpr bool is_iec559 =
+      F == halp::formats::fp16 || F == halp::formats::fp32 || F == halp::formats::fp64;
+  static constexpr bool traps = !F.has_nan();
+  static constexpr bool tinyness_before = false;
+  static constexpr float_round_style round_style = round_to_nearest;
+  static constexpr int radix = 2;
+  static constexpr int digits = F.mantissa_bits + 1;
+  static constexpr int digits10 = floor_log10(1 / F.epsilon());
+  static constexpr int max_digits10 = floor_log10(2 / F.epsilon()) + 2;
+  static constexpr int min_exponent = F.min_exponent() + 1;
+  static constexpr int max_exponent = F.max_exponent() + 1;
+  static constexpr int min_exponent10 = -floor_log10(1.0L / F.min_normal());
+  static constexpr int max_exponent10 = F.max() > 0 ? floor_log10(F.max()) : 0;
+
+  /// The least normal number, or max() in a format that has none.
+  static constexpr X min() { return X(F.min_normal(), halp::Rounding::zero); }
+  static constexpr X max() { return X::from_code(F.max_code()); }
+  static constexpr X lowest() { return is_signed ? -max() : min(); }
+  /// 2^-M, or the least positive value in a format that cannot hold that.
+  static constexpr X epsilon() { return X(F.epsilon(), halp::Rounding::up); }
+  static constexpr X round_error() { return X(0.5, halp::Rounding::up); }
+  static constexpr X denorm_min() { return X(F.min_positive(), halp::Rounding::zero); }
+  static constexpr X infinity() { return X::from_code(has_infinity ? F.max_code() + 1 : 0); }
+  static constexpr X quiet_NaN() { return X::from_code(has_quiet_NaN ? F.nan_code() : 0); }
+  static constexpr X signaling_NaN() {
+    return has_signaling_NaN ? X::from_code(F.max_code() + 2) : quiet_NaN();
+  }
+};
+/// \endcond

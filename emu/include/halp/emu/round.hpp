@@ -1,0 +1,203 @@
+/// \file
+/// The one scalar rounding function, which defines what every other kernel must compute.
+#pragma once
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <stdexcept>
+
+#include "halp/emu/format.hpp"
+
+namespace halp {
+
+/// How a value between two neighbours of a format picks one.
+enum class Rounding : std::uint8_t {
+  near,  ///< The nearer; at a tie, the one whose code is even.
+  away,  ///< The nearer; at a tie, the one further from zero.
+  zero,  ///< The one nearer to zero.
+  up,    ///< The greater.
+  down,  ///< The lesser.
+  odd,   ///< The one whose code is odd.
+  /// The one further from zero when floor(f·2^31) + floor(random / 2) ≥ 2^31, where f is the part
+  /// of the gap that the value has covered: that is, with probability f, to within 2^-31.
+  stoc,
+};
+
+/// The types that can be rounded, each of them straight from its own bits.
+template <class T>
+concept Roundable = std::same_as<T, float> || std::same_as<T, double> ||
+    (std::integral<T> && sizeof(T) <= 8);
+
+namespace detail {
+
+/// ±significand·2^(exponent - 63), with the top bit of the significand set.
+///
+/// A result that needs more than 64 bits is cut short and gets its last bit set. That bit lies at
+/// least 11 places below any format's last, so the cut value rounds as the true one does.
+struct Unpacked {
+  /// The classes of value.
+  enum class Kind : std::uint8_t { zero, finite, infinite, nan };
+
+  Kind kind = Kind::zero;         ///< The last two fields count only if this is `finite`.
+  bool negative = false;          ///< The sign.
+  int exponent = 0;               ///< floor(log2 |value|).
+  std::uint64_t significand = 0;  ///< The leading bits.
+};
+
+/// ±integer·2^exponent.
+HALP_INLINE constexpr Unpacked unpack(bool negative, std::uint64_t integer, int exponent) {
+  if (integer == 0) return {Unpacked::Kind::zero, negative};
+  const int spare = std::countl_zero(integer);
+  return {Unpacked::Kind::finite, negative, exponent + 63 - spare, integer << spare};
+}
+
+/// The exact value of `x`.
+template <Roundable T>
+HALP_INLINE constexpr Unpacked unpack(T x) {
+  if constexpr (std::floating_point<T>) {
+    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(x));
+    const bool negative = (bits >> 63) != 0;
+    const int field = static_cast<int>((bits >> 52) & 0x7FF);
+    const std::uint64_t hidden = std::uint64_t{1} << 52;
+    const std::uint64_t fraction = bits & (hidden - 1);
+    if (field == 0x7FF) {
+      return {fraction == 0 ? Unpacked::Kind::infinite : Unpacked::Kind::nan, negative};
+    }
+    if (field == 0) return unpack(negative, fraction, -1074);
+    return {Unpacked::Kind::finite, negative, field - 1023, (hidden | fraction) << 11};
+  } else if constexpr (std::signed_integral<T>) {
+    const auto bits = static_cast<std::uint64_t>(std::int64_t{x});
+    return unpack(x < 0, x < 0 ? 0 - bits : bits, 0);
+  } else {
+    return unpack(false, x, 0);
+  }
+}
+
+/// Whether to take the neighbour further from zero. `fraction` is f·2^64, where f is the part of
+/// the gap covered, and `odd` tells the parity of the nearer-to-zero neighbour's code.
+HALP_INLINE constexpr bool rounds_outward(Rounding mode, bool negative, bool odd,
+                                          std::uint64_t fraction, std::uint32_t random) {
+  constexpr std::uint64_t half = std::uint64_t{1} << 63;
+  switch (mode) {
+    case Rounding::near: return fraction > half || (fraction == half && odd);
+    case Rounding::away: return fraction >= half;
+    case Rounding::zero: return false;
+    case Rounding::up: return fraction != 0 && !negative;
+    case Rounding::down: return fraction != 0 && negative;
+    case Rounding::odd: return fraction != 0 && !odd;
+    case Rounding::stoc: return (fraction >> 33) + (random >> 1) >= (std::uint64_t{1} << 31);
+  }
+  return false;
+}
+
+/// Whether a finite value stays finite in this mode, as in IEEE 754.
+HALP_INLINE constexpr bool stops_at_max(Rounding mode, bool negative) {
+  return mode == Rounding::zero || mode == Rounding::odd ||
+         mode == (negative ? Rounding::up : Rounding::down);
+}
+
+/// The magnitude of a finite `x`, rounded as if the exponent had no upper limit. Anything above
+/// `format.max_code()` means overflow.
+HALP_INLINE constexpr std::uint64_t round_magnitude(const Unpacked& x, const Format& format,
+                                                    Rounding mode, std::uint32_t random) {
+  if (x.exponent > format.max_exponent()) return format.max_code() + 1;
+  const int binade = x.exponent - format.min_exponent();
+  if (binade < 0 && !format.is_signed()) return 0;
+
+  const bool in_gap = binade < 0 && format.subnormals == Subnormals::none;
+  const int dropped = 63 - (in_gap ? 0 : format.mantissa_bits) - (binade < 0 ? binade : 0);
+  std::uint64_t magnitude = 0;
+  std::uint64_t fraction = 1;  // Far below the least value, all that counts is being above zero.
+  if (dropped < 64) {
+    magnitude = x.significand >> dropped;
+    fraction = x.significand << (64 - dropped);
+  } else if (dropped < 128) {
+    fraction = x.significand >> (dropped - 64);
+    fraction |= (fraction << (dropped - 64)) != x.significand ? 1 : 0;
+  }
+  // The hidden bit adds one to the exponent field, and a carry out of the mantissa does the same.
+  if (binade > 0) magnitude += static_cast<std::uint64_t>(binade) << format.mantissa_bits;
+  if (!format.is_signed()) magnitude -= 1;
+
+  if (!rounds_outward(mode, x.negative, (magnitude & 1) != 0, fraction, random)) return magnitude;
+  return in_gap ? std::uint64_t{1} << format.mantissa_bits : magnitude + 1;
+}
+
+/// Reports a NaN that has nowhere to go.
+[[noreturn]] HALP_HOST_DEVICE inline void reject_nan() {
+#ifdef __CUDA_ARCH__
+  __trap();
+  __builtin_unreachable();
+#else
+  throw std::domain_error("the result is NaN, and this format has no code for NaN");
+#endif
+}
+
+/// The code that `x` rounds to.
+HALP_INLINE constexpr std::uint64_t encode(const Unpacked& x, const Format& format, Rounding mode,
+                                           std::uint32_t random) {
+  using Kind = Unpacked::Kind;
+  if (!format.is_signed() && (x.negative || x.kind == Kind::zero)) return format.nan_code();
+  const std::uint64_t sign = x.negative ? format.sign_bit() : 0;
+  if (x.kind == Kind::nan) {
+    if (!format.has_nan()) reject_nan();
+    return sign | format.nan_code();
+  }
+  std::uint64_t magnitude = 0;
+  if (x.kind == Kind::finite) magnitude = round_magnitude(x, format, mode, random);
+  if (x.kind == Kind::infinite || magnitude > format.max_code()) {
+    if (format.clamps() || (x.kind == Kind::finite && stops_at_max(mode, x.negative))) {
+      magnitude = format.max_code();
+    } else {
+      return sign | (format.has_infinity() ? format.max_code() + 1 : format.nan_code());
+    }
+  }
+  return magnitude == 0 && !format.has_negative_zero() ? 0 : sign | magnitude;
+}
+
+}  // namespace detail
+
+/// The value of a code, exactly. Bits above the format's width are ignored.
+HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
+  using Limits = std::numeric_limits<double>;
+  const std::uint64_t magnitude = code & (format.sign_bit() - 1);
+  const bool negative = format.is_signed() && (code & format.sign_bit()) != 0;
+  if (negative && magnitude == 0 && !format.has_negative_zero()) return Limits::quiet_NaN();
+  double value = Limits::quiet_NaN();
+  if (magnitude <= format.max_code()) {
+    value = format.magnitude_value(magnitude);
+  } else if (magnitude == format.max_code() + 1 && format.has_infinity()) {
+    value = Limits::infinity();
+  }
+  return negative ? -value : value;
+}
+
+/// The code of `x` rounded once to `format`. Only Rounding::stoc reads `random`.
+///
+/// Rounding comes first and the test for overflow second. Overflow gives ±max if the format clamps
+/// or the mode leads toward zero, else infinity if the format has one, else NaN.
+///
+/// \throws std::domain_error if `x` is NaN and the format has no NaN.
+template <Roundable T>
+HALP_INLINE constexpr std::uint64_t encode(T x, const Format& format,
+                                           Rounding mode = Rounding::near,
+                                           std::uint32_t random = 0) {
+  return detail::encode(detail::unpack(x), format, mode, random);
+}
+
+/// The value of `x` rounded once to `format`: `decode(encode(x))`, except that a NaN stays the same
+/// NaN, made quiet, whether or not the format has one.
+template <Roundable T>
+HALP_INLINE constexpr double round(T x, const Format& format, Rounding mode = Rounding::near,
+                                   std::uint32_t random = 0) {
+  const detail::Unpacked exact = detail::unpack(x);
+  if (exact.kind == detail::Unpacked::Kind::nan) {
+    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(static_cast<double>(x)) |
+                                 std::uint64_t{1} << 51);
+  }
+  return decode(detail::encode(exact, format, mode, random), format);
+}
+
+}  // namespace halp

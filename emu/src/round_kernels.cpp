@@ -1,0 +1,437 @@
+// SIMD twins of halp::round. Three methods cover the formats, each chosen once for an array:
+//
+//   Grid    finds each value's spacing and rounds in floating point. Nearest and stochastic only,
+//           for formats well inside the carrier's range.
+//   Mask    adds to the bits that will be dropped and clears them. Any mode.
+//   scalar  the definition itself, for e8m0 and for what the carrier's range cannot express.
+//
+// Highway's Round is avoided: its scalar fallback is wrong just below a half.
+#include "round_kernels.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "round_kernels.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halp::detail::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Wide enough for AVX-512, and fixed so that vectors can be members.
+template <class T>
+using Floats = hn::CappedTag<T, 64 / sizeof(T)>;
+template <class T>
+using Words = hn::RebindToUnsigned<Floats<T>>;
+template <class T>
+using Ints = hn::RebindToSigned<Floats<T>>;
+template <class T>
+using Draws = hn::Rebind<std::uint32_t, Floats<T>>;
+template <class T>
+using Vec = hn::Vec<Floats<T>>;
+template <class T>
+using DrawVec = hn::Vec<Draws<T>>;
+
+template <class T>
+HWY_INLINE Vec<T> splat(double x) {
+  return hn::Set(Floats<T>(), static_cast<T>(x));
+}
+template <class T>
+HWY_INLINE auto word(std::uint64_t x) {
+  return hn::Set(Words<T>(), static_cast<typename Carrier<T>::Bits>(x));
+}
+template <class T>
+HWY_INLINE auto bits_of(Vec<T> x) {
+  return hn::BitCast(Words<T>(), x);
+}
+template <class T>
+HWY_INLINE Vec<T> from_bits(hn::Vec<Words<T>> x) {
+  return hn::BitCast(Floats<T>(), x);
+}
+
+/// RandomStream::Segment::bits, for consecutive indices.
+template <class T>
+class Generator {
+  using Segment = RandomStream::Segment;
+
+ public:
+  HWY_INLINE Generator(const Segment& segment, std::uint32_t first) {
+    const Draws<T> d;
+    // Not Iota(d, first), whose scalar fallbacks do not all wrap round.
+    const auto index = hn::Add(hn::Iota(d, 0), hn::Set(d, first));
+    counter_ = hn::Add(hn::Mul(index, hn::Set(d, Segment::stride)), hn::Set(d, segment.offset));
+    twist_ = hn::Set(d, segment.twist);
+  }
+
+  HWY_INLINE DrawVec<T> next() {
+    const Draws<T> d;
+    auto x = counter_;
+    counter_ = hn::Add(x, hn::Set(d, static_cast<std::uint32_t>(hn::Lanes(d) * Segment::stride)));
+    x = hn::Add(hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, Segment::first)), twist_);
+    return hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, Segment::second));
+  }
+
+ private:
+  DrawVec<T> counter_;
+  DrawVec<T> twist_;
+};
+
+/// `step` where floor(fraction·2^31) + random/2 ≥ 2^31, else zero.
+template <class T>
+HWY_INLINE Vec<T> step_at_random(Vec<T> fraction, DrawVec<T> random, Vec<T> step) {
+  const Floats<T> d;
+  const hn::RebindToSigned<Draws<T>> d32;
+  const auto draw = hn::BitCast(d32, hn::ShiftRight<1>(random));
+  const auto scaled = hn::Mul(fraction, splat<T>(0x1p31));
+  if constexpr (sizeof(T) == 4) {
+    const auto sum = hn::Add(hn::BitCast(Words<T>(), hn::ConvertTo(d32, scaled)),  //
+                             hn::BitCast(Words<T>(), draw));
+    return hn::And(step, hn::BitCast(d, hn::BroadcastSignBit(hn::BitCast(d32, sum))));
+  } else {
+    return hn::IfThenElseZero(hn::Ge(scaled, hn::Sub(splat<T>(0x1p31), hn::PromoteTo(d, draw))),
+                              step);
+  }
+}
+
+/// The last steps of rounding: overflow, then the sign.
+template <class T>
+class Finish {
+ public:
+  HWY_INLINE explicit Finish(const Format& format)
+      : max_(splat<T>(std::min<double>(format.max(), std::numeric_limits<T>::max()))),
+        overflow_(splat<T>(halp::round(HUGE_VAL, format))) {}
+
+  HWY_INLINE Vec<T> max() const { return max_; }
+  HWY_INLINE Vec<T> overflow() const { return overflow_; }
+
+  /// Where there is no -0 there is also just one NaN, so both lose their sign.
+  template <bool NegativeZero>
+  HWY_INLINE Vec<T> apply(Vec<T> magnitude, Vec<T> sign, Vec<T> overflow) const {
+    const auto result = hn::IfThenElse(hn::Gt(magnitude, max_), overflow, magnitude);
+    if constexpr (NegativeZero) return hn::Or(result, sign);
+    const auto keeps_sign = hn::Or(hn::Gt(result, hn::Zero(Floats<T>())), hn::IsNaN(magnitude));
+    return hn::Or(result, hn::IfThenElseZero(keeps_sign, sign));
+  }
+
+ private:
+  Vec<T> max_;
+  Vec<T> overflow_;
+};
+
+/// Rounds each value on the grid of its own binade, or of the lowest one. NaN flows through the
+/// arithmetic.
+template <class T, Rounding Mode, bool NegativeZero, bool NoMantissa = false>
+class Grid {
+  using C = Carrier<T>;
+
+ public:
+  static constexpr Rounding mode = Mode;
+
+  HWY_INLINE explicit Grid(const Format& format)
+      : finish_(format),
+        lowest_(splat<T>(format.min_normal())),
+        highest_(splat<T>(pow2(format.max_exponent() + 1))),
+        to_magic_(exponent_word(C::mantissa_bits - format.mantissa_bits)),
+        to_step_(exponent_word(format.mantissa_bits)),
+        to_inverse_(exponent_word(2 * C::bias + format.mantissa_bits)),
+        odd_binade_(exponent_word((C::bias + format.min_exponent()) & 1)) {}
+
+  HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> random) const {
+    const auto a = hn::Abs(x);
+    const auto power = hn::And(x, splat<T>(HUGE_VAL));
+    const auto binade = bits_of<T>(hn::Min(hn::Max(power, lowest_), highest_));
+    Vec<T> magnitude;
+    if constexpr (Mode == Rounding::near) {
+      // The sum's last bit is worth one step, so the addition itself rounds.
+      auto magic = hn::Add(binade, to_magic_);
+      if constexpr (NoMantissa) {
+        // The code's parity is now the exponent's: an odd magic number turns the tie round.
+        const auto parity = hn::ShiftRight<C::mantissa_bits>(hn::Xor(binade, odd_binade_));
+        magic = hn::Or(magic, hn::And(parity, word<T>(1)));
+      }
+      magnitude = hn::Sub(hn::Add(a, from_bits<T>(magic)), from_bits<T>(magic));
+    } else {
+      const auto step = from_bits<T>(hn::Sub(binade, to_step_));
+      const auto steps = hn::Mul(a, from_bits<T>(hn::Sub(to_inverse_, binade)));
+      const auto whole = hn::Floor(steps);
+      // The product is exact, so it does not matter whether MulAdd is fused.
+      magnitude = hn::MulAdd(whole, step, step_at_random<T>(hn::Sub(steps, whole), random, step));
+    }
+    return finish_.template apply<NegativeZero>(magnitude, hn::Xor(x, a), finish_.overflow());
+  }
+
+ private:
+  HWY_INLINE static auto exponent_word(int exponent) {
+    return word<T>(static_cast<std::uint64_t>(exponent) << C::mantissa_bits);
+  }
+
+  Finish<T> finish_;
+  Vec<T> lowest_, highest_;
+  hn::Vec<Words<T>> to_magic_, to_step_, to_inverse_, odd_binade_;
+};
+
+/// How a format's range relates to the carrier's.
+enum class Range : std::uint8_t {
+  same,     ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
+  floored,  ///< Nothing special happens at the bottom, but overflow needs a test.
+  inside,   ///< Values below the least normal number are rounded on a grid of their own.
+};
+
+/// Rounds by integer arithmetic on the carrier's bits. A carry out of the mantissa raises the
+/// exponent, as it should.
+template <class T, Rounding Mode, Range Extent>
+class Mask {
+  using C = Carrier<T>;
+  using Word = hn::Vec<Words<T>>;
+
+ public:
+  static constexpr Rounding mode = Mode;
+
+  HWY_INLINE explicit Mask(const Format& format)
+      : finish_(format),
+        dropped_(C::mantissa_bits - format.mantissa_bits),
+        negative_zero_(format.has_negative_zero()),
+        mask_(word<T>((std::uint64_t{1} << dropped_) - 1)),
+        // Without a mantissa, the last bit of the code is that of the exponent field.
+        flip_(word<T>(format.mantissa_bits == 0 ? (C::bias ^ format.bias) & 1 : 0)),
+        one_(word<T>(dropped_ > 0 ? 1 : 0)),
+        min_normal_(splat<T>(format.min_normal())),
+        step_(splat<T>(format.min_positive())),
+        inverse_step_(splat<T>(1 / format.min_positive())) {}
+
+  HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> random) const {
+    const Floats<T> d;
+    const auto negative = hn::BitCast(Words<T>(), hn::BroadcastSignBit(hn::BitCast(Ints<T>(), x)));
+    // All ones where a directed mode leads away from zero.
+    const Word outward = Mode == Rounding::up ? hn::Not(negative) : negative;
+    const auto a = Extent == Range::same ? x : hn::Abs(x);
+    const Word bits = bits_of<T>(a);
+    auto result = from_bits<T>(hn::AndNot(mask_, hn::Add(bits, increment(bits, outward, random))));
+
+    if constexpr (Extent == Range::inside) {
+      result = hn::IfThenElse(hn::Lt(a, min_normal_), subnormal(a, outward, random), result);
+    }
+    if constexpr (Extent != Range::same) {
+      auto overflow = finish_.overflow();
+      if constexpr (Mode != Rounding::near && Mode != Rounding::away && Mode != Rounding::stoc) {
+        auto passes_max = hn::Eq(a, splat<T>(HUGE_VAL));
+        if constexpr (directed) {
+          passes_max = hn::Or(passes_max, hn::MaskFromVec(from_bits<T>(outward)));
+        }
+        overflow = hn::IfThenElse(passes_max, overflow, finish_.max());
+      }
+      result = negative_zero_ ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
+                              : finish_.template apply<false>(result, hn::Xor(x, a), overflow);
+    }
+    const auto quiet = hn::BitCast(d, word<T>(std::uint64_t{1} << (C::mantissa_bits - 1)));
+    return hn::IfThenElse(hn::Eq(x, x), result, hn::Or(x, quiet));
+  }
+
+ private:
+  static constexpr bool directed = Mode == Rounding::up || Mode == Rounding::down;
+
+  /// What to add so that exactly the values that round outward carry into the kept bits.
+  HWY_INLINE Word increment(Word bits, Word outward, DrawVec<T> random) const {
+    Word last = hn::ShiftRightSame(bits, dropped_);
+    if constexpr (Extent != Range::same) last = hn::Xor(last, flip_);
+    const Word odd = hn::And(last, one_);
+    if constexpr (Mode == Rounding::near) return hn::Add(hn::ShiftRight<1>(mask_), odd);
+    if constexpr (Mode == Rounding::away) return hn::Add(hn::ShiftRight<1>(mask_), one_);
+    if constexpr (Mode == Rounding::odd) return hn::And(mask_, hn::Sub(odd, one_));
+    if constexpr (directed) return hn::And(mask_, outward);
+    if constexpr (Mode == Rounding::stoc && sizeof(T) == 4) {
+      return hn::ShiftRightSame(hn::ShiftRight<1>(random), 31 - dropped_);
+    } else if constexpr (Mode == Rounding::stoc) {
+      const Word draw = hn::PromoteTo(Words<T>(), hn::ShiftRight<1>(random));
+      return hn::ShiftRightSame(hn::ShiftLeft<32>(draw), 63 - dropped_);
+    }
+    return hn::Zero(Words<T>());
+  }
+
+  HWY_INLINE Vec<T> subnormal(Vec<T> a, Word outward, DrawVec<T> random) const {
+    const auto steps = hn::Mul(a, inverse_step_);
+    const auto whole = hn::Floor(steps);
+    const auto fraction = hn::Sub(steps, whole);
+    const auto below = hn::Mul(whole, step_);
+    const auto half = splat<T>(0.5);
+    const auto halved = hn::Mul(whole, half);
+    const auto even = hn::Eq(hn::Floor(halved), halved);
+    // Not `fraction > 0`: for a tiny value and a step above 1, `steps` underflows.
+    const auto if_inexact = hn::IfThenElseZero(hn::Gt(a, below), step_);
+    auto rise = hn::Zero(Floats<T>());
+    if constexpr (Mode == Rounding::near) {
+      const auto tie_stays = hn::And(even, hn::Eq(fraction, half));
+      rise = hn::IfThenElseZero(hn::AndNot(tie_stays, hn::Ge(fraction, half)), step_);
+    }
+    if constexpr (Mode == Rounding::away) rise = hn::IfThenElseZero(hn::Ge(fraction, half), step_);
+    if constexpr (Mode == Rounding::odd) rise = hn::IfThenElseZero(even, if_inexact);
+    if constexpr (Mode == Rounding::stoc) rise = step_at_random<T>(fraction, random, step_);
+    if constexpr (directed) rise = hn::And(if_inexact, from_bits<T>(outward));
+    return hn::Add(below, rise);
+  }
+
+  Finish<T> finish_;
+  int dropped_;
+  bool negative_zero_;
+  Word mask_, flip_, one_;
+  Vec<T> min_normal_, step_, inverse_step_;
+};
+
+/// The definition, for elements [begin, end).
+template <class T>
+HWY_NOINLINE void round_scalars(const T* in, T* out, std::size_t begin, std::size_t end,
+                                const RoundJob& job) {
+  for (std::size_t i = begin; i < end; ++i) {
+    const std::uint32_t random = job.segment.bits(job.first + static_cast<std::uint32_t>(i));
+    out[i] = static_cast<T>(halp::round(in[i], job.format, job.mode, random));
+  }
+}
+
+/// Output this large would only push the input out of the last-level cache. Streaming stores
+/// bypass the cache and save reading each line before it is overwritten.
+constexpr std::size_t streaming_bytes = std::size_t{16} << 20;
+
+/// Runs a method over an array. With `Guard`, a vector that holds a non-zero magnitude below
+/// `trusted` is left to the definition.
+template <class Method, bool Guard = false, class T>
+HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& job,
+                        double trusted = 0) {
+  const Floats<T> d;
+  const std::size_t lanes = hn::Lanes(d);
+  const Method method(job.format);
+  const bool stream = in != out && size * sizeof(T) >= streaming_bytes;
+  const std::size_t misaligned = reinterpret_cast<std::uintptr_t>(out) / sizeof(T) % lanes;
+  const std::size_t head = size < 64 * lanes ? 0 : (lanes - misaligned) % lanes;
+  const std::size_t tail = size - (size - head) % lanes;
+  const auto least = hn::BitCast(Ints<T>(), splat<T>(trusted));
+  Generator<T> generator(job.segment, job.first + static_cast<std::uint32_t>(head));
+
+  const auto one_vector = [&](std::size_t i, auto streaming) HWY_ATTR {
+    const auto x = hn::LoadU(d, in + i);
+    const auto random = Method::mode == Rounding::stoc ? generator.next() : hn::Zero(Draws<T>());
+    if constexpr (Guard) {
+      const auto a = hn::BitCast(Ints<T>(), hn::Abs(x));
+      const auto doubtful = hn::And(hn::Lt(a, least), hn::Gt(a, hn::Zero(Ints<T>())));
+      if (HWY_UNLIKELY(!hn::AllFalse(Ints<T>(), doubtful))) {
+        return round_scalars(in, out, i, i + lanes, job);
+      }
+    }
+    if constexpr (streaming) {
+      hn::Stream(method(x, random), d, out + i);
+    } else {
+      hn::StoreU(method(x, random), d, out + i);
+    }
+  };
+
+  if (stream) {
+    for (std::size_t i = head; i < tail; i += lanes) one_vector(i, std::true_type());
+    hwy::FlushStream();
+  } else {
+    for (std::size_t i = head; i < tail; i += lanes) one_vector(i, std::false_type());
+  }
+  round_scalars(in, out, 0, head, job);
+  round_scalars(in, out, tail, size, job);
+}
+
+/// Whether the Grid method's magic numbers, steps and inverse steps are all normal in T.
+template <class T>
+bool suits_grid(const Format& format) {
+  using C = Carrier<T>;
+  const int spare = C::mantissa_bits - format.mantissa_bits;
+  return format.subnormals == Subnormals::gradual && spare >= 2 &&
+         format.min_exponent() - format.mantissa_bits >= C::min_exponent &&
+         format.max_exponent() + 1 + spare < C::max_exponent;
+}
+
+template <class T, Rounding Mode, bool NoMantissa>
+void sweep_grid(const T* in, T* out, std::size_t size, const RoundJob& job) {
+  if (job.format.has_negative_zero()) {
+    sweep<Grid<T, Mode, true, NoMantissa>>(in, out, size, job);
+  } else {
+    sweep<Grid<T, Mode, false, NoMantissa>>(in, out, size, job);
+  }
+}
+
+template <class T, Rounding Mode>
+void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
+  using C = Carrier<T>;
+  const Format& format = job.format;
+  const bool passes_top = format.max_exponent() > C::max_exponent;
+  const auto overflow = static_cast<T>(halp::round(HUGE_VAL, format));
+  if (!format.is_signed() || format.mantissa_bits > C::mantissa_bits ||
+      format.min_exponent() >= C::max_exponent || (passes_top && !std::isinf(overflow))) {
+    return round_scalars(in, out, 0, size, job);
+  }
+
+  // A format that reaches below the carrier sees the carrier's subnormals as normal numbers.
+  const bool same_floor =
+      format.min_exponent() == C::min_exponent && format.subnormals == Subnormals::gradual;
+  const double trusted =
+      same_floor ? 0 : std::max<double>(format.min_normal(), std::numeric_limits<T>::min());
+  if constexpr (Mode == Rounding::near || Mode == Rounding::stoc) {
+    if (suits_grid<T>(format)) {
+      if (Mode == Rounding::near && format.mantissa_bits == 0) {
+        return sweep_grid<T, Rounding::near, true>(in, out, size, job);
+      }
+      return sweep_grid<T, Mode, false>(in, out, size, job);
+    }
+    const bool same_top = format.max_exponent() >= C::max_exponent && std::isinf(overflow);
+    if (same_top && format.specials == Specials::ieee && (format.bias & 1) == 1) {
+      return same_floor ? sweep<Mask<T, Mode, Range::same>>(in, out, size, job)
+                        : sweep<Mask<T, Mode, Range::same>, true>(in, out, size, job, trusted);
+    }
+  }
+  if (format.min_positive() >= std::numeric_limits<T>::min() && !same_floor) {
+    return sweep<Mask<T, Mode, Range::inside>>(in, out, size, job);
+  }
+  sweep<Mask<T, Mode, Range::floored>, true>(in, out, size, job, trusted);
+}
+
+template <class T>
+void round_any(const T* in, T* out, std::size_t size, const RoundJob& job) {
+  switch (job.mode) {
+    case Rounding::near: return round_in_mode<T, Rounding::near>(in, out, size, job);
+    case Rounding::away: return round_in_mode<T, Rounding::away>(in, out, size, job);
+    case Rounding::zero: return round_in_mode<T, Rounding::zero>(in, out, size, job);
+    case Rounding::up: return round_in_mode<T, Rounding::up>(in, out, size, job);
+    case Rounding::down: return round_in_mode<T, Rounding::down>(in, out, size, job);
+    case Rounding::odd: return round_in_mode<T, Rounding::odd>(in, out, size, job);
+    case Rounding::stoc: return round_in_mode<T, Rounding::stoc>(in, out, size, job);
+  }
+}
+
+}  // namespace
+
+void round_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  round_any(in, out, size, job);
+}
+void round_doubles(const double* in, double* out, std::size_t size, const RoundJob& job) {
+  round_any(in, out, size, job);
+}
+
+}  // namespace halp::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halp::detail {
+
+HWY_EXPORT(round_floats);
+HWY_EXPORT(round_doubles);
+
+void round_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  HWY_DYNAMIC_DISPATCH(round_floats)(in, out, size, job);
+}
+void round_kernel(const double* in, double* out, std::size_t size, const RoundJob& job) {
+  HWY_DYNAMIC_DISPATCH(round_doubles)(in, out, size, job);
+}
+
+}  // namespace halp::detail
+#endif

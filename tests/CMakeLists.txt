@@ -1,0 +1,17 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(GTest REQUIRED CONFIG)
+include(GoogleTest)
+
+# halp_test(layer sources...) builds one test program for a layer.
+function(halp_test layer)
+  add_executable(test_${layer} ${ARGN})
+  target_include_directories(test_${layer} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(test_${layer} PRIVATE
+    halp::${layer} Boost::headers Eigen3::Eigen GTest::gmock GTest::gtest_main)
+  # Tests spend their time in the libraries, so a lower level only shortens the build.
+  target_compile_options(test_${layer} PRIVATE -O1)
+  gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()
+
+add_subdirectory(emu)
