@@ -58,7 +58,9 @@ std::string_view nearest_name(std::string_view word, std::span<const std::string
 
 std::size_t find_name(std::string_view what, std::string_view word,
                       std::span<const std::string_view> names) {
-  const auto found = std::find(names.begin(), names.end(), lower_case(word));
+  const std::string typed = lower_case(word);
+  const auto found = std::find_if(names.begin(), names.end(),
+                                  [&typed](auto name) { return lower_case(name) == typed; });
   if (found != names.end()) return static_cast<std::size_t>(found - names.begin());
   throw InputError(fmt::format("unknown {} '{}': did you mean '{}'? The choices are {}", what, word,
                                nearest_name(word, names), fmt::join(names, ", ")));

@@ -101,13 +101,13 @@ HWY_INLINE Vec<T> step_at_random(Vec<T> fraction, DrawVec<T> random, Vec<T> step
   }
 }
 
-/// The last steps of rounding: overflow, then the sign.
+/// The last steps of rounding: overflow, then the sign. A maximum beyond T's becomes infinity,
+/// which nothing exceeds.
 template <class T>
 class Finish {
  public:
   HWY_INLINE explicit Finish(const Format& format)
-      : max_(splat<T>(std::min<double>(format.max(), std::numeric_limits<T>::max()))),
-        overflow_(splat<T>(halp::round(HUGE_VAL, format))) {}
+      : max_(splat<T>(format.max())), overflow_(splat<T>(halp::round(HUGE_VAL, format))) {}
 
   HWY_INLINE Vec<T> max() const { return max_; }
   HWY_INLINE Vec<T> overflow() const { return overflow_; }
@@ -367,7 +367,8 @@ void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
   const bool passes_top = format.max_exponent() > C::max_exponent;
   const auto overflow = static_cast<T>(halp::round(HUGE_VAL, format));
   if (!format.is_signed() || format.mantissa_bits > C::mantissa_bits ||
-      format.min_exponent() >= C::max_exponent || (passes_top && !std::isinf(overflow))) {
+      format.min_exponent() >= C::max_exponent || format.max_exponent() < C::min_exponent ||
+      (passes_top && !std::isinf(overflow))) {
     return round_scalars(in, out, 0, size, job);
   }
 

@@ -28,12 +28,16 @@ struct Term {
   Uint128 integer;      ///< In [2^124, 2^126), and its last 20 bits are clear.
 };
 
-/// ±integer·2^exponent, cut to 64 bits.
+/// ±integer·2^exponent, cut to 96 bits. The integer is not zero.
 HALP_INLINE constexpr Unpacked cut(bool negative, Uint128 integer, int exponent) {
-  const int excess = 64 - std::countl_zero(static_cast<std::uint64_t>(integer >> 64));
-  const Uint128 kept = integer >> excess;
-  return unpack(negative, static_cast<std::uint64_t>(kept) | ((kept << excess) != integer ? 1 : 0),
-                exponent + excess);
+  const auto high = static_cast<std::uint64_t>(integer >> 64);
+  const int spare = high != 0 ? std::countl_zero(high)
+                              : 64 + std::countl_zero(static_cast<std::uint64_t>(integer));
+  const Uint128 bits = integer << spare;
+  return {
+      Unpacked::Kind::finite, negative, exponent + 127 - spare,
+      static_cast<std::uint64_t>(bits >> 64),
+      static_cast<std::uint32_t>(bits >> 32) | (static_cast<std::uint32_t>(bits) != 0 ? 1U : 0U)};
 }
 
 /// The value of a term.
@@ -95,10 +99,13 @@ HALP_HOST_DEVICE constexpr Unpacked quotient(double a, double b) {
   }
   if (x.kind == Kind::infinite || y.kind == Kind::zero) return {Kind::infinite, negative};
   if (x.kind == Kind::zero || y.kind == Kind::infinite) return {Kind::zero, negative};
-  const Uint128 dividend = Uint128{x.significand} << 64;
+  // Long division in two steps, of 63 bits and 32, each with a quotient that fits in 64 bits.
+  const Uint128 dividend = Uint128{x.significand} << 63;
   const Uint128 whole = dividend / y.significand;
-  return cut(negative, whole | (whole * y.significand != dividend ? 1 : 0),
-             x.exponent - y.exponent - 64);
+  const Uint128 rest = (dividend - whole * y.significand) << 32;
+  const Uint128 part = rest / y.significand;
+  return cut(negative, whole << 32 | part | (part * y.significand != rest ? 1 : 0),
+             x.exponent - y.exponent - 95);
 }
 
 /// The square root of a.
@@ -115,7 +122,12 @@ HALP_HOST_DEVICE inline Unpacked root(double a) {
   const auto guess = static_cast<std::uint64_t>(std::sqrt(static_cast<double>(square)));
   Uint128 whole = (guess + square / guess) / 2;
   if (whole * whole > square) whole -= 1;
-  return cut(false, whole | (whole * whole != square ? 1 : 0), (x.exponent - 63 - shift) / 2);
+  // The next 32 bits are the greatest `part` with (whole·2^32 + part)² ≤ square·2^64. Leaving out
+  // part² gives that or one above. A root that is not whole is irrational, so it is inexact.
+  const Uint128 rest = square - whole * whole;
+  Uint128 part = (rest << 32) / (2 * whole);
+  if (((2 * whole << 32) + part) * part > rest << 64) part -= 1;
+  return cut(false, whole << 32 | part | (rest != 0 ? 1 : 0), (x.exponent - 63 - shift) / 2 - 32);
 }
 
 /// The value that `x` rounds to. NaN stays NaN in every format.

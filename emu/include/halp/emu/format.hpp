@@ -64,7 +64,8 @@ struct Format {
                                                 FormatOptions options = {}) {
     const bool derive = options.bias == FormatOptions::ieee_bias;
     const bool derivable = exponent_bits >= 1 && exponent_bits <= 30;  // Or valid() says no.
-    const int bias = derive && derivable ? (1 << (exponent_bits - 1)) - 1 : options.bias;
+    const int derived = derivable ? (1 << (exponent_bits - 1)) - 1 : 0;
+    const int bias = derive ? derived : options.bias;
     return {exponent_bits,    mantissa_bits,      bias,
             options.specials, options.subnormals, options.saturate};
   }

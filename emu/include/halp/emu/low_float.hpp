@@ -114,7 +114,13 @@ class BasicFloat {
   HALP_HOST_DEVICE friend constexpr X copysign(X a, X b) { return a.with_sign(signbit(b)); }
   HALP_HOST_DEVICE friend constexpr X fmin(X a, X b) { return isnan(a) || b < a ? b : a; }
   HALP_HOST_DEVICE friend constexpr X fmax(X a, X b) { return isnan(a) || b > a ? b : a; }
-  HALP_HOST_DEVICE friend X ldexp(X a, int exponent) { return X(std::ldexp(a.value(), exponent)); }
+
+  HALP_HOST_DEVICE friend constexpr X ldexp(X a, int exponent) {
+    constexpr int limit = 4096;  // Takes any value out of any format's range.
+    detail::Unpacked exact = detail::unpack(a.value());
+    exact.exponent += exponent < -limit ? -limit : (exponent > limit ? limit : exponent);
+    return of(exact, Rounding::near, 0);
+  }
 
   HALP_HOST_DEVICE friend constexpr X nextafter(X from, X to) {
     if (isnan(from)) return from;

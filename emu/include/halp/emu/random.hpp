@@ -12,6 +12,9 @@ namespace halp {
 ///
 /// Nothing is consumed, so neither the order of evaluation nor the number of threads can change a
 /// result. Keys are derived from a seed along a path: `RandomStream(seed).fork(step).fork(tensor)`.
+///
+/// The hash is short, for speed. Each word is uniform, but two words of one segment whose indices
+/// differ by a multiple of 2^25 can have leading bits that correlate, by the order of 0.01.
 class RandomStream {
  public:
   /// The words that hash an index within one run of 2^32 indices.
@@ -37,7 +40,8 @@ class RandomStream {
 
   /// A stream that is independent of this one and of the forks with other ids.
   HALP_HOST_DEVICE constexpr RandomStream fork(std::uint64_t id) const {
-    return RandomStream(key_ ^ mix(~id));
+    // The key is mixed once more than a seed is, or else a seed and an id could trade places.
+    return RandomStream(mix(key_) ^ mix(~id));
   }
 
   /// The segment that holds `index`.

@@ -32,18 +32,20 @@ concept Roundable = std::same_as<T, float> || std::same_as<T, double> ||
 
 namespace detail {
 
-/// ±significand·2^(exponent - 63), with the top bit of the significand set.
+/// ±(significand + tail·2^-32)·2^(exponent - 63), with the top bit of the significand set.
 ///
-/// A result that needs more than 64 bits is cut short and gets its last bit set. That bit lies at
-/// least 11 places below any format's last, so the cut value rounds as the true one does.
+/// A longer result is cut to no fewer than 85 bits and gets its last bit set. That bit lies below
+/// the 53 that a format can keep and the 31 that stochastic rounding reads, so the cut value rounds
+/// as the true one does.
 struct Unpacked {
   /// The classes of value.
   enum class Kind : std::uint8_t { zero, finite, infinite, nan };
 
-  Kind kind = Kind::zero;         ///< The last two fields count only if this is `finite`.
+  Kind kind = Kind::zero;         ///< The last three fields count only if this is `finite`.
   bool negative = false;          ///< The sign.
   int exponent = 0;               ///< floor(log2 |value|).
   std::uint64_t significand = 0;  ///< The leading bits.
+  std::uint32_t tail = 0;         ///< The bits after those. Only arithmetic produces any.
 };
 
 /// ±integer·2^exponent.
@@ -112,11 +114,12 @@ HALP_INLINE constexpr std::uint64_t round_magnitude(const Unpacked& x, const For
   std::uint64_t fraction = 1;  // Far below the least value, all that counts is being above zero.
   if (dropped < 64) {
     magnitude = x.significand >> dropped;
-    fraction = x.significand << (64 - dropped);
+    fraction = x.significand << (64 - dropped) | std::uint64_t{x.tail} << 32 >> dropped;
   } else if (dropped < 128) {
     fraction = x.significand >> (dropped - 64);
     fraction |= (fraction << (dropped - 64)) != x.significand ? 1 : 0;
   }
+  fraction |= x.tail != 0 ? 1 : 0;
   // The hidden bit adds one to the exponent field, and a carry out of the mantissa does the same.
   if (binade > 0) magnitude += static_cast<std::uint64_t>(binade) << format.mantissa_bits;
   if (!format.is_signed()) magnitude -= 1;
