@@ -1,0 +1,7 @@
+halp_test(emu
+  array_test.cpp
+  format_test.cpp
+  low_float_test.cpp
+  oracle.cpp
+  rounding_test.cpp
+  stochastic_test.cpp)
