@@ -22,6 +22,14 @@ std::string_view nearest_name(std::string_view word, std::span<const std::string
 std::size_t find_name(std::string_view what, std::string_view word,
                       std::span<const std::string_view> names);
 
+/// The row of a table whose `name` is `word`. \throws InputError as find_name does.
+template <class Row, std::size_t N>
+const Row& find_row(std::string_view what, std::string_view word, const std::array<Row, N>& table) {
+  std::array<std::string_view, N> names;
+  for (std::size_t i = 0; i < N; ++i) names[i] = table[i].name;
+  return table[find_name(what, word, names)];
+}
+
 /// The names of an enumeration whose values count from zero, in the same order.
 template <class Enum, std::size_t N>
 struct Choices {

@@ -1,0 +1,20 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+halp_layer(numerics
+  src/centered.cpp
+  src/cpu/backend.cpp
+  src/cpu/gemm.cpp
+  src/cpu/map.cpp
+  src/cpu/map_kernels.cpp
+  src/cpu/memory.cpp
+  src/cuda_absent.cpp
+  src/engine.cpp
+  src/expr.cpp
+  src/kernel.cpp
+  src/map_plan.cpp
+  src/pass.cpp
+  src/precision.cpp
+  src/program.cpp
+  src/tensor.cpp)
+target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE OpenMP::OpenMP_CXX)
+halp_use_highway(halp_numerics)

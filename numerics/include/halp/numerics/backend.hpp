@@ -1,0 +1,104 @@
+/// \file
+/// The seam between the numerics and a device: memory, element-wise programs and products.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "halp/emu/random.hpp"
+#include "halp/numerics/program.hpp"
+#include "halp/numerics/tensor.hpp"
+
+namespace halp {
+
+/// An input of a program: a tensor, or one number for all elements.
+///
+/// A tensor has the call's shape, or is one row, one column or one element, repeated to fill it.
+struct Operand {
+  /// Zero.
+  Operand() = default;
+  /// A tensor, which must outlive the call.
+  Operand(const Tensor& source) : tensor(&source) {}  // NOLINT(google-explicit-constructor)
+  /// A number.
+  Operand(double value) : number(value) {}  // NOLINT(google-explicit-constructor)
+
+  const Tensor* tensor = nullptr;  ///< Null for a number.
+  double number = 0;               ///< The number.
+};
+
+/// The identity of a store: its name for error messages, and its own random bits.
+struct Site {
+  std::string_view owner;  ///< Such as "linear.weight".
+  std::string_view what;   ///< Such as "momentum".
+  RandomStream random{};   ///< Result j uses `random.fork(j)`.
+};
+
+/// One run of a program over a shape. Engine has checked it.
+struct MapCall {
+  const Program& program;           ///< What to compute.
+  Shape shape;                      ///< The elements to compute it for.
+  std::span<const Operand> inputs;  ///< One for each of the program's inputs.
+  std::span<const Tensor> outputs;  ///< One for each result. An output may also be an input.
+  Precision narrowing;              ///< What Op::narrow rounds to.
+  Site site;                        ///< Its name and random bits.
+};
+
+/// Which factors of a matrix product are transposed first.
+struct Transposes {
+  bool a = false;  ///< The left one.
+  bool b = false;  ///< The right one.
+};
+
+/// out = a·b, for an m×k and a k×n matrix. Engine has checked it.
+///
+/// Each element is one chain of fused multiply-adds, from zero, in order of k, in the format of
+/// `out`, which is fp32 or fp64. The scales take no part: that of `out` becomes their product.
+struct GemmCall {
+  const Tensor& a;        ///< The left factor.
+  const Tensor& b;        ///< The right factor.
+  Transposes transposes;  ///< How they are stored.
+  const Tensor& out;      ///< The sums.
+  std::size_t m;          ///< The rows of the product.
+  std::size_t n;          ///< Its columns.
+  std::size_t k;          ///< The length of each sum.
+};
+
+/// A device. All back ends compute what map_plan.hpp and GemmCall define. One thread at a time may
+/// use a back end.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Such as "cpu (AVX2, 2 threads)".
+  virtual std::string description() const = 0;
+
+  /// Memory for `capacity` elements, of doubles if `wide` and else of floats.
+  virtual std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) = 0;
+  /// Sets the elements, which must be values of the tensor's format, and the scale's exponent.
+  virtual void upload(std::span<const double> elements, int scale, const Tensor& to) = 0;
+  /// Gets the elements, and returns the exponent of the scale by which they are to be multiplied.
+  virtual int download(const Tensor& from, std::span<double> elements) = 0;
+
+  /// Runs a program.
+  virtual void map(const MapCall& call) = 0;
+  /// Multiplies two matrices.
+  virtual void gemm(const GemmCall& call) = 0;
+
+  /// The name of the first tensor, since this was last called, that was given an infinity or a NaN.
+  virtual std::optional<std::string> take_overflow() = 0;
+};
+
+/// The devices.
+enum class Device : std::uint8_t { cpu, cuda };
+/// The names of the Device values.
+inline constexpr Choices<Device, 2> device_names{"device", {"cpu", "cuda"}};
+
+/// The SIMD back end, on this many threads, or on all cores for 0. The count changes no result.
+std::unique_ptr<Backend> make_cpu_backend(int threads = 0);
+/// The GPU back end. \throws InputError where there is none.
+std::unique_ptr<Backend> make_cuda_backend();
+
+}  // namespace halp

@@ -1,0 +1,88 @@
+/// \file
+/// The device-independent front of a back end.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "halp/numerics/backend.hpp"
+
+namespace halp {
+
+/// Makes tensors, checks the arguments of each operation and hands it to a back end. Memory is
+/// reused, so a loop that repeats its shapes stops allocating. Bad shapes throw InputError.
+class Engine {
+ public:
+  /// An engine on this back end.
+  explicit Engine(std::unique_ptr<Backend> backend);
+
+  /// The back end.
+  Backend& backend() const { return *backend_; }
+
+  /// A tensor whose elements are yet to be stored.
+  Tensor empty(const Shape& shape, const Precision& precision,
+               Contents contents = Contents::values);
+  /// A tensor of zeros.
+  Tensor zeros(const Shape& shape, const Precision& precision);
+  /// A tensor for one number, in fp64, that is reported and never fed back.
+  Tensor measurement() { return empty({}, {formats::fp64}, Contents::measurement); }
+  /// A tensor of these numbers, each rounded to `precision`.
+  Tensor from_values(std::span<const double> values, const Shape& shape, const Precision& precision,
+                     Contents contents = Contents::values, const Site& site = {});
+  /// The numbers in a tensor, scale included.
+  std::vector<double> values(const Tensor& tensor);
+  /// The number in a tensor of one element.
+  double value(const Tensor& tensor);
+
+  /// Runs a program over `shape`. Op::narrow rounds to `narrowing`.
+  void map(const Program& program, const Shape& shape, std::span<const Operand> inputs,
+           std::span<const Tensor> outputs, const Precision& narrowing, const Site& site);
+  /// Runs a program over the shape of its first input. Op::narrow rounds as the first output does.
+  void map(const Program& program, std::initializer_list<Operand> inputs,
+           std::initializer_list<Tensor> outputs, const Site& site);
+  /// A new tensor of the same numbers, each rounded to `precision`.
+  Tensor convert(const Tensor& tensor, const Precision& precision, const Site& site);
+  /// The sum of a tensor's squares.
+  double squared_norm(const Tensor& tensor);
+  /// The sums of a matrix product, not yet rounded. They are in fp64 if a factor is wide.
+  Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes, Accumulator accumulator);
+
+  /// While it lives, operations are held to the rule that low precision is real: each tensor that
+  /// they read or write is declared in one of the policy's working formats, and every element is a
+  /// value of that format. A breach throws std::logic_error. This is slow.
+  class Check {
+   public:
+    /// Checks against `policy`, or not at all if that is null.
+    Check(Engine& engine, const PrecisionPolicy* policy)
+        : engine_(engine), outer_(std::exchange(engine.checked_policy_, policy)) {}
+    Check(const Check&) = delete;
+    Check& operator=(const Check&) = delete;
+    ~Check() { engine_.checked_policy_ = outer_; }
+
+   private:
+    Engine& engine_;
+    const PrecisionPolicy* outer_;
+  };
+
+  /// How many times a tensor has passed that check.
+  std::size_t checks_passed() const { return checks_passed_; }
+  /// The bytes in tensors that are now alive.
+  std::size_t bytes_in_use() const;
+
+ private:
+  struct Pool;
+
+  void check(const Tensor& tensor, const Site& site);
+
+  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Pool> pool_;
+  const PrecisionPolicy* checked_policy_ = nullptr;
+  std::size_t checks_passed_ = 0;
+};
+
+/// The shape of a matrix product. \throws InputError if the factors do not fit.
+Shape product_shape(const Shape& a, const Shape& b, Transposes transposes);
+
+}  // namespace halp

@@ -1,0 +1,160 @@
+/// \file
+/// The primitives over which layers are written, in their plain and centred forms.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "halp/numerics/engine.hpp"
+#include "halp/numerics/kernel.hpp"
+
+namespace halp {
+
+/// A tensor as a layer sees it. Whether it stands for a plain value, a centre or a delta is the
+/// business of the Pass that made it.
+class Value {
+ public:
+  /// No value.
+  Value() = default;
+
+  /// Whether there is a value.
+  explicit operator bool() const { return id_ != none; }
+  /// The dimensions.
+  const Shape& shape() const { return shape_; }
+  /// Whether it depends on a parameter that is being trained. If not, it needs no gradient.
+  bool moves() const { return moves_; }
+  /// The same value in another shape. \throws InputError if the sizes differ.
+  Value reshaped(const Shape& shape) const;
+
+ private:
+  friend class Pass;
+  static constexpr std::size_t none = ~std::size_t{0};
+
+  Shape shape_;
+  Tensor tensor_;  // The value, or in a delta pass its delta, if it moves.
+  Tensor given_;   // Where its centre comes from, if not from the record.
+  std::size_t id_ = none;
+  Role role_ = Role::activation;
+  bool moves_ = false;
+};
+
+/// An input of Pass::map: a value, or one number for all elements.
+struct Argument {
+  /// A value, which must outlive the call.
+  Argument(const Value& source) : value(&source) {}  // NOLINT(google-explicit-constructor)
+  /// A number.
+  Argument(double constant) : number(constant) {}  // NOLINT(google-explicit-constructor)
+
+  const Value* value = nullptr;  ///< Null for a number.
+  double number = 0;             ///< The number.
+};
+
+/// The low-precision copies of one batch's centres: what a centre pass leaves for delta passes.
+using CenterRecord = std::vector<Tensor>;
+
+/// A model's parameters, as one pass is to see them.
+struct PassParameters {
+  /// The values, or in a delta pass the deltas.
+  std::span<const Tensor> values;
+  /// In a centre or delta pass, the low-precision copies of the centres.
+  std::span<const Tensor> centers;
+};
+
+/// One trip, forward and back, through a model.
+///
+/// A layer calls the same primitives in every kind of pass. A centre pass and the delta passes that
+/// follow it therefore make the same values in the same order, which is how a delta pass finds each
+/// centre in the record. So a layer's calls may depend on shapes, but never on the kind of pass.
+class Pass {
+ public:
+  /// What a pass computes.
+  enum class Kind : std::uint8_t {
+    plain,   ///< Every value, in the policy's working formats.
+    center,  ///< Every value, in the centre's format; and it records the centres that are needed.
+    delta,   ///< The change in every value, in the working formats, from the record.
+  };
+
+  /// A pass maker. One object serves any number of passes, one after another.
+  explicit Pass(Engine& engine) : engine_(engine) {}
+
+  /// Begins a pass. A centre pass fills `record` and a delta pass reads it. All the arguments must
+  /// outlive the pass.
+  void begin(Kind kind, const PrecisionPolicy& policy, const PassParameters& parameters,
+             RandomStream random, CenterRecord* record = nullptr);
+
+  /// Names the values that follow, for error messages, and gives them a role.
+  void enter(std::string_view owner, Role role);
+
+  /// The parameter at this position.
+  const Value& parameter(std::size_t index) const { return parameters_.at(index); }
+  /// Examples. They are rounded as activations, unless they are Contents::indices.
+  Value input(const Tensor& data);
+
+  /// The `N` results of an element-wise function. Arguments of one row, column or element are
+  /// repeated to fill the shape of the others.
+  template <std::size_t N>
+  std::array<Value, N> map(const Kernel& kernel, std::initializer_list<Argument> arguments) {
+    std::array<Value, N> results;
+    map(kernel, arguments, results);
+    return results;
+  }
+  /// The one result of an element-wise function.
+  Value map(const Kernel& kernel, std::initializer_list<Argument> arguments) {
+    return map<1>(kernel, arguments)[0];
+  }
+
+  /// a·b, plus a row `bias` if there is one, rounded once.
+  Value matmul(const Value& a, const Value& b, Transposes transposes = {}, const Value& bias = {});
+
+  /// Sets the gradient of the loss with respect to a parameter.
+  void set_gradient(std::size_t index, const Value& gradient);
+  /// The gradients that were set, or in a delta pass their deltas.
+  std::span<const Tensor> gradients() const { return gradients_; }
+
+  /// The value itself, whatever the kind of pass: in a delta pass, centre plus delta, rounded.
+  Tensor current(const Value& value);
+  /// The number in a `total`, whatever the kind of pass.
+  double read(const Value& total);
+
+  /// The engine, for measurements on current().
+  Engine& engine() const { return engine_; }
+
+ private:
+  /// What has been worked out about one value during a delta pass.
+  struct Memo {
+    Tensor center;
+    Tensor current;
+  };
+
+  void map(const Kernel& kernel, std::span<const Argument> arguments, std::span<Value> results);
+  void map_delta(const Kernel::CenteredForm& form, std::span<const Argument> arguments,
+                 const Shape& shape, std::span<Value> results);
+  template <class Product>
+  Value bilinear(const Value& a, const Value& b, const Value& bias, const Shape& shape,
+                 const Product& product);
+
+  Value make(const Shape& shape, bool moves);
+  Tensor storage_for(const Shape& shape, Reduction reduction = Reduction::none);
+  Site site();
+  void record_center(const Value& value);
+  Tensor center(const Value& value);
+  Memo& memo(const Value& value);
+
+  Engine& engine_;
+  Kind kind_ = Kind::plain;
+  PrecisionPolicy policy_;
+  RandomStream random_;
+  CenterRecord* record_ = nullptr;
+  std::string_view owner_;
+  Role role_ = Role::activation;
+  std::size_t values_made_ = 0;
+  std::size_t stores_made_ = 0;
+  std::vector<Value> parameters_;
+  std::vector<Tensor> gradients_;
+  std::vector<Memo> memos_;
+};
+
+}  // namespace halp

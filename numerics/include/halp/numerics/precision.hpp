@@ -1,0 +1,91 @@
+/// \file
+/// How tensors are stored, and the policy that gives each role in training its precision.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "halp/emu/choice.hpp"
+#include "halp/emu/round.hpp"
+
+namespace halp {
+
+/// Whether a tensor has a scale of its own.
+enum class Scaling : std::uint8_t {
+  none,    ///< The values are those of the format.
+  tensor,  ///< They are multiplied by one power of two, chosen anew at every store.
+};
+
+/// How the change in a nonlinear function, f(x + δ) - f(x), is found.
+enum class DeltaRule : std::uint8_t {
+  stable,    ///< By a formula whose error shrinks with δ.
+  subtract,  ///< By subtracting two rounded values, as the original simulator does.
+};
+
+/// The type in which matrix products are summed.
+enum class Accumulator : std::uint8_t { fp32, fp64 };
+
+/// The part that a tensor plays in training.
+enum class Role : std::uint8_t { weight, activation, gradient, momentum };
+
+/// The names of the Scaling values.
+inline constexpr Choices<Scaling, 2> scaling_names{"scaling", {"none", "tensor"}};
+/// The names of the DeltaRule values.
+inline constexpr Choices<DeltaRule, 2> delta_rule_names{"delta rule", {"stable", "subtract"}};
+/// The names of the Accumulator values.
+inline constexpr Choices<Accumulator, 2> accumulator_names{"accumulator", {"fp32", "fp64"}};
+/// The names of the Role values.
+inline constexpr Choices<Role, 4> role_names{"role",
+                                             {"weight", "activation", "gradient", "momentum"}};
+
+/// What happens to a value when it is stored in a tensor.
+struct Precision {
+  Format format = formats::fp32;       ///< The values that it may take, before the scale.
+  Rounding rounding = Rounding::near;  ///< How it gets to one of them.
+  Scaling scaling = Scaling::none;     ///< Whether there is a scale.
+
+  /// Whether the values need a `double` to carry them.
+  constexpr bool wide() const { return !format.fits_in<float>(); }
+  /// Precisions are equal when all their fields are.
+  constexpr bool operator==(const Precision&) const = default;
+};
+
+/// The precision of everything in a run.
+struct PrecisionPolicy {
+  /// The inner loop's format for each Role.
+  std::array<Format, 4> formats{halp::formats::fp32, halp::formats::fp32, halp::formats::fp32,
+                                halp::formats::fp32};
+  Rounding rounding = Rounding::near;           ///< The inner loop's mode, for every store.
+  Scaling scaling = Scaling::none;              ///< The inner loop's scaling, for every tensor.
+  Accumulator accumulator = Accumulator::fp32;  ///< At least fp64 where an operand is wide.
+  DeltaRule delta_rule = DeltaRule::stable;     ///< For bit-centred solvers.
+  /// fp32 or fp64: the format of the centre, the recentering pass and sums of gradients.
+  Format center = halp::formats::fp32;
+
+  /// The policy that gives every role the same precision.
+  static constexpr PrecisionPolicy uniform(const Precision& precision,
+                                           const Format& center = halp::formats::fp32) {
+    const Format& format = precision.format;
+    return {.formats = {format, format, format, format},
+            .rounding = precision.rounding,
+            .scaling = precision.scaling,
+            .center = center};
+  }
+
+  /// The inner loop's precision for one role.
+  constexpr Precision operator[](Role role) const {
+    return {formats.at(static_cast<std::size_t>(role)), rounding, scaling};
+  }
+
+  /// The policy of work that is done wholly in the centre's format.
+  constexpr PrecisionPolicy at_center() const {
+    PrecisionPolicy result = uniform({center}, center);
+    result.accumulator = accumulator;
+    return result;
+  }
+};
+
+/// \throws InputError if the policy holds a format that cannot be trained in.
+void require_valid(const PrecisionPolicy& policy);
+
+}  // namespace halp

@@ -1,0 +1,199 @@
+/// \file
+/// The plain-loop back end, against which the others are tested.
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "halp/numerics/map_plan.hpp"
+
+namespace halp {
+
+/// Slow and obvious. With `double` it is the twin of the other back ends and gives their bits. With
+/// a multiprecision `Number` it computes everything in that type and rounds nothing.
+template <class Number>
+class ReferenceBackend final : public Backend {
+ public:
+  std::string description() const override { return "reference"; }
+
+  std::unique_ptr<Storage> allocate(std::size_t capacity, bool /*wide*/) override {
+    auto storage = std::make_unique<Numbers>();
+    storage->elements.resize(capacity);
+    return storage;
+  }
+
+  void upload(std::span<const double> elements, int scale, const Tensor& to) override {
+    std::copy(elements.begin(), elements.end(), data(to));
+    numbers(to).scale = scale;
+  }
+
+  int download(const Tensor& from, std::span<double> elements) override {
+    std::transform(data(from), data(from) + from.size(), elements.begin(),
+                   [](const Number& x) { return static_cast<double>(x); });
+    return numbers(from).scale;
+  }
+
+  /// The elements of a tensor in all their digits, before the scale.
+  std::span<const Number> elements(const Tensor& tensor) const {
+    return {data(tensor), tensor.size()};
+  }
+
+  void map(const MapCall& call) override {
+    if constexpr (twin) {
+      bool wide = formats_need_double(call);
+      for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+        const Tensor* tensor = call.inputs[i].tensor;
+        if (call.program.reads(i) && tensor) wide |= scale_needs_double(numbers(*tensor).scale);
+      }
+      if (!wide) return run<float>(call);
+    }
+    run<Number>(call);
+  }
+
+  void gemm(const GemmCall& call) override {
+    const auto [m, n, k] = std::tuple(call.m, call.n, call.k);
+    for (std::size_t i = 0; i < m; ++i) {
+      for (std::size_t j = 0; j < n; ++j) {
+        Number sum = 0;
+        for (std::size_t p = 0; p < k; ++p) {
+          accumulate(sum, data(call.a)[call.transposes.a ? p * m + i : i * k + p],
+                     data(call.b)[call.transposes.b ? j * k + p : p * n + j], call.out);
+        }
+        data(call.out)[i * n + j] = sum;
+      }
+    }
+    numbers(call.out).scale = numbers(call.a).scale + numbers(call.b).scale;
+  }
+
+  std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
+
+ private:
+  static constexpr bool twin = std::is_same_v<Number, double>;
+
+  struct Numbers : Storage {
+    std::vector<Number> elements;
+    int scale = 0;
+  };
+
+  static Numbers& numbers(const Tensor& tensor) { return static_cast<Numbers&>(tensor.storage()); }
+  static Number* data(const Tensor& tensor) {
+    return numbers(tensor).elements.data() + tensor.offset();
+  }
+
+  static void accumulate(Number& sum, const Number& a, const Number& b, const Tensor& out) {
+    if constexpr (twin) {
+      const auto narrow = [](double x) { return static_cast<float>(x); };
+      sum = out.precision().wide() ? std::fma(a, b, sum)
+                                   : std::fma(narrow(a), narrow(b), narrow(sum));
+    } else {
+      sum += a * b;
+    }
+  }
+
+  template <class T>
+  void run(const MapCall& call) {
+    std::vector<std::vector<T>> values;
+    for (std::size_t i = 0; i < call.program.instructions().size(); ++i) {
+      std::vector<T> value(call.shape.size());
+      for (std::size_t e = 0; e < value.size(); ++e) value[e] = evaluate(call, values, i, e);
+      values.push_back(std::move(value));
+    }
+    for (std::size_t j = 0; j < call.outputs.size(); ++j) {
+      const Program::Result& result = call.program.results()[j];
+      if (result.reduction == Reduction::none) {
+        store(values[result.instruction], call, j);
+      } else {
+        store(reduce(values[result.instruction], result.reduction, Tiling(call)), call, j);
+      }
+    }
+  }
+
+  /// Element `e` of instruction `i`.
+  template <class T>
+  static T evaluate(const MapCall& call, const std::vector<std::vector<T>>& values, std::size_t i,
+                    std::size_t e) {
+    const Program::Instruction& instruction = call.program.instructions()[i];
+    const std::size_t columns = call.shape.columns();
+    const auto operand = [&](std::size_t which) {
+      return which < instruction.arity ? values[instruction.operands[which]][e] : T(0);
+    };
+    const auto row = [&] { return &values[instruction.operands[0]][e - e % columns]; };
+    switch (instruction.op) {
+      case Op::input:
+        return load<T>(call.inputs[static_cast<std::size_t>(instruction.immediate)], call.shape, e);
+      case Op::constant: return static_cast<T>(instruction.immediate);
+      case Op::column: return static_cast<T>(e % columns);
+      case Op::row_sum: return apply_to_row<Op::row_sum>(row(), columns);
+      case Op::row_max: return apply_to_row<Op::row_max>(row(), columns);
+      case Op::row_argmax: return apply_to_row<Op::row_argmax>(row(), columns);
+      case Op::narrow:
+        if constexpr (twin) {
+          return static_cast<T>(round(operand(0), narrowing_format(call.narrowing, sizeof(T) == 8),
+                                      call.narrowing.rounding,
+                                      narrowing_stream(call.site, i).bits(e)));
+        }
+        return operand(0);
+/// \cond
+#define HALP_CASE(name, expression) \
+  case Op::name: return apply<Op::name>(operand(0), operand(1), operand(2));
+        HALP_ELEMENT_OPS(HALP_CASE)
+#undef HALP_CASE
+        /// \endcond
+      default: throw std::logic_error("a program holds an instruction that cannot run");
+    }
+  }
+
+  template <class T>
+  static T load(const Operand& operand, const Shape& shape, std::size_t e) {
+    using std::ldexp;
+    if (operand.tensor == nullptr) return static_cast<T>(operand.number);
+    const std::array<std::size_t, 4> places{e, e % shape.columns(), e / shape.columns(), 0};
+    const auto place = places.at(static_cast<std::size_t>(spread_of(operand, shape).value()));
+    return ldexp(static_cast<T>(data(*operand.tensor)[place]), numbers(*operand.tensor).scale);
+  }
+
+  template <class T>
+  static std::vector<Number> reduce(const std::vector<T>& values, Reduction reduction,
+                                    const Tiling& tiling) {
+    std::vector<Number> sums(reduction == Reduction::columns ? tiling.columns : 1, Number(0));
+    for (std::size_t first = 0; first < tiling.size; first += tiling.band) {
+      std::vector<Number> places(tiling.tile, Number(0));
+      for (std::size_t e = first; e < std::min(first + tiling.band, tiling.size); ++e) {
+        const Number x = values[e];
+        places[e % tiling.tile] += reduction == Reduction::total_squares ? Number(x * x) : x;
+      }
+      fold_rows(places.data(), tiling.tile / tiling.columns, tiling.columns);
+      if (reduction != Reduction::columns) fold_rows(places.data(), tiling.columns, 1);
+      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += places[i];
+    }
+    return sums;
+  }
+
+  template <class T>
+  void store(const std::vector<T>& values, const MapCall& call, std::size_t result) {
+    const Tensor& out = call.outputs[result];
+    if constexpr (twin) {
+      const Precision& precision = out.precision();
+      double largest = 0;
+      for (const T x : values) largest = apply<Op::max, double>(largest, std::abs(x), 0);
+      const int scale = choose_scale(largest, precision, sizeof(T) == 8);
+      bool finite = std::isfinite(largest);
+      for (std::size_t e = 0; e < values.size(); ++e) {
+        data(out)[e] = round(std::ldexp(values[e], -scale), precision.format, precision.rounding,
+                             call.site.random.fork(result).bits(e));
+        finite = finite && std::isfinite(data(out)[e]);
+      }
+      numbers(out).scale = scale;
+      if (!finite && !overflow_) overflow_ = store_name(call.site, out);
+    } else {
+      std::copy(values.begin(), values.end(), data(out));
+      numbers(out).scale = 0;
+    }
+  }
+
+  std::optional<std::string> overflow_;
+};
+
+}  // namespace halp

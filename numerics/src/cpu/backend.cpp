@@ -1,0 +1,79 @@
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "cpu/gemm.hpp"
+#include "cpu/map.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/simd.hpp"
+#include "halp/numerics/map_plan.hpp"
+
+namespace halp {
+namespace cpu {
+namespace {
+
+/// A tensor as a matrix of `rows` by `columns`, or as the transpose of one stored the other way.
+Matrix as_matrix(const Tensor& tensor, std::size_t rows, std::size_t columns, bool transposed) {
+  return {any_elements(tensor), {transposed ? 1 : columns}, {transposed ? rows : 1}};
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : team_(threads), mapper_(team_) {}
+
+  std::string description() const override {
+    return fmt::format("cpu ({}, {} thread{})", simd_target(), team_.size(),
+                       team_.size() == 1 ? "" : "s");
+  }
+
+  std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) override {
+    auto storage = std::make_unique<HostStorage>();
+    storage->buffer.reserve<std::byte>(capacity * (wide ? sizeof(double) : sizeof(float)));
+    storage->wide = wide;
+    return storage;
+  }
+
+  void upload(std::span<const double> from, int scale, const Tensor& to) override {
+    with_elements(to, [from](auto* first) { std::copy(from.begin(), from.end(), first); });
+    host(to).scale = scale;
+  }
+
+  int download(const Tensor& from, std::span<double> to) override {
+    with_elements(from, [&](const auto* first) { std::copy_n(first, from.size(), to.begin()); });
+    return host(from).scale;
+  }
+
+  void map(const MapCall& call) override {
+    const std::optional<std::size_t> result = mapper_.run(call);
+    if (result && !overflow_) overflow_ = store_name(call.site, call.outputs[*result]);
+  }
+
+  void gemm(const GemmCall& call) override {
+    const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
+    const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
+    with_elements(call.out, [&]<class T>(T* c) {
+      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, team_);
+    });
+    host(call.out).scale = host(call.a).scale + host(call.b).scale;
+  }
+
+  std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
+
+ private:
+  Team team_;
+  Mapper mapper_;
+  std::optional<std::string> overflow_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  constexpr int most = 1024;
+  if (threads < 0 || threads > most) {
+    throw InputError(fmt::format("the number of threads is at most {}, not {}", most, threads));
+  }
+  return std::make_unique<cpu::CpuBackend>(threads > 0 ? threads : omp_get_max_threads());
+}
+
+}  // namespace halp

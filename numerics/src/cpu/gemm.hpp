@@ -1,0 +1,42 @@
+// The matrix product on the CPU.
+#pragma once
+
+#include <cstddef>
+
+#include "cpu/team.hpp"
+
+namespace halp::cpu {
+
+/// Where the entries along one axis of a matrix lie: evenly spaced, or where a table says.
+struct Axis {
+  std::size_t stride = 1;
+  const std::size_t* table = nullptr;
+
+  std::size_t operator[](std::size_t i) const { return table != nullptr ? table[i] : i * stride; }
+  bool contiguous() const { return table == nullptr && stride == 1; }
+};
+
+/// A matrix whose entry (i, j) is `elements[rows[i] + columns[j]]`.
+struct Matrix {
+  Elements elements;
+  Axis rows;
+  Axis columns;
+};
+
+/// c = a·b, as GemmCall defines it. Row i of c is the n elements from `c[c_rows[i]]` on.
+template <class T>
+struct Product {
+  Matrix a;
+  Matrix b;
+  T* c;
+  Axis c_rows;
+  std::size_t m;
+  std::size_t n;
+  std::size_t k;
+};
+
+/// Computes a product. The factors are no wider than `T`.
+void multiply(const Product<float>& product, Team& team);
+void multiply(const Product<double>& product, Team& team);
+
+}  // namespace halp::cpu

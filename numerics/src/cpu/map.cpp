@@ -1,0 +1,184 @@
+#include "cpu/map.hpp"
+
+#include <cmath>
+
+#include "cpu/map_kernels.hpp"
+#include "halp/emu/array.hpp"
+
+namespace halp::cpu {
+namespace {
+
+template <class T>
+constexpr bool is_wide = std::is_same_v<T, double>;
+
+template <class T>
+void plan_inputs(MapJob<T>& job) {
+  const MapCall& call = job.call;
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!call.program.reads(i)) continue;
+    const auto& [tensor, number] = call.inputs[i];
+    if (tensor == nullptr) {
+      job.inputs[i] = {{}, static_cast<T>(number), Spread::single};
+    } else {
+      job.inputs[i] = {any_elements(*tensor), std::ldexp(T{1}, host(*tensor).scale),
+                       spread_of(call.inputs[i], call.shape).value_or(Spread::full)};
+    }
+  }
+}
+
+/// Gives each instruction a register, reusing those whose values are no longer needed.
+template <class T>
+void plan_steps(MapJob<T>& job) {
+  const MapCall& call = job.call;
+  const auto code = call.program.instructions();
+  std::array<std::uint16_t, Program::max_instructions> free_slots;
+  std::size_t free_count = 0;
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    const auto operands = std::span(code[i].operands).first(code[i].arity);
+    auto& step = job.steps[i];
+    step = {0, code[i].op != Op::narrow, false};
+    for (const std::uint16_t operand : operands) step.invariant &= job.steps[operand].invariant;
+    if (code[i].op == Op::input) {
+      const auto index = static_cast<std::size_t>(code[i].immediate);
+      const auto& [elements, factor, spread] = job.inputs[index];
+      step.invariant = spread == Spread::row || spread == Spread::single;
+      // An input that is itself a result could be overwritten before it is copied.
+      const bool at_risk = code[i].last_use == code.size() &&
+                           std::any_of(call.outputs.begin(), call.outputs.end(), [&](auto& out) {
+                             const Tensor* in = call.inputs[index].tensor;
+                             return in != nullptr && &out.storage() == &in->storage();
+                           });
+      step.in_place =
+          spread == Spread::full && elements.wide == is_wide<T> && factor == 1 && !at_risk;
+    }
+    if (!step.in_place) {
+      step.slot = step.invariant || free_count == 0 ? static_cast<std::uint16_t>(job.slots++)
+                                                    : free_slots[--free_count];
+    }
+    for (auto operand = operands.begin(); operand != operands.end(); ++operand) {
+      const auto& used = job.steps[*operand];
+      const bool repeated = std::find(operands.begin(), operand, *operand) != operand;
+      if (code[*operand].last_use == i && !used.invariant && !used.in_place && !repeated) {
+        free_slots[free_count++] = used.slot;
+      }
+    }
+  }
+}
+
+/// The last stage of result `result`: scales and rounds `values`, the elements from `first` on, and
+/// leaves them in the output, where they may already lie.
+template <class T>
+void settle(const MapCall& call, std::size_t result, T* values, std::size_t first, std::size_t size,
+            int scale) {
+  const Tensor& out = call.outputs[result];
+  const Precision& precision = out.precision();
+  if (scale != 0) multiply(values, size, std::ldexp(T{1}, -scale));
+  const bool by_conversion =
+      precision.format == formats::fp32 && precision.rounding == Rounding::near;
+  if (!by_conversion && precision.format != formats::fp64) {
+    round(std::span<const T>(values, size), std::span(values, size), precision.format,
+          precision.rounding, {call.site.random.fork(result), first});
+  }
+  if constexpr (is_wide<T>) {
+    if (!host(out).wide) {
+      convert(values, elements<float>(out) + first, size);
+    } else if (values != elements<double>(out) + first) {
+      std::copy_n(values, size, elements<double>(out) + first);
+    }
+  }
+}
+
+/// The greatest magnitude, or NaN if there is one.
+double largest_of(const double* values, std::size_t size) {
+  double largest = 0;
+  for (std::size_t i = 0; i < size; ++i) largest = apply<Op::max>(largest, std::abs(values[i]), 0.);
+  return largest;
+}
+
+/// Whether a stored result is finite, given its greatest magnitude before it was rounded.
+bool is_finite(const Tensor& out, double largest) {
+  if (!std::isfinite(largest)) return false;
+  if (std::ldexp(largest, -host(out).scale) <= out.precision().format.max()) return true;
+  bool finite = true;
+  with_elements(out, [&](const auto* first) {
+    finite = std::all_of(first, first + out.size(), [](auto x) { return std::isfinite(x); });
+  });
+  return finite;
+}
+
+}  // namespace
+
+std::optional<std::size_t> Mapper::run(const MapCall& call) {
+  bool wide = formats_need_double(call);
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor* tensor = call.inputs[i].tensor;
+    if (call.program.reads(i) && tensor != nullptr) wide |= scale_needs_double(host(*tensor).scale);
+  }
+  return wide ? run_in<double>(call) : run_in<float>(call);
+}
+
+template <class T>
+std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
+  MapJob<T> job(call);
+  plan_inputs(job);
+  plan_steps(job);
+  const Tiling& tiling = job.tiling;
+  const auto results = call.program.results();
+  const auto is_stored = [&](std::size_t j) { return results[j].reduction == Reduction::none; };
+  const auto is_scaled = [&](std::size_t j) {
+    return call.outputs[j].precision().scaling != Scaling::none;
+  };
+  const auto settle_band = [&](std::size_t j, std::size_t band, int scale) {
+    const std::size_t first = band * tiling.band;
+    settle(call, j, job.outputs[j].values + first, first,
+           std::min(tiling.band, tiling.size - first), scale);
+  };
+  for (std::size_t j = 0; j < results.size(); ++j) {
+    const Tensor& out = call.outputs[j];
+    job.outputs[j] = {nullptr,
+                      bands_[j].reserve<double>(tiling.bands * (is_stored(j) ? 1 : out.size()))};
+    if (!is_stored(j)) continue;
+    job.outputs[j].values =
+        host(out).wide == is_wide<T> ? elements<T>(out) : staging_[j].reserve<T>(tiling.size);
+  }
+
+  // An instruction takes about a cycle for eight elements, and a store about four times that.
+  const std::size_t threads = team_.worthwhile(
+      tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
+  team_.split(tiling.bands, threads, job.scratch_bytes(),
+              [&](std::size_t begin, std::size_t end, void* scratch) {
+                for (std::size_t band = begin; band < end; ++band) {
+                  run_band(job, band, scratch, band == begin);
+                  // Without a scale to wait for, the band is rounded while it is in the cache.
+                  for (std::size_t j = 0; j < results.size(); ++j) {
+                    if (is_stored(j) && !is_scaled(j)) settle_band(j, band, 0);
+                  }
+                }
+              });
+
+  std::optional<std::size_t> overflow;
+  for (std::size_t j = 0; j < results.size(); ++j) {
+    const Tensor& out = call.outputs[j];
+    double* bands = job.outputs[j].bands;
+    if (!is_stored(j)) {
+      for (std::size_t band = 1; band < tiling.bands; ++band) {
+        for (std::size_t i = 0; i < out.size(); ++i) bands[i] += bands[band * out.size() + i];
+      }
+    }
+    const double largest = largest_of(bands, is_stored(j) ? tiling.bands : out.size());
+    const int scale = choose_scale(largest, out.precision(), is_wide<T> || !is_stored(j));
+    host(out).scale = scale;
+    if (!is_stored(j)) {
+      settle(call, j, bands, 0, out.size(), scale);
+    } else if (is_scaled(j)) {
+      team_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
+        // Backwards, as the bands that were written last are the likeliest to be in the cache.
+        for (std::size_t band = end; band-- > begin;) settle_band(j, band, scale);
+      });
+    }
+    if (!overflow && !is_finite(out, largest)) overflow = j;
+  }
+  return overflow;
+}
+
+}  // namespace halp::cpu

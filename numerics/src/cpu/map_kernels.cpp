@@ -1,0 +1,243 @@
+// The loops here are plain C++ over the definitions in ops.hpp. Highway compiles them once for each
+// instruction set, and the compiler vectorises them without changing a bit.
+#include "cpu/map_kernels.hpp"
+
+#include <bit>
+
+#include "halp/emu/array.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/map_kernels.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halp::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Op Which, class T>
+HWY_NOINLINE void element_op(T* HWY_RESTRICT out, const T* HWY_RESTRICT a, const T* HWY_RESTRICT b,
+                             const T* HWY_RESTRICT c, std::size_t size) {
+#pragma GCC unroll 2
+  for (std::size_t i = 0; i < size; ++i) out[i] = apply<Which>(a[i], b[i], c[i]);
+}
+
+template <class T>
+HWY_INLINE void fill(T* out, std::size_t size, T value) {
+  for (std::size_t i = 0; i < size; ++i) out[i] = value;
+}
+
+template <Op Which, class T>
+HWY_NOINLINE void row_op(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, std::size_t size,
+                         std::size_t columns) {
+  for (std::size_t i = 0; i < size; i += columns) {
+    fill(out + i, columns, apply_to_row<Which>(in + i, columns));
+  }
+}
+
+/// Fills a register with the elements from `first` on of an input.
+template <class T, class Carrier>
+HWY_NOINLINE void load(T* HWY_RESTRICT out, const Carrier* HWY_RESTRICT in, T factor, Spread spread,
+                       std::size_t first, std::size_t size, std::size_t columns) {
+  if (spread == Spread::full) {
+    for (std::size_t i = 0; i < size; ++i) out[i] = static_cast<T>(in[first + i]) * factor;
+  } else if (spread == Spread::single) {
+    fill(out, size, static_cast<T>(*in) * factor);
+  } else if (spread == Spread::row) {
+    for (std::size_t i = 0; i < size; i += columns) {
+      for (std::size_t j = 0; j < columns; ++j) out[i + j] = static_cast<T>(in[j]) * factor;
+    }
+  } else {
+    in += first / columns;
+    for (std::size_t i = 0; i < size; i += columns) {
+      fill(out + i, columns, static_cast<T>(*in++) * factor);
+    }
+  }
+}
+
+/// Copies, and returns the greatest magnitude. Compared as integers, NaN is the greatest of all.
+template <class T>
+HWY_NOINLINE T copy_and_measure(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, std::size_t size,
+                                T largest) {
+  using Int = hwy::MakeSigned<T>;
+  auto greatest = std::bit_cast<Int>(largest);
+#pragma GCC unroll 2
+  for (std::size_t i = 0; i < size; ++i) {
+    out[i] = in[i];
+    const Int magnitude = std::bit_cast<Int>(in[i]) & std::numeric_limits<Int>::max();
+    greatest = magnitude > greatest ? magnitude : greatest;
+  }
+  return std::bit_cast<T>(greatest);
+}
+
+template <class T>
+HWY_NOINLINE void accumulate(double* HWY_RESTRICT sums, const T* HWY_RESTRICT in, std::size_t size,
+                             bool squares) {
+  if (squares) {
+    for (std::size_t i = 0; i < size; ++i) sums[i] += double{in[i]} * double{in[i]};
+  } else {
+    for (std::size_t i = 0; i < size; ++i) sums[i] += double{in[i]};
+  }
+}
+
+template <class T>
+class Interpreter {
+ public:
+  Interpreter(const MapJob<T>& job, void* scratch)
+      : job_(job),
+        code_(job.call.program.instructions()),
+        registers_(static_cast<T*>(scratch)),
+        sums_(static_cast<double*>(static_cast<void*>(registers_ + job.slots * job.stride()))) {}
+
+  void run(std::size_t band, bool prepare) {
+    const Tiling& tiling = job_.tiling;
+    const auto results = job_.call.program.results();
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      values_[i] = register_of(i);
+      if (prepare && job_.steps[i].invariant) execute(i, 0, tiling.tile);
+    }
+    std::array<T, Program::max_results> largest{};
+    for (std::size_t j = 0; j < results.size(); ++j) {
+      if (results[j].reduction != Reduction::none) fill(sums(j), tiling.tile, 0.0);
+    }
+
+    const std::size_t end = std::min(tiling.size, (band + 1) * tiling.band);
+    for (std::size_t first = band * tiling.band; first < end; first += tiling.tile) {
+      const std::size_t size = std::min(tiling.tile, end - first);
+      for (std::size_t i = 0; i < code_.size(); ++i) {
+        if (!job_.steps[i].invariant) execute(i, first, size);
+      }
+      for (std::size_t j = 0; j < results.size(); ++j) {
+        const T* value = values_[results[j].instruction];
+        if (results[j].reduction == Reduction::none) {
+          largest[j] = copy_and_measure(job_.outputs[j].values + first, value, size, largest[j]);
+        } else {
+          accumulate(sums(j), value, size, results[j].reduction == Reduction::total_squares);
+        }
+      }
+    }
+
+    for (std::size_t j = 0; j < results.size(); ++j) {
+      if (results[j].reduction == Reduction::none) {
+        job_.outputs[j].bands[band] = largest[j];
+        continue;
+      }
+      const std::size_t count = results[j].reduction == Reduction::columns ? tiling.columns : 1;
+      fold_rows(sums(j), tiling.tile / tiling.columns, tiling.columns);
+      if (count == 1) fold_rows(sums(j), tiling.columns, 1);
+      std::copy_n(sums(j), count, job_.outputs[j].bands + band * count);
+    }
+  }
+
+ private:
+  T* register_of(std::size_t i) const { return registers_ + job_.steps[i].slot * job_.stride(); }
+  double* sums(std::size_t result) const { return sums_ + result * job_.stride(); }
+
+  void read_input(std::size_t i, std::size_t first, std::size_t size) {
+    const auto& [elements, factor, spread] =
+        job_.inputs[static_cast<std::size_t>(code_[i].immediate)];
+    const std::size_t columns = job_.tiling.columns;
+    if (job_.steps[i].in_place) {
+      values_[i] = static_cast<const T*>(elements.first) + first;
+    } else if (elements.first == nullptr) {
+      fill(register_of(i), size, factor);
+    } else if (elements.wide) {
+      const auto* in = static_cast<const double*>(elements.first);
+      load(register_of(i), in, factor, spread, first, size, columns);
+    } else {
+      const auto* in = static_cast<const float*>(elements.first);
+      load(register_of(i), in, factor, spread, first, size, columns);
+    }
+  }
+
+  /// Runs instruction `i` on the elements from `first` on.
+  void execute(std::size_t i, std::size_t first, std::size_t size) {
+    const Program::Instruction& instruction = code_[i];
+    const std::size_t columns = job_.tiling.columns;
+    T* out = register_of(i);
+    // Operands beyond the arity name instruction 0, and are never read.
+    const T* a = values_[instruction.operands[0]];
+    const T* b = values_[instruction.operands[1]];
+    const T* c = values_[instruction.operands[2]];
+    switch (instruction.op) {
+      case Op::input: return read_input(i, first, size);
+      case Op::constant: return fill(out, size, static_cast<T>(instruction.immediate));
+      case Op::column:
+        for (std::size_t e = 0; e < size; ++e) {
+          out[e] = e < columns ? static_cast<T>(e) : out[e - columns];
+        }
+        return;
+      case Op::row_sum: return row_op<Op::row_sum>(out, a, size, columns);
+      case Op::row_max: return row_op<Op::row_max>(out, a, size, columns);
+      case Op::row_argmax: return row_op<Op::row_argmax>(out, a, size, columns);
+      case Op::narrow: {
+        const Precision& precision = job_.call.narrowing;
+        return halp::round(std::span(a, size), std::span(out, size),
+                           narrowing_format(precision, sizeof(T) == 8), precision.rounding,
+                           {narrowing_stream(job_.call.site, i), first});
+      }
+#define HALP_CASE(name, expression) \
+  case Op::name: return element_op<Op::name>(out, a, b, c, size);
+        HALP_ELEMENT_OPS(HALP_CASE)
+#undef HALP_CASE
+      default: return;  // Program lets no other instruction through.
+    }
+  }
+
+  const MapJob<T>& job_;
+  std::span<const Program::Instruction> code_;
+  T* registers_;
+  double* sums_;
+  std::array<const T*, Program::max_instructions> values_;
+};
+
+}  // namespace
+
+void run_floats(const MapJob<float>& job, std::size_t band, void* scratch, bool prepare) {
+  Interpreter<float>(job, scratch).run(band, prepare);
+}
+void run_doubles(const MapJob<double>& job, std::size_t band, void* scratch, bool prepare) {
+  Interpreter<double>(job, scratch).run(band, prepare);
+}
+void multiply_floats(float* values, std::size_t size, float factor) {
+#pragma GCC unroll 2
+  for (std::size_t i = 0; i < size; ++i) values[i] *= factor;
+}
+void multiply_doubles(double* values, std::size_t size, double factor) {
+  for (std::size_t i = 0; i < size; ++i) values[i] *= factor;
+}
+void convert_doubles(const double* from, float* to, std::size_t size) {
+  for (std::size_t i = 0; i < size; ++i) to[i] = static_cast<float>(from[i]);
+}
+
+}  // namespace halp::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halp::cpu {
+
+HWY_EXPORT(run_floats);
+HWY_EXPORT(run_doubles);
+HWY_EXPORT(multiply_floats);
+HWY_EXPORT(multiply_doubles);
+HWY_EXPORT(convert_doubles);
+
+void run_band(const MapJob<float>& job, std::size_t band, void* scratch, bool prepare) {
+  HWY_DYNAMIC_DISPATCH(run_floats)(job, band, scratch, prepare);
+}
+void run_band(const MapJob<double>& job, std::size_t band, void* scratch, bool prepare) {
+  HWY_DYNAMIC_DISPATCH(run_doubles)(job, band, scratch, prepare);
+}
+void multiply(float* values, std::size_t size, float factor) {
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(values, size, factor);
+}
+void multiply(double* values, std::size_t size, double factor) {
+  HWY_DYNAMIC_DISPATCH(multiply_doubles)(values, size, factor);
+}
+void convert(const double* from, float* to, std::size_t size) {
+  HWY_DYNAMIC_DISPATCH(convert_doubles)(from, to, size);
+}
+
+}  // namespace halp::cpu
+#endif

@@ -1,0 +1,77 @@
+// Host memory for the CPU back end.
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+
+#include "halp/numerics/tensor.hpp"
+
+namespace halp::cpu {
+
+/// Uninitialised memory that starts on a cache line and only ever grows.
+class Buffer {
+ public:
+  /// Room for `count` elements. Growing loses the contents.
+  template <class T>
+  T* reserve(std::size_t count) {
+    if (count * sizeof(T) > bytes_) grow(count * sizeof(T));
+    return data<T>();
+  }
+
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(memory_.get());
+  }
+
+ private:
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+
+  void grow(std::size_t bytes);
+
+  std::unique_ptr<void, Free> memory_;
+  std::size_t bytes_ = 0;
+};
+
+/// Elements in `float` or `double` carriers, and apart from them the exponent of their scale.
+struct HostStorage : Storage {
+  Buffer buffer;
+  bool wide = false;
+  int scale = 0;
+};
+
+inline HostStorage& host(const Tensor& tensor) {
+  return static_cast<HostStorage&>(tensor.storage());
+}
+
+/// The first element. `T` must be the tensor's carrier.
+template <class T>
+T* elements(const Tensor& tensor) {
+  return host(tensor).buffer.data<T>() + tensor.offset();
+}
+
+/// Calls `visit` with a pointer to the first element, of the carrier's type.
+template <class Visit>
+void with_elements(const Tensor& tensor, const Visit& visit) {
+  if (host(tensor).wide) {
+    visit(elements<double>(tensor));
+  } else {
+    visit(elements<float>(tensor));
+  }
+}
+
+/// The first element of a tensor whose carrier is known only at run time.
+struct Elements {
+  const void* first = nullptr;
+  bool wide = false;
+};
+
+inline Elements any_elements(const Tensor& tensor) {
+  Elements result{nullptr, host(tensor).wide};
+  with_elements(tensor, [&result](const auto* first) { result.first = first; });
+  return result;
+}
+
+}  // namespace halp::cpu

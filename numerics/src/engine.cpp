@@ -1,0 +1,216 @@
+#include "halp/numerics/engine.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cmath>
+#include <memory_resource>
+#include <unordered_map>
+
+#include "halp/emu/array.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/numerics/map_plan.hpp"
+
+namespace halp {
+namespace {
+
+const Program& copy_program() {
+  static const Program program = Program::trace([](const Expr& x) { return x; });
+  return program;
+}
+
+/// Rounds up by at most an eighth, so that nearly equal sizes share their memory.
+std::size_t capacity_for(std::size_t size) {
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(size) / 8, 16);
+  return (size + step - 1) / step * step;
+}
+
+void require_fitting_output(const Tensor& output, Reduction reduction, const Shape& shape) {
+  std::size_t size = reduction == Reduction::none ? shape.size() : 1;
+  if (reduction == Reduction::columns) size = shape.columns();
+  if (!output || output.size() != size) {
+    throw InputError(fmt::format("a result of {} elements over {} cannot be stored in {}", size,
+                                 shape.text(), output ? output.shape().text() : "no tensor"));
+  }
+  if (output.precision().scaling != Scaling::none && output.size() != output.storage().size) {
+    throw InputError("a slice of a scaled tensor cannot be stored to: it shares the whole's scale");
+  }
+}
+
+}  // namespace
+
+/// Storage that is waiting to be used again, by its size in bytes and its width.
+struct Engine::Pool {
+  std::unordered_map<std::size_t, std::vector<std::unique_ptr<Storage>>> idle;
+  std::size_t bytes_in_use = 0;
+};
+
+Engine::Engine(std::unique_ptr<Backend> backend)
+    : backend_(std::move(backend)), pool_(std::make_shared<Pool>()) {}
+
+std::size_t Engine::bytes_in_use() const { return pool_->bytes_in_use; }
+
+Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents contents) {
+  if (shape.size() == 0) throw InputError(fmt::format("shape {} has no elements", shape.text()));
+  require_valid(precision.format);
+  const bool wide = precision.wide();
+  const std::size_t capacity = capacity_for(shape.size());
+  const std::size_t bytes = capacity * (wide ? sizeof(double) : sizeof(float));
+  auto& idle = pool_->idle[2 * bytes + (wide ? 1 : 0)];
+  if (idle.empty()) idle.push_back(backend_->allocate(capacity, wide));
+  Storage* storage = idle.back().release();
+  idle.pop_back();
+  storage->precision = precision;
+  storage->contents = contents;
+  storage->size = shape.size();
+  pool_->bytes_in_use += bytes;
+
+  const auto give_back = [pool = pool_, &idle, bytes](Storage* used) {
+    pool->bytes_in_use -= bytes;
+    idle.emplace_back(used);
+  };
+  // The handles' own blocks are pooled too. Tensors may outlive any engine, and so must this.
+  static auto* const handles = new std::pmr::synchronized_pool_resource();
+  return {{storage, give_back, std::pmr::polymorphic_allocator<>(handles)}, shape};
+}
+
+Tensor Engine::zeros(const Shape& shape, const Precision& precision) {
+  Tensor result = empty(shape, precision);
+  const Operand zero;
+  map(copy_program(), shape, {&zero, 1}, {&result, 1}, precision, {});
+  return result;
+}
+
+Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
+                           const Precision& precision, Contents contents, const Site& site) {
+  if (values.size() != shape.size()) {
+    throw InputError(fmt::format("{} numbers do not fill shape {}", values.size(), shape.text()));
+  }
+  const Tensor exact = empty(shape, {formats::fp64}, Contents::data);
+  backend_->upload(values, 0, exact);
+  Tensor result = empty(shape, precision, contents);
+  map(copy_program(), {exact}, {result}, site);
+  return result;
+}
+
+std::vector<double> Engine::values(const Tensor& tensor) {
+  std::vector<double> result(tensor.size());
+  const int scale = backend_->download(tensor, result);
+  for (double& x : result) x = std::ldexp(x, scale);
+  return result;
+}
+
+double Engine::value(const Tensor& tensor) {
+  if (tensor.size() != 1) {
+    throw InputError(fmt::format("a tensor of shape {} is not one number", tensor.shape().text()));
+  }
+  double element = 0;
+  const int scale = backend_->download(tensor, {&element, 1});
+  return std::ldexp(element, scale);
+}
+
+void Engine::map(const Program& program, const Shape& shape, std::span<const Operand> inputs,
+                 std::span<const Tensor> outputs, const Precision& narrowing, const Site& site) {
+  if (inputs.size() != program.input_count() || outputs.size() != program.results().size()) {
+    throw InputError(fmt::format("a function of {} inputs and {} results was given {} and {}",
+                                 program.input_count(), program.results().size(), inputs.size(),
+                                 outputs.size()));
+  }
+  bool only_measures = true;
+  for (std::size_t j = 0; j < outputs.size(); ++j) {
+    require_fitting_output(outputs[j], program.results()[j].reduction, shape);
+    only_measures = only_measures && outputs[j].contents() == Contents::measurement;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor* input = inputs[i].tensor;
+    if (!program.reads(i) || input == nullptr) continue;
+    if (!*input || !spread_of(inputs[i], shape)) {
+      throw InputError(fmt::format("input {} of an element-wise function over {} is {}", i,
+                                   shape.text(), *input ? input->shape().text() : "no tensor"));
+    }
+    const bool rounds_data = input->contents() == Contents::data && &program == &copy_program();
+    if (!only_measures && !rounds_data && input->contents() != Contents::accumulator) {
+      check(*input, site);
+    }
+  }
+  if (outputs.empty()) return;
+  backend_->map({program, shape, inputs, outputs, narrowing, site});
+  for (const Tensor& output : outputs) {
+    if (output.contents() != Contents::measurement) check(output, site);
+  }
+}
+
+void Engine::map(const Program& program, std::initializer_list<Operand> inputs,
+                 std::initializer_list<Tensor> outputs, const Site& site) {
+  if (inputs.size() == 0 || inputs.begin()->tensor == nullptr || outputs.size() == 0 ||
+      !*outputs.begin()) {
+    throw InputError("an element-wise function needs a tensor as its first input and result");
+  }
+  map(program, inputs.begin()->tensor->shape(), inputs, outputs, outputs.begin()->precision(),
+      site);
+}
+
+Tensor Engine::convert(const Tensor& tensor, const Precision& precision, const Site& site) {
+  Tensor result = empty(tensor.shape(), precision);
+  map(copy_program(), {tensor}, {result}, site);
+  return result;
+}
+
+double Engine::squared_norm(const Tensor& tensor) {
+  static const Program program = Program::trace([](const Expr& x) { return total_squares(x); });
+  const Tensor result = measurement();
+  map(program, {tensor}, {result}, {"a", "norm"});
+  return value(result);
+}
+
+Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
+  if ((transposes.a ? a.rows() : a.columns()) != (transposes.b ? b.columns() : b.rows())) {
+    throw InputError(fmt::format("cannot multiply {}{} by {}{}", a.text(),
+                                 transposes.a ? " transposed" : "", b.text(),
+                                 transposes.b ? " transposed" : ""));
+  }
+  return {transposes.a ? a.columns() : a.rows(), transposes.b ? b.rows() : b.columns()};
+}
+
+Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
+                    Accumulator accumulator) {
+  const Shape shape = product_shape(a.shape(), b.shape(), transposes);
+  check(a, {"a product's", "left factor"});
+  check(b, {"a product's", "right factor"});
+  const bool wide =
+      accumulator == Accumulator::fp64 || a.precision().wide() || b.precision().wide();
+  Tensor out = empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
+  backend_->gemm({a, b, transposes, out, shape[0], shape[1], a.size() / shape[0]});
+  return out;
+}
+
+void Engine::check(const Tensor& tensor, const Site& site) {
+  if (checked_policy_ == nullptr || tensor.contents() == Contents::indices) return;
+  // Examples that are used as they were read must happen to be values of the activations' format.
+  const Format format = tensor.contents() == Contents::data
+                            ? (*checked_policy_)[Role::activation].format
+                            : tensor.precision().format;
+  const auto fail = [&](const std::string& breach) {
+    throw std::logic_error(
+        fmt::format("representability check failed at {} {}: {}", site.owner, site.what, breach));
+  };
+  const auto& working = checked_policy_->formats;
+  if (std::find(working.begin(), working.end(), format) == working.end()) {
+    fail(fmt::format("a tensor is in {}, which is not a working format", format_name(format)));
+  }
+  std::vector<double> elements(tensor.size());
+  if (backend_->download(tensor, elements) != 0 && checked_policy_->scaling == Scaling::none) {
+    fail("a tensor has a scale, but scaling is off");
+  }
+  std::vector<double> rounded(elements.size());
+  round(elements, rounded, format, Rounding::zero);
+  for (std::size_t i = 0; i < elements.size(); ++i) {
+    if (elements[i] != rounded[i] && !std::isnan(elements[i])) {
+      fail(fmt::format("element {} is {}, not a value of {}", i, elements[i], format_name(format)));
+    }
+  }
+  ++checks_passed_;
+}
+
+}  // namespace halp
