@@ -1,0 +1,27 @@
+/// \file
+/// The fully connected layer.
+#pragma once
+
+#include "halp/nn/layer.hpp"
+
+namespace halp {
+
+/// y = x·Wᵀ + b, where each row of x is one example, flattened.
+class Linear final : public Layer {
+ public:
+  /// Adds `name.weight` and `name.bias` to `parameters`, for examples of shape `example`.
+  Linear(const std::string& name, Parameters& parameters, const Shape& example,
+         std::size_t outputs);
+
+ private:
+  Value output(Pass& pass, const Value& x) override;
+  Value input_gradient(Pass& pass, const Value& dy) override;
+
+  std::size_t inputs_;
+  std::size_t weight_;
+  std::size_t bias_;
+  Shape input_shape_;
+  Value x_;
+};
+
+}  // namespace halp

@@ -1,0 +1,52 @@
+/// \file
+/// Batches, and the losses that compare a model's output with their targets.
+#pragma once
+
+#include <optional>
+
+#include "halp/numerics/pass.hpp"
+
+namespace halp {
+
+/// Some examples.
+struct Batch {
+  Tensor inputs;   ///< One entry of the first dimension for each example.
+  Tensor targets;  ///< One row for each row of the model's output.
+  double count;    ///< How many targets count: the loss is a mean over these.
+};
+
+/// A mean of per-target losses.
+class Loss {
+ public:
+  /// The loss, and its gradient with respect to the model's output.
+  struct Result {
+    Value loss;      ///< A `total`.
+    Value gradient;  ///< In the output's shape.
+  };
+
+  virtual ~Loss() = default;
+
+  /// Compares `output` with the batch's targets.
+  virtual Result compare(Pass& pass, const Value& output, const Batch& batch) const = 0;
+  /// The share of the targets that `output` gets right, if there is such a thing.
+  virtual std::optional<double> accuracy(Engine& engine, const Tensor& output,
+                                         const Batch& batch) const = 0;
+};
+
+/// The cross-entropy of the softmax of each row. A target is a class from 0, or -1 for none.
+class CrossEntropy final : public Loss {
+ public:
+  Result compare(Pass& pass, const Value& output, const Batch& batch) const override;
+  std::optional<double> accuracy(Engine& engine, const Tensor& output,
+                                 const Batch& batch) const override;
+};
+
+/// Half the squared distance of each row from its target.
+class SquaredLoss final : public Loss {
+ public:
+  Result compare(Pass& pass, const Value& output, const Batch& batch) const override;
+  std::optional<double> accuracy(Engine& engine, const Tensor& output,
+                                 const Batch& batch) const override;
+};
+
+}  // namespace halp

@@ -1,0 +1,44 @@
+/// \file
+/// A network with its parameters and its loss: all that a solver knows of what it trains.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "halp/nn/layer.hpp"
+#include "halp/nn/loss.hpp"
+
+namespace halp {
+
+/// How a model did on some examples.
+struct Score {
+  double loss = 0;                 ///< The mean loss.
+  std::optional<double> accuracy;  ///< From 0 to 1, if it was asked for and the loss has one.
+};
+
+/// What a run of a model is to find, beside the loss.
+struct Wanted {
+  bool gradients = true;  ///< The parameters' gradients, which are left in the Pass.
+  bool accuracy = false;  ///< The accuracy. Asking for it changes no other result.
+};
+
+/// A network, its parameters and its loss.
+class Model {
+ public:
+  /// Takes all three over.
+  Model(Parameters parameters, Sequential network, std::unique_ptr<Loss> loss)
+      : parameters_(std::move(parameters)), network_(std::move(network)), loss_(std::move(loss)) {}
+
+  /// The trainable tensors.
+  std::span<const Parameter> parameters() const { return parameters_.list(); }
+
+  /// Runs a batch through a pass that has just begun.
+  Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
+
+ private:
+  Parameters parameters_;
+  Sequential network_;
+  std::unique_ptr<Loss> loss_;
+};
+
+}  // namespace halp

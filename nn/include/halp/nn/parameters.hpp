@@ -1,0 +1,46 @@
+/// \file
+/// A model's trainable tensors, and the values from which they start.
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "halp/numerics/shape.hpp"
+
+namespace halp {
+
+/// One trainable tensor. The solver holds its values.
+struct Parameter {
+  std::string name;             ///< Such as "linear.weight".
+  Shape shape;                  ///< Its dimensions.
+  std::vector<double> initial;  ///< Where training starts.
+};
+
+/// The parameters of a model, in the order in which its layers were made.
+///
+/// Initial values are drawn as the original simulator's PyTorch drew them, so a seed gives the same
+/// start there and here, under every solver.
+class Parameters {
+ public:
+  /// No parameters yet.
+  explicit Parameters(std::uint32_t seed) : generator_(seed) {}
+
+  /// Adds a parameter, and returns its position. \throws InputError if the sizes differ.
+  std::size_t add(std::string name, const Shape& shape, std::vector<double> initial);
+  /// The next `count` draws from [low, high), computed in fp32.
+  std::vector<double> uniform(std::size_t count, double low, double high);
+  /// The next `count` draws from ±1/√fan_in.
+  std::vector<double> fan_in_uniform(std::size_t count, std::size_t fan_in);
+
+  /// All parameters.
+  std::span<const Parameter> list() const { return list_; }
+
+ private:
+  std::mt19937 generator_;
+  std::vector<Parameter> list_;
+};
+
+}  // namespace halp

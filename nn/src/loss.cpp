@@ -1,0 +1,48 @@
+#include "halp/nn/loss.hpp"
+
+namespace halp {
+
+Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch& batch) const {
+  // loss = Σ (log Σe^z - z[label]) / count, dz = (softmax z - onehot) / count
+  static const Kernel kernel([](auto z, auto label, auto count) {
+    const auto onehot = equal(column(), label);
+    return std::array{total(select(onehot, log_sum_exp(z) - z, 0) / count),
+                      select(label >= 0, softmax(z) - onehot, 0) / count};
+  });
+  const Value labels = pass.input(batch.targets);
+  pass.enter("loss", Role::gradient);
+  const auto [loss, gradient] = pass.map<2>(kernel, {output, labels, batch.count});
+  return {loss, gradient};
+}
+
+std::optional<double> CrossEntropy::accuracy(Engine& engine, const Tensor& output,
+                                             const Batch& batch) const {
+  static const Program program = Program::trace([](const Expr& z, const Expr& label) {
+    return total(equal(column(), label) * equal(row_argmax(z), label));
+  });
+  const Tensor right = engine.measurement();
+  engine.map(program, {output, batch.targets}, {right}, {"the", "accuracy"});
+  return engine.value(right) / batch.count;
+}
+
+Loss::Result SquaredLoss::compare(Pass& pass, const Value& output, const Batch& batch) const {
+  // The residual is a value of its own, so that its centre is not a difference of rounded copies.
+  static const Kernel subtract([](auto z, auto y) { return z - y; });
+  // loss = Σ r² / (2·count), dz = r / count
+  static const Kernel kernel([](auto r, auto count) {
+    return std::array{total(r * r / (2 * count)), r / count};
+  });
+  const Value targets = pass.input(batch.targets);
+  pass.enter("loss", Role::activation);
+  const Value residual = pass.map(subtract, {output, targets});
+  pass.enter("loss", Role::gradient);
+  const auto [loss, gradient] = pass.map<2>(kernel, {residual, batch.count});
+  return {loss, gradient};
+}
+
+std::optional<double> SquaredLoss::accuracy(Engine& /*engine*/, const Tensor& /*output*/,
+                                            const Batch& /*batch*/) const {
+  return std::nullopt;
+}
+
+}  // namespace halp

@@ -1,0 +1,49 @@
+/// \file
+/// What to train, and how.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "halp/nn/model.hpp"
+
+namespace halp {
+
+/// A model and its data, on an engine. All of them must outlive the run.
+struct Problem {
+  Engine& engine;                ///< Holds the batches, and does the work.
+  Model& model;                  ///< What to train.
+  std::span<const Batch> train;  ///< One epoch.
+  std::span<const Batch> test;   ///< Evaluated after each epoch. May be empty.
+};
+
+/// The settings of a run. It minimises the mean loss plus ½λ‖w‖².
+struct SolverOptions {
+  std::string solver = "sgd";  ///< A name that find_solver knows.
+  PrecisionPolicy precision;   ///< Used as given, whatever the solver's name suggests.
+  std::size_t epochs = 10;     ///< Passes over the training batches.
+  double learning_rate = 0.01;  ///< α.
+  double momentum = 0;          ///< ρ.
+  double weight_decay = 0;      ///< λ.
+  std::size_t period = 0;       ///< T, the steps from one recentering to the next; 0 for an epoch.
+  std::uint64_t seed = 42;      ///< For stochastic rounding and the order of batches.
+  bool shuffle = false;         ///< Visit the batches in a new order in each epoch.
+  /// Compute a batch's centres at each step instead of caching them. No result changes.
+  bool on_site = false;
+  /// As the original simulator does: round after each operation of an update, sum SVRG's full
+  /// gradient in the working format, and give every batch the same weight in it.
+  bool paper = false;
+
+  bool check_representable = false;  ///< Hold every step to Engine::Check.
+  bool full_gradient_norm = false;   ///< Report it, in fp64, after each epoch.
+  bool step_accuracy = false;        ///< Report each step's accuracy on its batch.
+};
+
+/// The precision in which SVRG without a centre sums its full gradient.
+Precision snapshot_sum_precision(const SolverOptions& options);
+
+/// \throws InputError naming the first option that is out of range.
+void require_valid(const SolverOptions& options);
+
+}  // namespace halp

@@ -1,0 +1,126 @@
+#include "objective.hpp"
+
+#include <cmath>
+
+#include "halp/numerics/permutation.hpp"
+
+namespace halp {
+
+std::size_t Objective::batch_at(std::size_t step) {
+  if (!options_.shuffle) return step % batches();
+  const std::size_t epoch = step / batches();
+  if (order_epoch_ != epoch) order_ = random_permutation(batches(), random(Use::order, epoch));
+  order_epoch_ = epoch;
+  return order_[step % batches()];
+}
+
+Tensors Objective::initial_weights(const Precision& precision) const {
+  Tensors result;
+  for (const Parameter& parameter : problem_.model.parameters()) {
+    const Site store = site(result.size(), "initial value", random(Use::initial, 0));
+    result.push_back(
+        engine().from_values(parameter.initial, parameter.shape, precision, Contents::values, store));
+  }
+  return result;
+}
+
+Tensors Objective::zeros(const Precision& precision) const {
+  Tensors result;
+  for (const Parameter& parameter : problem_.model.parameters()) {
+    result.push_back(engine().zeros(parameter.shape, precision));
+  }
+  return result;
+}
+
+Tensors Objective::convert(const Tensors& tensors, const Precision& precision,
+                           std::string_view what, RandomStream random) const {
+  Tensors result;
+  for (const Tensor& tensor : tensors) {
+    result.push_back(engine().convert(tensor, precision, site(result.size(), what, random)));
+  }
+  return result;
+}
+
+double Objective::squared_norm(const Tensors& a, double sign, const Tensors& b) const {
+  static const Program program = Program::trace(
+      [](const Expr& x, const Expr& factor, const Expr& y) { return total_squares(x + factor * y); });
+  const Tensor part = engine().measurement();
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (b.empty()) {
+      sum += engine().squared_norm(a[i]);
+    } else {
+      engine().map(program, {a[i], sign, b[i]}, {part}, site(i, "norm"));
+      sum += engine().value(part);
+    }
+  }
+  return sum;
+}
+
+double Objective::regularizer(const Tensors& w, const Tensors& delta) const {
+  return options_.weight_decay == 0 ? 0 : options_.weight_decay / 2 * squared_norm(w, 1, delta);
+}
+
+Score Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
+                     const PassParameters& parameters, RandomStream random, CenterRecord* record,
+                     bool accuracy) {
+  pass_.begin(kind, policy, parameters, random, record);
+  return problem_.model.run(pass_, problem_.train[batch], {.accuracy = accuracy});
+}
+
+Objective::Mean Objective::mean(const std::function<Score(std::size_t)>& run_batch,
+                                const Precision& precision, bool by_targets, RandomStream random) {
+  static const Program add = Program::trace(
+      [](const Expr& sum, const Expr& weight, const Expr& x) { return sum + weight * x; });
+  static const Program divide = Program::trace([](const Expr& x, const Expr& y) { return x / y; });
+  Mean result{0, zeros(precision)};
+  Tensors& sums = result.gradient;
+  double total_weight = 0;
+  for (std::size_t batch = 0; batch < batches(); ++batch) {
+    // Relative to the first batch, so that equal batches weigh exactly 1.
+    const double weight = by_targets ? problem_.train[batch].count / problem_.train[0].count : 1;
+    result.loss += weight * run_batch(batch).loss;
+    total_weight += weight;
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      engine().map(add, {sums[i], weight, gradients()[i]}, {sums[i]},
+                   site(i, "sum of gradients", random.fork(batch)));
+    }
+  }
+  result.loss /= total_weight;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    engine().map(divide, {sums[i], total_weight}, {sums[i]},
+                 site(i, "full gradient", random.fork(batches())));
+  }
+  return result;
+}
+
+double Objective::exact_gradient_norm(const Tensors& w) {
+  const Precision fp64{formats::fp64};
+  const Tensors exact = convert(w, fp64, "value");
+  const auto run_batch = [&](std::size_t batch) {
+    return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform(fp64), {exact}, RandomStream());
+  };
+  return std::sqrt(squared_norm(mean(run_batch, fp64, true).gradient, options_.weight_decay, exact));
+}
+
+std::optional<Score> Objective::test(const Tensors& w, const PrecisionPolicy& policy,
+                                     RandomStream random) {
+  if (problem_.test.empty()) return std::nullopt;
+  Score sum;
+  double count = 0;
+  for (std::size_t i = 0; i < problem_.test.size(); ++i) {
+    const Batch& batch = problem_.test[i];
+    pass_.begin(Pass::Kind::plain, policy, {w}, random.fork(i));
+    const Score score = problem_.model.run(pass_, batch, {.gradients = false, .accuracy = true});
+    sum.loss += score.loss * batch.count;
+    if (score.accuracy) {
+      sum.accuracy = sum.accuracy.value_or(0) + std::round(*score.accuracy * batch.count);
+    }
+    count += batch.count;
+  }
+  sum.loss = sum.loss / count + regularizer(w);
+  if (sum.accuracy) *sum.accuracy /= count;
+  return sum;
+}
+
+}  // namespace halp

@@ -1,0 +1,43 @@
+// Stochastic gradient descent, with everything in the working formats.
+#include "descent.hpp"
+#include "solver.hpp"
+
+namespace halp {
+namespace {
+
+// d = ∇fᵢ(w) + λw
+Descent::Direction direction(const Descent::Terms& t) {
+  return {t.op(t.tensors[0] + t.lambda * t.w)};
+}
+
+class Sgd final : public Solver {
+ public:
+  explicit Sgd(Objective& objective)
+      : objective_(objective),
+        w_(objective.initial_weights(objective.policy()[Role::weight])),
+        descent_(objective, direction) {}
+
+  Step step(std::size_t step) override {
+    const SolverOptions& options = objective_.options();
+    const Score score =
+        objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(), {w_},
+                       objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
+    const double norm =
+        descent_.apply(w_, "value", {objective_.gradients()}, options.learning_rate, step);
+    return {score, norm, objective_.regularizer(w_)};
+  }
+
+  Tensors weights() const override { return w_; }
+  PrecisionPolicy evaluation_policy() const override { return objective_.policy(); }
+
+ private:
+  Objective& objective_;
+  Tensors w_;
+  Descent descent_;
+};
+
+}  // namespace
+
+std::unique_ptr<Solver> make_sgd(Objective& objective) { return std::make_unique<Sgd>(objective); }
+
+}  // namespace halp

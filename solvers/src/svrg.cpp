@@ -1,0 +1,76 @@
+// Stochastic variance-reduced gradient descent, with everything in the working formats.
+#include <cmath>
+
+#include "descent.hpp"
+#include "solver.hpp"
+
+namespace halp {
+namespace {
+
+// d = ∇fᵢ(w) - (∇fᵢ(w̃) - g̃) + λw
+Descent::Direction direction(const Descent::Terms& t) {
+  const auto& [at_w, at_snapshot, full] = t.tensors;
+  return {t.op(t.op(at_w - t.op(at_snapshot - full)) + t.lambda * t.w)};
+}
+
+class Svrg final : public Solver {
+ public:
+  explicit Svrg(Objective& objective)
+      : objective_(objective),
+        w_(objective.initial_weights(objective.policy()[Role::weight])),
+        descent_(objective, direction) {}
+
+  // w̃ = w, g̃ = ∇f(w̃)
+  std::optional<RecenteringEvent> prepare(std::size_t step) override {
+    if (step % objective_.period() != 0) return std::nullopt;
+    const SolverOptions& options = objective_.options();
+    const PrecisionPolicy& policy = objective_.policy();
+    const double moved = snapshot_.empty() ? 0 : objective_.squared_norm(w_, -1, snapshot_);
+    snapshot_ = objective_.convert(w_, policy[Role::weight], "snapshot");
+
+    const RandomStream passes = objective_.random(Use::center_pass, step);
+    const auto [loss, mean] = objective_.mean(
+        [&](std::size_t batch) {
+          return objective_.run(batch, Pass::Kind::plain, policy, {snapshot_}, passes.fork(batch));
+        },
+        snapshot_sum_precision(options), !options.paper,
+        objective_.random(Use::full_gradient, step));
+    full_ = objective_.convert(mean, policy[Role::gradient], "full gradient", objective_.random(Use::offset, step));
+    return RecenteringEvent{step, loss + objective_.regularizer(w_),
+                            std::sqrt(objective_.squared_norm(mean, options.weight_decay, w_)),
+                            std::sqrt(moved)};
+  }
+
+  Step step(std::size_t step) override {
+    const SolverOptions& options = objective_.options();
+    const std::size_t batch = objective_.batch_at(step);
+    objective_.run(batch, Pass::Kind::plain, objective_.policy(), {snapshot_},
+                   objective_.random(Use::second_gradient, step));
+    at_snapshot_.assign(objective_.gradients().begin(), objective_.gradients().end());
+    const Score score =
+        objective_.run(batch, Pass::Kind::plain, objective_.policy(), {w_},
+                       objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
+    const double norm = descent_.apply(w_, "value", {objective_.gradients(), at_snapshot_, full_},
+                                       options.learning_rate, step);
+    return {score, norm, objective_.regularizer(w_)};
+  }
+
+  Tensors weights() const override { return w_; }
+  PrecisionPolicy evaluation_policy() const override { return objective_.policy(); }
+
+ private:
+  Objective& objective_;
+  Tensors w_;
+  Tensors snapshot_;     // w̃
+  Tensors full_;         // g̃
+  Tensors at_snapshot_;  // ∇fᵢ(w̃)
+  Descent descent_;
+};
+
+}  // namespace
+
+std::unique_ptr<Solver> make_svrg(Objective& objective) {
+  return std::make_unique<Svrg>(objective);
+}
+
+}  // namespace halp

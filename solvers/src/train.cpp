@@ -1,0 +1,126 @@
+#include "halp/solvers/train.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "halp/emu/error.hpp"
+#include "solver.hpp"
+
+namespace halp {
+namespace {
+
+/// Adds the time for which it lives to a sum.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double& seconds) : seconds_(seconds) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  double& seconds_;
+  Clock::time_point start_ = Clock::now();
+};
+
+class Run {
+ public:
+  Run(const Problem& problem, const SolverOptions& options, std::span<Observer* const> observers)
+      : objective_(problem, options),
+        solver_(find_solver(options.solver).make(objective_)),
+        observers_(observers) {}
+
+  Summary run() {
+    const std::size_t checks_before = objective_.engine().checks_passed();
+    for (std::size_t epoch = 0; epoch < objective_.options().epochs; ++epoch) {
+      if (!run_epoch(epoch)) break;
+    }
+    summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
+    for (Observer* observer : observers_) observer->on_end(summary_);
+    return summary_;
+  }
+
+ private:
+  // Each of these returns whether the run goes on.
+
+  bool run_epoch(std::size_t epoch) {
+    EpochEvent event{epoch, 0, {}, {}, 0, {}};
+    for (std::size_t iteration = 0; iteration < objective_.batches(); ++iteration) {
+      if (!run_step(event, iteration)) return false;
+    }
+    event.train_loss /= static_cast<double>(objective_.batches());
+
+    const Tensors weights = solver_->weights();
+    if (const auto score = objective_.test(weights, solver_->evaluation_policy(),
+                                           objective_.random(Use::evaluation, epoch))) {
+      event.test_loss = score->loss;
+      event.test_accuracy = score->accuracy;
+    }
+    if (objective_.options().full_gradient_norm) {
+      event.full_grad_norm = objective_.exact_gradient_norm(weights);
+    }
+    summary_.last_epoch = event;
+    for (Observer* observer : observers_) observer->on_epoch(event);
+    return stayed_finite("in the evaluation before", epoch);
+  }
+
+  bool run_step(EpochEvent& epoch, std::size_t iteration) {
+    if (std::any_of(observers_.begin(), observers_.end(), std::mem_fn(&Observer::should_stop))) {
+      summary_.outcome = Outcome::stopped;
+      return false;
+    }
+    const SolverOptions& options = objective_.options();
+    const auto recentering = [&] {
+      const Stopwatch stopwatch(epoch.train_seconds);
+      return solver_->prepare(summary_.steps);
+    }();
+    if (recentering) {
+      for (Observer* observer : observers_) observer->on_recentering(*recentering);
+    }
+    if (!stayed_finite("before", epoch.epoch)) return false;
+
+    const auto [score, grad_norm, regularizer] = [&] {
+      const Stopwatch stopwatch(epoch.train_seconds);
+      const Engine::Check check(objective_.engine(),
+                                options.check_representable ? &options.precision : nullptr);
+      return solver_->step(summary_.steps);
+    }();
+    if (!stayed_finite("at", epoch.epoch)) return false;
+
+    const StepEvent event{epoch.epoch, iteration, options.learning_rate, score.loss + regularizer,
+                          regularizer, grad_norm, score.accuracy};
+    epoch.train_loss += event.loss;
+    ++summary_.steps;
+    for (Observer* observer : observers_) observer->on_step(event);
+    return true;
+  }
+
+  bool stayed_finite(std::string_view when, std::size_t epoch) {
+    const auto tensor = objective_.engine().backend().take_overflow();
+    if (!tensor) return true;
+    summary_.outcome = Outcome::diverged;
+    summary_.divergence =
+        fmt::format("diverged {} step {} (epoch {}): the first tensor to overflow was {}", when,
+                    summary_.steps, epoch + 1, *tensor);
+    return false;
+  }
+
+  Objective objective_;
+  std::unique_ptr<Solver> solver_;
+  std::span<Observer* const> observers_;
+  Summary summary_;
+};
+
+}  // namespace
+
+Summary train(const Problem& problem, const SolverOptions& options,
+              std::span<Observer* const> observers) {
+  require_valid(options);
+  if (problem.train.empty()) throw InputError("there are no training batches");
+  problem.engine.backend().take_overflow();  // What went before is no fault of this run.
+  return Run(problem, options, observers).run();
+}
+
+}  // namespace halp
