@@ -22,6 +22,11 @@ include(cmake/HalpTargets.cmake)
 
 # Each layer may use only those before it.
 add_subdirectory(emu)
+add_subdirectory(numerics)
+add_subdirectory(nn)
+add_subdirectory(solvers)
+add_subdirectory(analysis)
+add_subdirectory(experiments)
 
 if(HALP_BUILD_TESTS)
   enable_testing()

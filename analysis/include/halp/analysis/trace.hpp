@@ -1,0 +1,42 @@
+/// \file
+/// The HDF5 trace of a run. docs/traces.md gives its schema.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "halp/solvers/events.hpp"
+
+namespace halp {
+
+/// The `schema_version` of the traces that this release writes.
+inline constexpr int trace_schema_version = 1;
+
+/// What to do about a file that is already where a trace is to go.
+enum class IfExists : std::uint8_t { refuse, replace };
+
+/// Checks, without touching it, that a trace can be written at `path`.
+/// \throws InputError if it exists and may not be replaced, is being written, or has no folder.
+void require_writable_trace(const std::filesystem::path& path, IfExists if_exists);
+
+/// An observer that writes a row for every recentering, step and epoch.
+class TraceWriter final : public Observer {
+ public:
+  /// Creates the trace, with `config` as the attribute of that name. A file that it replaces stays
+  /// whole until the new one is ready. \throws InputError as require_writable_trace does.
+  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists);
+  /// Writes the rows that are left, if it can.
+  ~TraceWriter() override;
+
+  void on_recentering(const RecenteringEvent& event) override;
+  void on_step(const StepEvent& event) override;
+  void on_epoch(const EpochEvent& event) override;
+  void on_end(const Summary& summary) override;
+
+ private:
+  struct File;
+  std::unique_ptr<File> file_;
+};
+
+}  // namespace halp

@@ -1,0 +1,170 @@
+#include "command_line.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "halp/emu/choice.hpp"
+#include "halp/emu/error.hpp"
+
+namespace halp::cli {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+bool is_number(const std::string& text) {
+  char* end = nullptr;
+  std::strtod(text.c_str(), &end);
+  return !text.empty() && end == text.c_str() + text.size();
+}
+
+std::uint64_t parse_whole(std::string_view text, std::uint64_t least, std::uint64_t most) {
+  std::uint64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
+  if (result.ec != std::errc{} || result.ptr != end || value < least || value > most) {
+    throw InputError(fmt::format("'{}' is not a {}whole number from {} to {}", text,
+                                 least > 0 ? "positive " : "", least, most));
+  }
+  return value;
+}
+
+}  // namespace
+
+CommandLine::CommandLine(const std::string& command, const std::string& summary)
+    : app_(std::make_unique<CLI::App>(summary, "halp " + command)) {
+  app_->get_formatter()->column_width(34);
+  // As in Python's argparse, a later flag overrides an earlier one.
+  app_->option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+}
+
+CommandLine::~CommandLine() = default;
+
+std::string CommandLine::register_names(const std::string& names) {
+  const std::size_t comma = names.find(',');
+  std::string last = names.substr(comma + 1);
+  names_.push_back(last);
+  if (comma == std::string::npos) return names;
+  names_.push_back(names.substr(0, comma));
+  if (comma == 2) return names;
+  long_shorts_.emplace_back(names_.back(), last);
+  return last;
+}
+
+void CommandLine::option(const std::string& names, const std::string& value,
+                         const std::string& help, const Setter& set) {
+  const std::size_t known = names_.size();
+  const std::string accepted = register_names(names);
+  valued_names_.insert(valued_names_.end(), names_.begin() + static_cast<std::ptrdiff_t>(known),
+                       names_.end());
+  std::string shown = names;
+  std::replace(shown.begin(), shown.end(), ',', '/');
+  const auto set_or_blame = [set, shown](const std::string& text) {
+    try {
+      set(text);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}: {}", shown, error.what()));
+    }
+  };
+  const std::string also = accepted == names ? "" : fmt::format(". Also {}", names_.back());
+  app_->add_option_function<std::string>(accepted, set_or_blame, help + also)
+      ->type_name(value)
+      ->group(group_);
+}
+
+void CommandLine::flag(const std::string& names, const std::string& help, bool& set) {
+  app_->add_flag(register_names(names), set, help)->group(group_);
+}
+
+void CommandLine::operands(const std::string& name, const std::string& help,
+                           std::vector<std::string>& set) {
+  operands_ = &set;
+  app_->add_option(name, help)->type_name("");  // For the help alone: parse() collects them.
+}
+
+bool CommandLine::parse(std::span<const std::string> arguments) {
+  // CLI11 knows neither `-T=600` nor `-bs`, and takes `-inf` for flags. So flags are told from
+  // values here, and it gets each flag in a spelling that it knows.
+  std::vector<std::string> flags;
+  bool only_operands = false;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    if (!only_operands && word == "--") {
+      only_operands = true;
+      continue;
+    }
+    if (only_operands || word.size() < 2 || word[0] != '-' || is_number(word)) {
+      if (operands_ == nullptr) throw InputError(fmt::format("unexpected argument '{}'", word));
+      operands_->push_back(word);
+      continue;
+    }
+    std::string name = word.substr(0, word.find('='));
+    std::optional<std::string> value;
+    if (name != word) value = word.substr(name.size() + 1);
+    if (contains(valued_names_, word.substr(0, 2)) && is_number(word.substr(2))) {
+      name = word.substr(0, 2);  // As in `-e10`.
+      value = word.substr(2);
+    }
+    if (!contains(names_, name)) {
+      const std::vector<std::string_view> names(names_.begin(), names_.end());
+      throw InputError(fmt::format("unknown flag '{}': did you mean '{}'? See `{} --help`", name,
+                                   nearest_name(name, names), app_->get_name()));
+    }
+    if (contains(valued_names_, name)) {
+      if (!value && i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {
+        value = arguments[++i];
+      }
+      if (!value || value->empty()) throw InputError(fmt::format("{} needs a value", name));
+    } else if (value) {
+      throw InputError(fmt::format("{} takes no value", name));
+    }
+    for (const auto& [alias, known] : long_shorts_) name = name == alias ? known : name;
+    flags.push_back(value ? name + (name.size() == 2 ? "" : "=") + *value : name);
+  }
+
+  std::reverse(flags.begin(), flags.end());  // CLI11 takes them from the back.
+  try {
+    app_->parse(flags);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", app_->help());
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  return true;
+}
+
+std::uint32_t parse_count(std::string_view text, std::uint32_t least) {
+  return static_cast<std::uint32_t>(
+      parse_whole(text, least, std::numeric_limits<std::uint32_t>::max()));
+}
+
+std::uint64_t parse_seed(std::string_view text) {
+  return parse_whole(text, 0, std::numeric_limits<std::uint64_t>::max());
+}
+
+double parse_number(const std::string& text) {
+  if (is_number(text)) return std::strtod(text.c_str(), nullptr);
+  constexpr std::size_t shown = 40;
+  throw InputError(fmt::format("'{}{}' is not a number", text.substr(0, shown),
+                               text.size() > shown ? "..." : ""));
+}
+
+double parse_positive(const std::string& text) {
+  const double value = parse_number(text);
+  if (std::isfinite(value) && value > 0) return value;
+  throw InputError(fmt::format("'{}' is not a finite, positive number", text));
+}
+
+double parse_non_negative(const std::string& text) {
+  const double value = parse_number(text);
+  if (std::isfinite(value) && value >= 0) return value;
+  throw InputError(fmt::format("'{}' is not a finite, non-negative number", text));
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,16 @@
+// The commands of the halp program. Each takes the arguments after its name.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace halp::cli {
+
+/// The program's exit status.
+enum class Status : int { done = 0, failed = 1, bad_input = 2, diverged = 3 };
+
+Status train_command(std::span<const std::string> arguments);
+Status round_command(std::span<const std::string> arguments);
+Status formats_command(std::span<const std::string> arguments);
+
+}  // namespace halp::cli

@@ -1,0 +1,77 @@
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <vector>
+
+#include "commands.hpp"
+#include "halp/emu/choice.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/experiments/experiment.hpp"
+
+namespace halp::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  Status (*run)(std::span<const std::string>);
+};
+
+constexpr std::array commands{
+    Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
+    Command{"round", "Round numbers to a format", round_command},
+    Command{"formats", "Show the range and precision of one format, or of all", formats_command},
+};
+
+void print_usage(std::FILE* to) {
+  fmt::print(to, "Exact low-precision arithmetic and bit-centred training\n\n");
+  fmt::print(to, "Usage: halp COMMAND [FLAGS]\n\n");
+  for (const Command& command : commands) {
+    fmt::print(to, "  {:9}{}\n", command.name, command.summary);
+  }
+  fmt::print(to, "\n`halp COMMAND --help` lists a command's flags; `halp --version` the version.\n");
+}
+
+Status dispatch(std::span<const std::string> arguments) {
+  if (arguments.empty()) {
+    print_usage(stderr);
+    return Status::bad_input;
+  }
+  const std::string& first = arguments[0];
+  if (first == "--help" || first == "-h" || first == "help") {
+    print_usage(stdout);
+  } else if (first == "--version") {
+    fmt::print("halp {}\n", version());
+  } else {
+    return find_row("command", first, commands).run(arguments.subspan(1));
+  }
+  return Status::done;
+}
+
+Status report(Status status, const char* message) {
+  std::fprintf(stderr, "halp: error: %s\n", message);
+  return status;
+}
+
+Status run(int argc, char** argv) {
+  try {
+    const Status status = dispatch(std::vector<std::string>(argv + 1, argv + argc));
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw std::runtime_error(fmt::format("cannot write the results: {}", std::strerror(errno)));
+    }
+    return status;
+  } catch (const InputError& error) {
+    return report(Status::bad_input, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(Status::failed, "out of memory");
+  } catch (const std::exception& error) {
+    return report(Status::failed, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace halp::cli
+
+int main(int argc, char** argv) { return static_cast<int>(halp::cli::run(argc, argv)); }

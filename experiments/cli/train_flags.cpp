@@ -1,0 +1,162 @@
+#include "train_flags.hpp"
+
+#include <fmt/core.h>
+
+#include "command_line.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/solvers/train.hpp"
+
+namespace halp::cli {
+namespace {
+
+// Setters that parse a flag's value into a field.
+
+template <class Field, class Parse>
+CommandLine::Setter into(Field& field, Parse parse) {
+  return [&field, parse](const std::string& text) { field = parse(text); };
+}
+
+template <class Field>
+CommandLine::Setter text_into(Field& field) {
+  return [&field](const std::string& text) { field = text; };
+}
+
+template <class Field>
+CommandLine::Setter count_into(Field& field) {
+  return [&field](const std::string& text) { field = parse_count(text); };
+}
+
+template <class Field, class Enum, std::size_t N>
+CommandLine::Setter choice_into(Field& field, const Choices<Enum, N>& choices) {
+  return [&field, &choices](const std::string& text) { field = choices.parse(text); };
+}
+
+std::optional<Rounding> parse_rounding_or_void(const std::string& text) {
+  std::vector<std::string_view> names(rounding_names.names.begin(), rounding_names.names.end());
+  names.emplace_back("void");
+  const std::size_t index = find_name("rounding", text, names);
+  return names[index] == "void" ? std::nullopt : std::optional(static_cast<Rounding>(index));
+}
+
+void add_problem_flags(CommandLine& line, TrainConfig& config) {
+  DataOptions& data = config.data;
+  line.group("Model and data");
+  line.option("--model", "NAME", "logreg (default) or linreg", text_into(config.model));
+  line.option("--dataset", "NAME", "mnist (default), fashion-mnist or synthetic",
+              text_into(data.name));
+  line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
+              text_into(data.directory));
+  line.option("-c,--n-classes", "N", "The model's outputs (default: the data's classes)",
+              count_into(data.classes));
+  line.option("--train-limit", "N", "Use only the first N training examples",
+              count_into(data.train_limit));
+  line.option("--test-limit", "N", "Use only the first N test examples",
+              count_into(data.test_limit));
+  line.flag("--shuffle", "Shuffle the examples once, and the batches in every epoch",
+            config.solver.shuffle);
+
+  SyntheticOptions& synthetic = data.synthetic;
+  line.group("Synthetic data");
+  line.option("--samples", "N", "Training examples (default 4000)", count_into(synthetic.samples));
+  line.option("--features", "N", "Length of an input (default 64)", count_into(synthetic.features));
+  line.option("--condition-number", "X", "Of the least-squares Hessian (default 10)",
+              into(synthetic.condition_number, parse_positive));
+  line.option("--noise", "X", "Standard deviation of the targets' noise (default 0.1)",
+              into(synthetic.noise, parse_non_negative));
+  line.option("--data-seed", "S", "Picks the problem (default 0)", into(synthetic.seed, parse_seed));
+}
+
+void add_solver_flags(CommandLine& line, TrainConfig& config) {
+  SolverOptions& solver = config.solver;
+  line.group("Solver");
+  line.option("--solver", "NAME", "sgd (default), svrg, lp-sgd, lp-svrg, bc-sgd, bc-svrg or halp",
+              text_into(solver.solver));
+  line.option("-e,--n-epochs", "N", "Epochs (default 10)", count_into(solver.epochs));
+  line.option("-bs,--batch-size", "N", "Examples in a step (default 100)",
+              count_into(config.data.batch_size));
+  line.option("-a,--alpha", "X", "Learning rate (default 0.01)",
+              into(solver.learning_rate, parse_positive));
+  line.option("-m,--momentum", "X", "Momentum (default 0)",
+              into(solver.momentum, parse_non_negative));
+  line.option("--reg", "X", "Weight decay (default 0)",
+              into(solver.weight_decay, parse_non_negative));
+  line.option("-T", "N", "Steps between recenterings (default: one epoch)",
+              count_into(solver.period));
+  line.option("-s,--seed", "S", "For weights, shuffling and stochastic rounding (default 42)",
+              [&solver](const std::string& text) { solver.seed = parse_count(text, 0); });
+  line.flag("--on-site-compute", "Recompute centres at each step instead of caching them",
+            solver.on_site);
+}
+
+void add_precision_flags(CommandLine& line, TrainConfig& config) {
+  PrecisionRequest& precision = config.precision;
+  line.group("Precision");
+  line.option("--format", "F", "Working format (default fp16 for lp-* and bc-*, else fp32)",
+              into(precision.format, parse_format));
+  for (std::size_t role = 0; role < role_names.names.size(); ++role) {
+    const std::string_view name = role_names.names.at(role);
+    line.option(fmt::format("--{}-format", name), "F",
+                fmt::format("Format of the {} tensors alone", name),
+                into(precision.role_formats.at(role), parse_format));
+  }
+  line.option("--rounding", "R", "near (default), away, zero, up, down, odd, stoc, or void for none",
+              into(precision.rounding, parse_rounding_or_void));
+  line.flag("--saturate", "Clamp instead of overflowing, as stoc always does", precision.saturate);
+  line.option("--center-format", "F", "Centre and recentering pass: fp32 (default) or fp64",
+              into(precision.center, parse_format));
+  line.option("--delta-rule", "R", "stable (default) or subtract",
+              choice_into(precision.delta_rule, delta_rule_names));
+  line.option("--scaling", "S", "Power-of-two scales: tensor (default for bc-*) or none",
+              choice_into(precision.scaling, scaling_names));
+  line.option("--accumulate", "A", "Sums in matrix products: fp32 (default) or fp64",
+              choice_into(precision.accumulator, accumulator_names));
+  line.flag("--paper", "Use the original simulator's numerics", config.solver.paper);
+  line.flag("--check-representable", "Verify that each step's tensors hold only working values",
+            config.solver.check_representable);
+  line.flag("--float-debug", "Three batches and T = 3. Needs --rounding near", config.float_debug);
+  line.flag("--double-debug", "The same in fp64. Needs --rounding void", config.double_debug);
+}
+
+void add_output_flags(CommandLine& line, TrainRequest& request) {
+  line.group("Output");
+  line.option("--trace", "FILE", "Write an HDF5 trace", text_into(request.trace));
+  line.flag("--force", "Replace the trace if it exists", request.force);
+  line.flag("--full-grad-norm", "Report the objective's gradient norm, in fp64, after each epoch",
+            request.config.solver.full_gradient_norm);
+  line.flag("--json", "Print one JSON object for each epoch", request.json);
+  line.flag("--log-steps", "Print the original simulator's log lines", request.log_steps);
+}
+
+}  // namespace
+
+std::optional<TrainRequest> parse_train_flags(std::span<const std::string> arguments) {
+  TrainRequest request;
+  TrainConfig& config = request.config;
+  CommandLine line("train", "Train a model with SGD, SVRG or HALP in any format");
+  add_problem_flags(line, config);
+  add_solver_flags(line, config);
+  add_precision_flags(line, config);
+  add_output_flags(line, request);
+
+  bool cuda = false;
+  std::optional<Device> device;
+  line.group("Device");
+  line.option("--device", "D", "cpu (default) or cuda", choice_into(device, device_names));
+  line.flag("--cuda", "Short for --device cuda", cuda);
+  line.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
+              [&config](const std::string& text) {
+                config.threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
+              });
+  if (!line.parse(arguments)) return std::nullopt;
+
+  if (cuda && device == Device::cpu) throw InputError("--cuda contradicts --device cpu");
+  config.device = cuda ? Device::cuda : device.value_or(Device::cpu);
+  if (request.json && request.log_steps) {
+    throw InputError("--json and --log-steps both write to standard output: choose one");
+  }
+  config.solver.step_accuracy = request.log_steps;
+  return request;
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,24 @@
+// The flags of halp train.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "halp/experiments/train_config.hpp"
+
+namespace halp::cli {
+
+/// A run, and where its results go.
+struct TrainRequest {
+  TrainConfig config;
+  std::optional<std::filesystem::path> trace;
+  bool force = false;
+  bool json = false;
+  bool log_steps = false;
+};
+
+/// Returns nothing if the help was asked for, and has been printed.
+std::optional<TrainRequest> parse_train_flags(std::span<const std::string> arguments);
+
+}  // namespace halp::cli

@@ -1,0 +1,61 @@
+/// \file
+/// The data sets that have names, cut into batches.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halp/nn/models.hpp"
+
+namespace halp {
+
+/// A made-up problem. Its inputs, with a column of ones for the bias, have a second-moment matrix
+/// whose eigenvalues fall geometrically from 1 to 1 / condition_number. That matrix is the Hessian
+/// of `linreg`. Targets come from a random linear model.
+struct SyntheticOptions {
+  std::size_t samples = 4000;    ///< Training examples. A quarter as many again are for testing.
+  std::size_t features = 64;     ///< The length of an input.
+  double condition_number = 10;  ///< At least 1.
+  double noise = 0.1;            ///< The standard deviation added to the linear model's outputs.
+  std::uint64_t seed = 0;        ///< Picks the problem.
+};
+
+/// Which data to load, and how to cut it.
+struct DataOptions {
+  std::string name = "mnist";                   ///< As given to `--dataset`.
+  std::filesystem::path directory;              ///< Holds a folder for each data set.
+  std::size_t batch_size = 100;                 ///< The last batch may be shorter.
+  std::optional<std::size_t> train_limit;       ///< Use only this many, from the start.
+  std::optional<std::size_t> test_limit;        ///< The same for the test set.
+  std::optional<std::uint64_t> shuffle_seed;    ///< Shuffle the training examples that are used.
+  Prediction prediction = Prediction::classes;  ///< What the model needs as targets.
+  std::optional<std::size_t> classes;           ///< The model's outputs, if not the data's classes.
+  SyntheticOptions synthetic;                   ///< For the data set of that name.
+};
+
+/// A data set on an engine.
+struct Dataset {
+  std::vector<Batch> train;     ///< One epoch.
+  std::vector<Batch> test;      ///< Held out.
+  std::size_t train_size = 0;   ///< The examples in `train`.
+  std::size_t test_size = 0;    ///< The examples in `test`.
+  Shape example;                ///< The shape of one input.
+  std::size_t outputs = 0;      ///< What a model must give for each target.
+  std::string source;           ///< Where it came from, for people.
+  std::uint32_t checksum = 0;   ///< The CRC-32 of its files, decompressed, or of its numbers.
+};
+
+/// `$HALP_DATA_DIR`, or else `halp` in the user's cache folder.
+std::filesystem::path default_data_directory();
+
+/// Checks all that can be checked without opening a file.
+/// \throws InputError for an unknown name, or a data set that does not fit the model.
+void require_valid(const DataOptions& options);
+
+/// Loads a data set. \throws InputError naming the file, if one is missing or damaged.
+Dataset load_dataset(Engine& engine, const DataOptions& options);
+
+}  // namespace halp

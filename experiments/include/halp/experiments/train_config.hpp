@@ -1,0 +1,43 @@
+/// \file
+/// A run as a user asks for it, and as it is carried out once the defaults are filled in.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halp/experiments/dataset.hpp"
+#include "halp/solvers/options.hpp"
+
+namespace halp {
+
+/// The precision settings that were asked for. The rest follow from these and the solver.
+struct PrecisionRequest {
+  std::optional<Format> format;                       ///< For all roles.
+  std::array<std::optional<Format>, 4> role_formats;  ///< For one Role each.
+  std::optional<Rounding> rounding = Rounding::near;  ///< None for `void`: do not round.
+  std::optional<Format> center;                       ///< The centre's format.
+  std::optional<DeltaRule> delta_rule;                ///< For bit-centred solvers.
+  std::optional<Scaling> scaling;                     ///< Whether tensors have scales.
+  std::optional<Accumulator> accumulator;             ///< For matrix products.
+  bool saturate = false;                              ///< Clamp instead of overflowing.
+};
+
+/// A run, with a field for each flag of `halp train` that bears on its results or its speed.
+struct TrainConfig {
+  std::string model = "logreg";  ///< A name that find_model knows.
+  DataOptions data;              ///< The data.
+  SolverOptions solver;          ///< The solver. resolve() sets its precision.
+  PrecisionRequest precision;    ///< What to set that from.
+  Device device = Device::cpu;   ///< Where to run.
+  int threads = 0;               ///< 0 for all cores.
+  bool float_debug = false;      ///< Three batches of data, and T = 3.
+  bool double_debug = false;     ///< The same, in fp64.
+};
+
+/// Fills in what follows from the other fields. Returns a warning for each request that has no
+/// effect. \throws InputError for requests that conflict or are out of range.
+std::vector<std::string> resolve(TrainConfig& config);
+
+}  // namespace halp

@@ -1,0 +1,77 @@
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "data/loaders.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/numerics/permutation.hpp"
+
+namespace halp {
+namespace {
+
+std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, const Shape& example,
+                                const Examples& examples, std::span<const std::size_t> order) {
+  const Shape shape = example.rank() == 3 ? Shape{order.size(), example[0], example[1], example[2]}
+                                          : Shape{order.size(), example.size()};
+  const Tensor inputs = engine.empty(shape, {}, Contents::data);
+  const Tensor targets =
+      engine.empty({order.size(), 1}, {},
+                   options.prediction == Prediction::classes ? Contents::indices : Contents::data);
+  // In pieces, so that the whole set is never held in doubles.
+  constexpr std::size_t piece = 64;
+  std::vector<double> values(piece * example.size());
+  std::vector<double> labels(order.size());
+  for (std::size_t first = 0; first < order.size(); first += piece) {
+    const std::size_t count = std::min(piece, order.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      labels[first + i] = examples.read(
+          order[first + i], std::span(values).subspan(i * example.size(), example.size()));
+    }
+    engine.backend().upload(std::span(values).first(count * example.size()), 0,
+                            inputs.slice(first, count));
+  }
+  engine.backend().upload(labels, 0, targets);
+
+  std::vector<Batch> batches;
+  for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
+    const std::size_t count = std::min(options.batch_size, order.size() - first);
+    batches.push_back(
+        {inputs.slice(first, count), targets.slice(first, count), static_cast<double>(count)});
+  }
+  return batches;
+}
+
+}  // namespace
+
+std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,
+                                         bool training) {
+  count = std::min(count, (training ? options.train_limit : options.test_limit).value_or(count));
+  if (training && options.shuffle_seed) {
+    return random_permutation(count, RandomStream(*options.shuffle_seed));
+  }
+  std::vector<std::size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+std::size_t outputs_for(std::size_t classes, const DataOptions& options) {
+  if (options.classes.value_or(classes) < classes) {
+    throw InputError(fmt::format("--n-classes is {}, but {} has {} classes", *options.classes,
+                                 options.name, classes));
+  }
+  return options.classes.value_or(classes);
+}
+
+Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& example,
+                     std::size_t outputs, const Examples& train, const Examples& test) {
+  const auto train_order = choose_examples(train.count, options, true);
+  const auto test_order = choose_examples(test.count, options, false);
+  return {.train = make_batches(engine, options, example, train, train_order),
+          .test = make_batches(engine, options, example, test, test_order),
+          .train_size = train_order.size(),
+          .test_size = test_order.size(),
+          .example = example,
+          .outputs = outputs};
+}
+
+}  // namespace halp

@@ -1,0 +1,34 @@
+// The loader of each data set, and what they share.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "halp/experiments/dataset.hpp"
+
+namespace halp {
+
+Dataset load_mnist(Engine& engine, const DataOptions& options);
+Dataset load_fashion_mnist(Engine& engine, const DataOptions& options);
+Dataset load_synthetic(Engine& engine, const DataOptions& options);
+
+/// Examples of one shape, each with one target. All their numbers are fp32 values.
+struct Examples {
+  std::size_t count;
+  /// Writes the input of one example, and returns its target.
+  std::function<double(std::size_t index, std::span<double> input)> read;
+};
+
+/// Applies the options' limits, shuffle and batch size. The caller sets the source and checksum.
+Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& example,
+                     std::size_t outputs, const Examples& train, const Examples& test);
+
+/// The training or test examples to use, out of `count`, in order.
+std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,
+                                         bool training);
+
+/// The outputs of a model for data with this many classes.
+/// \throws InputError if the options ask for fewer.
+std::size_t outputs_for(std::size_t classes, const DataOptions& options);
+
+}  // namespace halp

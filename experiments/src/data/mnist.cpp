@@ -1,0 +1,117 @@
+// MNIST and Fashion-MNIST, which share their file names and layout.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "data/byte_reader.hpp"
+#include "data/loaders.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/experiments/idx.hpp"
+
+namespace halp {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t classes = 10;
+
+/// The file of one split's images (3 dimensions) or labels (1). Some unpackers turn the last dash
+/// of the name into a dot.
+fs::path locate(const fs::path& folder, std::string_view split, std::size_t rank,
+                std::string_view remedy) {
+  const std::string_view kind = rank == 3 ? "images" : "labels";
+  for (const char separator : {'-', '.'}) {
+    for (const std::string_view suffix : {"", ".gz"}) {
+      fs::path path =
+          folder / fmt::format("{}-{}{}idx{}-ubyte{}", split, kind, separator, rank, suffix);
+      std::error_code error;
+      if (fs::is_regular_file(path, error)) return path;
+    }
+  }
+  const fs::path expected = folder / fmt::format("{}-{}-idx{}-ubyte", split, kind, rank);
+  throw InputError(
+      fmt::format("data file '{}' is missing, with or without .gz. {}", expected.string(), remedy));
+}
+
+IdxArray read_with_rank(const fs::path& path, std::size_t rank) {
+  IdxArray array = read_idx(path);
+  if (array.dimensions.size() != rank) {
+    throw InputError(fmt::format(
+        "data file '{}' is mislabelled: it should hold {}, in {} dimension(s), but has {}",
+        path.string(), rank == 3 ? "images" : "labels", rank, array.dimensions.size()));
+  }
+  return array;
+}
+
+struct Split {
+  Split(const fs::path& image_path, const fs::path& label_path)
+      : images(read_with_rank(image_path, 3)), labels(read_with_rank(label_path, 1)) {
+    if (images.dimensions[0] != labels.dimensions[0]) {
+      throw InputError(fmt::format("data file '{}' has {} images, but '{}' has {} labels",
+                                   image_path.string(), images.dimensions[0], label_path.string(),
+                                   labels.dimensions[0]));
+    }
+    const auto bad = std::find_if(labels.bytes.begin(), labels.bytes.end(),
+                                  [](std::uint8_t label) { return label >= classes; });
+    if (bad != labels.bytes.end()) {
+      throw InputError(fmt::format("data file '{}' gives example {} the label {}, outside 0 to {}",
+                                   label_path.string(), bad - labels.bytes.begin(), *bad,
+                                   classes - 1));
+    }
+  }
+
+  Shape example() const { return {images.dimensions[1], images.dimensions[2], 1}; }
+
+  Examples examples() const {
+    return {labels.bytes.size(), [this](std::size_t index, std::span<double> input) {
+              const std::uint8_t* pixels = &images.bytes[index * input.size()];
+              std::transform(pixels, pixels + input.size(), input.begin(),
+                             [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
+              return labels.bytes[index];
+            }};
+  }
+
+  IdxArray images;
+  IdxArray labels;
+};
+
+Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& folder,
+                    std::string_view remedy) {
+  const std::size_t outputs = outputs_for(classes, options);
+  const std::array paths{locate(folder, "train", 3, remedy), locate(folder, "train", 1, remedy),
+                         locate(folder, "t10k", 3, remedy), locate(folder, "t10k", 1, remedy)};
+  const Split train(paths[0], paths[1]);
+  const Split test(paths[2], paths[3]);
+  if (test.example() != train.example()) {
+    throw InputError(fmt::format("data file '{}' has images of shape {}, but '{}' has {}",
+                                 paths[2].string(), test.example().text(), paths[0].string(),
+                                 train.example().text()));
+  }
+  Dataset data =
+      make_dataset(engine, options, train.example(), outputs, train.examples(), test.examples());
+  data.source = folder.string();
+  for (const IdxArray* array : {&train.images, &train.labels, &test.images, &test.labels}) {
+    data.checksum = combine_checksums(data.checksum, array->checksum);
+  }
+  return data;
+}
+
+}  // namespace
+
+Dataset load_mnist(Engine& engine, const DataOptions& options) {
+  return load_folder(engine, options, options.directory / "mnist",
+                     "Put MNIST's four IDX files there, or point --data-dir or HALP_DATA_DIR at "
+                     "the folder that holds mnist/");
+}
+
+Dataset load_fashion_mnist(Engine& engine, const DataOptions& options) {
+  const fs::path own = options.directory / "fashion-mnist";
+  const fs::path packaged = "/usr/share/datasets/fashion-mnist";
+  std::error_code error;
+  const bool use_package = !fs::exists(own, error) && fs::exists(packaged, error);
+  return load_folder(engine, options, use_package ? packaged : own,
+                     "Put Fashion-MNIST's four IDX files there, or install Debian's package "
+                     "dataset-fashion-mnist");
+}
+
+}  // namespace halp

@@ -1,0 +1,92 @@
+#include "halp/experiments/experiment.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "halp/emu/names.hpp"
+
+namespace halp {
+namespace {
+
+/// A format's name as `--format` takes it: without the saturation, which has a flag of its own.
+std::string flag_name(const Format& format) {
+  const std::string name = format_name(format);
+  return name.substr(0, name.find(", saturating"));
+}
+
+}  // namespace
+
+Experiment::Experiment(TrainConfig config)
+    : config_(std::move(config)),
+      warnings_(resolve(config_)),
+      engine_(config_.device == Device::cuda ? make_cuda_backend()
+                                             : make_cpu_backend(config_.threads)),
+      data_(load_dataset(engine_, config_.data)),
+      model_(find_model(config_.model)
+                 .make({.example = data_.example,
+                        .outputs = data_.outputs,
+                        .seed = static_cast<std::uint32_t>(config_.solver.seed)})) {
+  if (config_.solver.period == 0) config_.solver.period = data_.train.size();
+}
+
+Summary Experiment::run(std::span<Observer* const> observers) {
+  return train({engine_, model_, data_.train, data_.test}, config_.solver, observers);
+}
+
+std::string Experiment::describe() const {
+  const SolverOptions& solver = config_.solver;
+  const PrecisionPolicy& policy = solver.precision;
+  nlohmann::ordered_json json;
+  json["version"] = version();
+  json["device"] = device_names.name(config_.device);
+  json["device_description"] = device();
+  json["dataset"] = config_.data.name;
+  json["data_source"] = data_.source;
+  json["data_checksum"] = fmt::format("crc32:{:08x}", data_.checksum);
+  json["train_size"] = data_.train_size;
+  json["test_size"] = data_.test_size;
+  if (config_.data.name == "synthetic") {
+    const SyntheticOptions& synthetic = config_.data.synthetic;
+    json["samples"] = synthetic.samples;
+    json["features"] = synthetic.features;
+    json["condition_number"] = synthetic.condition_number;
+    json["noise"] = synthetic.noise;
+    json["data_seed"] = synthetic.seed;
+  }
+  json["model"] = config_.model;
+  json["n_classes"] = data_.outputs;
+  json["solver"] = solver.solver;
+  json["n_epochs"] = solver.epochs;
+  json["batch_size"] = config_.data.batch_size;
+  json["T"] = solver.period;
+  json["alpha"] = solver.learning_rate;
+  json["momentum"] = solver.momentum;
+  json["reg"] = solver.weight_decay;
+  json["seed"] = solver.seed;
+  json["shuffle"] = solver.shuffle;
+  json["on_site_compute"] = solver.on_site;
+  json["paper"] = solver.paper;
+  json["float_debug"] = config_.float_debug;
+  json["double_debug"] = config_.double_debug;
+  json["format"] = flag_name(config_.precision.rounding && config_.precision.format
+                                 ? *config_.precision.format
+                                 : policy[Role::weight].format);
+  for (std::size_t role = 0; role < policy.formats.size(); ++role) {
+    json[fmt::format("{}_format", role_names.names.at(role))] = flag_name(policy.formats.at(role));
+  }
+  json["saturate"] = config_.precision.saturate || policy.rounding == Rounding::stoc;
+  json["rounding"] = config_.precision.rounding ? rounding_names.name(policy.rounding) : "void";
+  json["scaling"] = scaling_names.name(policy.scaling);
+  json["delta_rule"] = delta_rule_names.name(policy.delta_rule);
+  json["center_format"] = format_name(policy.center);
+  json["accumulate"] = accumulator_names.name(policy.accumulator);
+  json["check_representable"] = solver.check_representable;
+  json["full_grad_norm"] = solver.full_gradient_norm;
+  // A path need not be valid UTF-8.
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string_view version() { return HALP_VERSION; }
+
+}  // namespace halp

@@ -1,0 +1,115 @@
+#include "halp/experiments/train_config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/solvers/train.hpp"
+
+namespace halp {
+namespace {
+
+bool is_native(const Format& format) { return format == formats::fp32 || format == formats::fp64; }
+
+void resolve_debug(TrainConfig& config) {
+  if (!config.float_debug && !config.double_debug) return;
+  PrecisionRequest& request = config.precision;
+  if (config.float_debug && config.double_debug) {
+    throw InputError("--float-debug and --double-debug exclude each other");
+  }
+  if (config.float_debug && request.rounding != Rounding::near) {
+    throw InputError("--float-debug needs --rounding near");
+  }
+  if (config.double_debug) {
+    if (request.rounding) throw InputError("--double-debug needs --rounding void");
+    if (request.center.value_or(formats::fp64) != formats::fp64 ||
+        request.format == formats::fp32) {
+      throw InputError("--double-debug runs in fp64, so it excludes any other format");
+    }
+    request.center = formats::fp64;
+  }
+  constexpr std::size_t batches = 3;
+  const std::size_t examples = batches * config.data.batch_size;
+  config.data.train_limit = std::min(examples, config.data.train_limit.value_or(examples));
+  config.data.test_limit = std::min(examples, config.data.test_limit.value_or(examples));
+  config.solver.period = batches;
+}
+
+/// Sets the working formats and the centre's.
+void resolve_formats(const PrecisionRequest& request, Family family, PrecisionPolicy& policy,
+                     std::vector<std::string>& warnings) {
+  std::array<std::optional<Format>, 4> asked = request.role_formats;
+  bool finer_than_fp32 = false;
+  for (auto& format : asked) {
+    if (!format) format = request.format;
+    if (format && !request.rounding && !is_native(*format)) {
+      const std::string warning = fmt::format("--rounding void does not round, so {} is not used",
+                                              format_name(*std::exchange(format, {})));
+      if (warnings.empty() || warnings.back() != warning) warnings.push_back(warning);
+    }
+    finer_than_fp32 |= format && format->mantissa_bits > formats::fp32.mantissa_bits;
+  }
+  policy.center = request.center.value_or(finer_than_fp32 ? formats::fp64 : formats::fp32);
+
+  Format fallback = family == Family::plain ? formats::fp32 : formats::fp16;
+  if (!request.rounding) fallback = policy.center;
+  // As in the original simulator, stochastic rounding stops at the largest value.
+  const bool saturate = request.saturate || request.rounding == Rounding::stoc;
+  for (std::size_t role = 0; role < asked.size(); ++role) {
+    const Format format = asked.at(role).value_or(fallback);
+    policy.formats.at(role) = saturate && !is_native(format) ? format.saturating() : format;
+  }
+}
+
+PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::string>& warnings) {
+  const PrecisionRequest& request = config.precision;
+  const Family family = find_solver(config.solver.solver).family;
+  const bool paper = config.solver.paper;
+  PrecisionPolicy policy;
+  resolve_formats(request, family, policy, warnings);
+  policy.rounding = request.rounding.value_or(Rounding::near);
+  policy.delta_rule = request.delta_rule.value_or(paper ? DeltaRule::subtract : DeltaRule::stable);
+  policy.scaling = request.scaling.value_or(
+      family == Family::bit_centered && !paper ? Scaling::tensor : Scaling::none);
+
+  const auto wide = std::find_if(policy.formats.begin(), policy.formats.end(),
+                                 [](const Format& format) { return !format.fits_in<float>(); });
+  const bool has_wide = wide != policy.formats.end();
+  if (has_wide && request.accumulator == Accumulator::fp32) {
+    throw InputError(fmt::format(
+        "--accumulate fp32 cannot hold the values of {}: use --accumulate fp64", format_name(*wide)));
+  }
+  policy.accumulator =
+      request.accumulator.value_or(has_wide ? Accumulator::fp64 : Accumulator::fp32);
+
+  if (family != Family::bit_centered && (request.delta_rule || config.solver.on_site)) {
+    warnings.push_back(fmt::format("{} has no centre, so {} has no effect", config.solver.solver,
+                                   request.delta_rule ? "--delta-rule" : "--on-site-compute"));
+  }
+  return policy;
+}
+
+}  // namespace
+
+std::vector<std::string> resolve(TrainConfig& config) {
+  std::vector<std::string> warnings;
+  const NamedModel& model = find_model(config.model);
+  config.model = model.name;
+  config.solver.solver = find_solver(config.solver.solver).name;
+  config.data.name = lower_case(config.data.name);
+  config.data.prediction = model.prediction;
+  if (config.data.directory.empty()) config.data.directory = default_data_directory();
+  if (config.solver.shuffle) config.data.shuffle_seed = config.solver.seed;
+  if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {
+    throw InputError(fmt::format("--seed is {}, but must be below 2^32", config.solver.seed));
+  }
+  resolve_debug(config);
+  config.solver.precision = resolve_precision(config, warnings);
+  require_valid(config.solver);
+  require_valid(config.data);
+  return warnings;
+}
+
+}  // namespace halp
