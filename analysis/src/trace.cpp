@@ -99,10 +99,10 @@ struct TraceWriter::File {
     hdf5::set_attribute(handle, "outcome", "unfinished");
     recenterings = {handle, "recenterings", {"step", "loss", "full_grad_norm", "delta_norm"}};
     steps = {handle, "steps", {"step", "loss", "regularizer", "grad_norm"}};
-    epochs = {handle,
-              "epochs",
-              {"epoch", "train_loss", "test_loss", "test_accuracy", "train_seconds",
-               "full_grad_norm"}};
+    epochs = {
+        handle,
+        "epochs",
+        {"epoch", "train_loss", "test_loss", "test_accuracy", "train_seconds", "full_grad_norm"}};
     flush();
   }
 
@@ -130,7 +130,8 @@ TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExis
   // HDF5 empties a file before it knows that it can write it, so a replacement is made beside it.
   const bool replacing = if_exists == IfExists::replace && fs::exists(path);
   const fs::path target = replacing ? fs::canonical(path) : path;
-  const fs::path fresh = replacing ? fs::path(fmt::format("{}.{}.tmp", target.string(), getpid())) : path;
+  const fs::path fresh =
+      replacing ? fs::path(fmt::format("{}.{}.tmp", target.string(), getpid())) : path;
   try {
     file_->create(fresh, config);
     if (replacing) fs::rename(fresh, target);

@@ -7,9 +7,9 @@
 namespace halp::cli {
 
 std::string specials_text(const Format& format) {
-  const std::string text = fmt::format("{}{}{}", format.has_infinity() ? " inf" : "",
-                                       format.has_nan() ? " nan" : "",
-                                       format.has_negative_zero() ? " -0" : "");
+  const std::string text =
+      fmt::format("{}{}{}", format.has_infinity() ? " inf" : "", format.has_nan() ? " nan" : "",
+                  format.has_negative_zero() ? " -0" : "");
   return text.substr(1);
 }
 

@@ -19,7 +19,9 @@ void print_one(const Format& format) {
                           format.is_signed() ? 1 : 0, format.exponent_bits, format.mantissa_bits));
   row("bias", format.bias);
   row("max", format.max());
-  const auto if_any = [](bool any, double value) { return any ? fmt::format("{}", value) : "none"; };
+  const auto if_any = [](bool any, double value) {
+    return any ? fmt::format("{}", value) : "none";
+  };
   row("min normal", if_any(format.min_normal() <= format.max(), format.min_normal()));
   row("min subnormal", if_any(format.min_positive() < format.min_normal(), format.min_positive()));
   row("epsilon", format.epsilon());

@@ -31,7 +31,8 @@ void print_usage(std::FILE* to) {
   for (const Command& command : commands) {
     fmt::print(to, "  {:9}{}\n", command.name, command.summary);
   }
-  fmt::print(to, "\n`halp COMMAND --help` lists a command's flags; `halp --version` the version.\n");
+  fmt::print(to,
+             "\n`halp COMMAND --help` lists a command's flags; `halp --version` the version.\n");
 }
 
 Status dispatch(std::span<const std::string> arguments) {

@@ -39,12 +39,13 @@ class JsonReport final : public Observer {
   }
 
   void on_epoch(const EpochEvent& event) override {
-    fmt::print(R"({{"epoch": {}, "train_loss": {}, "test_loss": {}, "test_accuracy": {}, )"
-               R"("train_seconds": {}{}}})"
-               "\n",
-               event.epoch + 1, number(event.train_loss), number(event.test_loss),
-               number(event.test_accuracy), number(event.train_seconds),
-               event.full_grad_norm ? R"(, "full_grad_norm": )" + number(event.full_grad_norm) : "");
+    fmt::print(
+        R"({{"epoch": {}, "train_loss": {}, "test_loss": {}, "test_accuracy": {}, )"
+        R"("train_seconds": {}{}}})"
+        "\n",
+        event.epoch + 1, number(event.train_loss), number(event.test_loss),
+        number(event.test_accuracy), number(event.train_seconds),
+        event.full_grad_norm ? R"(, "full_grad_norm": )" + number(event.full_grad_norm) : "");
     std::fflush(stdout);
   }
 };

@@ -64,7 +64,8 @@ void add_problem_flags(CommandLine& line, TrainConfig& config) {
               into(synthetic.condition_number, parse_positive));
   line.option("--noise", "X", "Standard deviation of the targets' noise (default 0.1)",
               into(synthetic.noise, parse_non_negative));
-  line.option("--data-seed", "S", "Picks the problem (default 0)", into(synthetic.seed, parse_seed));
+  line.option("--data-seed", "S", "Picks the problem (default 0)",
+              into(synthetic.seed, parse_seed));
 }
 
 void add_solver_flags(CommandLine& line, TrainConfig& config) {
@@ -100,7 +101,8 @@ void add_precision_flags(CommandLine& line, TrainConfig& config) {
                 fmt::format("Format of the {} tensors alone", name),
                 into(precision.role_formats.at(role), parse_format));
   }
-  line.option("--rounding", "R", "near (default), away, zero, up, down, odd, stoc, or void for none",
+  line.option("--rounding", "R",
+              "near (default), away, zero, up, down, odd, stoc, or void for none",
               into(precision.rounding, parse_rounding_or_void));
   line.flag("--saturate", "Clamp instead of overflowing, as stoc always does", precision.saturate);
   line.option("--center-format", "F", "Centre and recentering pass: fp32 (default) or fp64",

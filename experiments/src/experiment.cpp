@@ -26,7 +26,9 @@ Experiment::Experiment(TrainConfig config)
       model_(find_model(config_.model)
                  .make({.example = data_.example,
                         .outputs = data_.outputs,
-                        .seed = static_cast<std::uint32_t>(config_.solver.seed)})) {
+                        .seed = static_cast<std::uint32_t>(config_.solver.seed),
+                        .vocabulary = data_.vocabulary,
+                        .paper = config_.solver.paper})) {
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
 }
 

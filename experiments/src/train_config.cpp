@@ -78,8 +78,9 @@ PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::st
                                  [](const Format& format) { return !format.fits_in<float>(); });
   const bool has_wide = wide != policy.formats.end();
   if (has_wide && request.accumulator == Accumulator::fp32) {
-    throw InputError(fmt::format(
-        "--accumulate fp32 cannot hold the values of {}: use --accumulate fp64", format_name(*wide)));
+    throw InputError(
+        fmt::format("--accumulate fp32 cannot hold the values of {}: use --accumulate fp64",
+                    format_name(*wide)));
   }
   policy.accumulator =
       request.accumulator.value_or(has_wide ? Accumulator::fp64 : Accumulator::fp32);
@@ -100,6 +101,8 @@ std::vector<std::string> resolve(TrainConfig& config) {
   config.solver.solver = find_solver(config.solver.solver).name;
   config.data.name = lower_case(config.data.name);
   config.data.prediction = model.prediction;
+  config.data.intake = model.intake;
+  config.data.paper = config.solver.paper;
   if (config.data.directory.empty()) config.data.directory = default_data_directory();
   if (config.solver.shuffle) config.data.shuffle_seed = config.solver.seed;
   if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {

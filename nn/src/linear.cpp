@@ -8,8 +8,8 @@ Linear::Linear(const std::string& name, Parameters& parameters, const Shape& exa
       inputs_(example.size()),
       weight_(parameters.add(name + ".weight", {outputs, inputs_},
                              parameters.fan_in_uniform(outputs * inputs_, inputs_))),
-      bias_(parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_))) {
-}
+      bias_(
+          parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_))) {}
 
 Value Linear::output(Pass& pass, const Value& x) {
   input_shape_ = x.shape();

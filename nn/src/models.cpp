@@ -14,8 +14,8 @@ Model linear_model(const ModelOptions& options) {
 }
 
 constexpr std::array table{
-    NamedModel{"logreg", Prediction::classes, linear_model<CrossEntropy>},
-    NamedModel{"linreg", Prediction::numbers, linear_model<SquaredLoss>},
+    NamedModel{"logreg", Prediction::classes, Intake::features, linear_model<CrossEntropy>},
+    NamedModel{"linreg", Prediction::numbers, Intake::features, linear_model<SquaredLoss>},
 };
 
 }  // namespace

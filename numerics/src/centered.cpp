@@ -28,8 +28,8 @@ Centered compare(const Centered& a, const Centered& b, Expr (*f)(const Expr&, co
   if (a.delta.is_zero() && b.delta.is_zero()) return before;
   const DeltaRule rule = rule_of(a, b);
   // Where the centres tie, a δ far below their ulp must still decide.
-  const Expr after = rule == DeltaRule::stable ? f(a.center - b.center, b.delta - a.delta)
-                                               : f(moved(a), moved(b));
+  const Expr after =
+      rule == DeltaRule::stable ? f(a.center - b.center, b.delta - a.delta) : f(moved(a), moved(b));
   return {before, after - before, rule};
 }
 

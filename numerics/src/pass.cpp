@@ -49,26 +49,27 @@ Value Value::reshaped(const Shape& shape) const {
   return result;
 }
 
-void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassParameters& parameters,
+void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& state,
                  RandomStream random, CenterRecord* record) {
   if (kind != Kind::plain &&
-      (record == nullptr || parameters.centers.size() != parameters.values.size())) {
+      (record == nullptr || state.parameter_centers.size() != state.parameters.size())) {
     throw InputError("a centre or delta pass needs a record and a centre for each parameter");
   }
   kind_ = kind;
   policy_ = policy;
+  state_ = state;
   random_ = random;
   record_ = record;
   values_made_ = stores_made_ = 0;
   memos_.clear();
   if (kind == Kind::center) record->clear();
-  gradients_.assign(parameters.values.size(), {});
+  gradients_.assign(state.parameters.size(), {});
   parameters_.clear();
   enter("parameter", Role::weight);
-  for (std::size_t i = 0; i < parameters.values.size(); ++i) {
-    Value& parameter = parameters_.emplace_back(make(parameters.values[i].shape(), true));
-    parameter.tensor_ = parameters.values[i];
-    if (kind != Kind::plain) parameter.given_ = parameters.centers[i];
+  for (std::size_t i = 0; i < state.parameters.size(); ++i) {
+    Value& parameter = parameters_.emplace_back(make(state.parameters[i].shape(), true));
+    parameter.tensor_ = state.parameters[i];
+    if (kind != Kind::plain) parameter.given_ = state.parameter_centers[i];
   }
   enter("model", Role::activation);
 }
@@ -123,8 +124,8 @@ Tensor Pass::center(const Value& value) {
   // Rounding examples anew reads no more memory than fetching a cached copy would.
   Tensor& rounded = memo(value).center;
   if (!rounded) {
-    rounded = engine_.convert(value.given_, policy_[Role::activation],
-                              {"input", "data", site().random});
+    rounded =
+        engine_.convert(value.given_, policy_[Role::activation], {"input", "data", site().random});
   }
   return rounded.reshaped(value.shape_);
 }

@@ -113,7 +113,8 @@ class BitCentered final : public Solver {
     const SolverOptions& options = objective_.options();
     offset.resize(center_.size());
     for (std::size_t i = 0; i < center_.size(); ++i) {
-      offset[i] = objective_.engine().empty(center_[i].shape(), objective_.policy()[Role::gradient]);
+      offset[i] =
+          objective_.engine().empty(center_[i].shape(), objective_.policy()[Role::gradient]);
       objective_.engine().map(
           program, {gradient[i], center_[i], options.learning_rate, options.weight_decay},
           {offset[i]}, objective_.site(i, "gradient at the centre", random));

@@ -11,14 +11,14 @@ Descent::Descent(Objective& objective, Direction (*direction)(const Terms&))
   Expr (*op)(const Expr&) = [](const Expr& x) { return x; };
   if (objective.options().paper) op = narrow;
 
-  first_ = Program::trace([&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda,
-                              auto rho, auto rate) {
-    const auto [main, offset] = direction({w, {a, b, c}, alpha, lambda, op});
-    const Expr sum = has_momentum ? op(rho * v) + main : main;
-    const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
-    return std::array{has_momentum ? velocity : w - rate * op(velocity),
-                      total_squares(main + offset)};
-  });
+  first_ = Program::trace(
+      [&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda, auto rho, auto rate) {
+        const auto [main, offset] = direction({w, {a, b, c}, alpha, lambda, op});
+        const Expr sum = has_momentum ? op(rho * v) + main : main;
+        const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
+        return std::array{has_momentum ? velocity : w - rate * op(velocity),
+                          total_squares(main + offset)};
+      });
   second_ = Program::trace([](auto w, auto v, auto rate) { return w - rate * v; });
 }
 

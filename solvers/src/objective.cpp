@@ -18,8 +18,8 @@ Tensors Objective::initial_weights(const Precision& precision) const {
   Tensors result;
   for (const Parameter& parameter : problem_.model.parameters()) {
     const Site store = site(result.size(), "initial value", random(Use::initial, 0));
-    result.push_back(
-        engine().from_values(parameter.initial, parameter.shape, precision, Contents::values, store));
+    result.push_back(engine().from_values(parameter.initial, parameter.shape, precision,
+                                          Contents::values, store));
   }
   return result;
 }
@@ -42,8 +42,10 @@ Tensors Objective::convert(const Tensors& tensors, const Precision& precision,
 }
 
 double Objective::squared_norm(const Tensors& a, double sign, const Tensors& b) const {
-  static const Program program = Program::trace(
-      [](const Expr& x, const Expr& factor, const Expr& y) { return total_squares(x + factor * y); });
+  static const Program program =
+      Program::trace([](const Expr& x, const Expr& factor, const Expr& y) {
+        return total_squares(x + factor * y);
+      });
   const Tensor part = engine().measurement();
   double sum = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
@@ -62,9 +64,9 @@ double Objective::regularizer(const Tensors& w, const Tensors& delta) const {
 }
 
 Score Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
-                     const PassParameters& parameters, RandomStream random, CenterRecord* record,
+                     const PassState& state, RandomStream random, CenterRecord* record,
                      bool accuracy) {
-  pass_.begin(kind, policy, parameters, random, record);
+  pass_.begin(kind, policy, state, random, record);
   return problem_.model.run(pass_, problem_.train[batch], {.accuracy = accuracy});
 }
 
@@ -100,7 +102,8 @@ double Objective::exact_gradient_norm(const Tensors& w) {
   const auto run_batch = [&](std::size_t batch) {
     return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform(fp64), {exact}, RandomStream());
   };
-  return std::sqrt(squared_norm(mean(run_batch, fp64, true).gradient, options_.weight_decay, exact));
+  return std::sqrt(
+      squared_norm(mean(run_batch, fp64, true).gradient, options_.weight_decay, exact));
 }
 
 std::optional<Score> Objective::test(const Tensors& w, const PrecisionPolicy& policy,

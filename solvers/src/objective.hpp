@@ -41,7 +41,8 @@ class Objective {
     return RandomStream(options_.seed).fork(static_cast<std::uint64_t>(use)).fork(step);
   }
   /// The store of `what` for one parameter.
-  Site site(std::size_t parameter, std::string_view what, RandomStream random = RandomStream()) const {
+  Site site(std::size_t parameter, std::string_view what,
+            RandomStream random = RandomStream()) const {
     return {problem_.model.parameters()[parameter].name, what, random.fork(parameter)};
   }
 
@@ -60,7 +61,7 @@ class Objective {
 
   /// Runs a training batch forward and back. gradients() then holds the result.
   Score run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
-            const PassParameters& parameters, RandomStream random, CenterRecord* record = nullptr,
+            const PassState& state, RandomStream random, CenterRecord* record = nullptr,
             bool accuracy = false);
   std::span<const Tensor> gradients() const { return pass_.gradients(); }
 

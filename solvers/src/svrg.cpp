@@ -35,7 +35,8 @@ class Svrg final : public Solver {
         },
         snapshot_sum_precision(options), !options.paper,
         objective_.random(Use::full_gradient, step));
-    full_ = objective_.convert(mean, policy[Role::gradient], "full gradient", objective_.random(Use::offset, step));
+    full_ = objective_.convert(mean, policy[Role::gradient], "full gradient",
+                               objective_.random(Use::offset, step));
     return RecenteringEvent{step, loss + objective_.regularizer(w_),
                             std::sqrt(objective_.squared_norm(mean, options.weight_decay, w_)),
                             std::sqrt(moved)};

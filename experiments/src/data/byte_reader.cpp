@@ -46,7 +46,8 @@ void ByteReader::fail(std::string_view cause) const {
 
 std::uint32_t combine_checksums(std::uint32_t first, std::uint32_t second) {
   std::array<std::uint8_t, 4> bytes{};
-  for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::uint8_t>(second >> 8 * i);
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    bytes[i] = static_cast<std::uint8_t>(second >> 8 * i);
   return static_cast<std::uint32_t>(crc32(first, bytes.data(), bytes.size()));
 }
 

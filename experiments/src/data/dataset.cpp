@@ -26,9 +26,10 @@ constexpr std::array table{
 void require_valid(const SyntheticOptions& options) {
   constexpr std::size_t most_numbers = std::size_t{1} << 28;
   if (options.features == 0 || options.samples <= options.features) {
-    throw InputError(fmt::format("--samples is {}, but must be above --features, which is {}, for "
-                                 "the problem to have a condition number",
-                                 options.samples, options.features));
+    throw InputError(
+        fmt::format("--samples is {}, but must be above --features, which is {}, for "
+                    "the problem to have a condition number",
+                    options.samples, options.features));
   }
   if (options.samples > most_numbers / options.features) {
     throw InputError(fmt::format("--samples {} by --features {} is above the limit of {} numbers",
@@ -60,10 +61,11 @@ std::filesystem::path default_data_directory() {
 void require_valid(const DataOptions& options) {
   const NamedDataset& dataset = find_row("data set", options.name, table);
   if (options.prediction == Prediction::numbers && !dataset.has_numbers) {
-    throw InputError(fmt::format("the model does not fit the data: linreg predicts numbers, but the "
-                                 "targets of {} are classes. Use --model logreg, or --dataset "
-                                 "synthetic",
-                                 dataset.name));
+    throw InputError(
+        fmt::format("the model does not fit the data: linreg predicts numbers, but the "
+                    "targets of {} are classes. Use --model logreg, or --dataset "
+                    "synthetic",
+                    dataset.name));
   }
   if (options.batch_size == 0 || options.train_limit == 0U || options.test_limit == 0U) {
     throw InputError("the batch size and the limits on examples must be positive");

@@ -16,9 +16,10 @@ IdxArray read_idx(const std::filesystem::path& path) {
   if (magic.empty()) reader.fail("is empty");
   if (magic.size() < 4) reader.fail("is cut short within its header");
   if (magic[0] != 0 || magic[1] != 0 || magic[2] != unsigned_bytes || magic[3] == 0) {
-    reader.fail(fmt::format("is not an IDX file of bytes: its magic number is {:02x}, not 00 00 08 "
-                            "and a count of dimensions",
-                            fmt::join(magic, " ")));
+    reader.fail(
+        fmt::format("is not an IDX file of bytes: its magic number is {:02x}, not 00 00 08 "
+                    "and a count of dimensions",
+                    fmt::join(magic, " ")));
   }
 
   IdxArray array;
@@ -34,8 +35,8 @@ IdxArray read_idx(const std::filesystem::path& path) {
   const std::string claim = fmt::format("{}", fmt::join(array.dimensions, " x "));
   if (size == 0) reader.fail(fmt::format("holds nothing: its header says {}", claim));
   if (size == most_elements) {
-    reader.fail(fmt::format("is too large or damaged: its header says {}, which is 4 GB or more",
-                            claim));
+    reader.fail(
+        fmt::format("is too large or damaged: its header says {}, which is 4 GB or more", claim));
   }
 
   array.bytes = reader.read(size);

@@ -91,8 +91,8 @@ Dataset load_synthetic(Engine& engine, const DataOptions& options) {
 
   const Vectors teacher = gaussian(outputs, features, random.fork(2));
   const auto train = make_rows(u, mixing, teacher, options, random.fork(3));
-  const auto test = make_rows(gaussian(features, (samples + 3) / 4, random.fork(4)), mixing, teacher,
-                              options, random.fork(5));
+  const auto test = make_rows(gaussian(features, (samples + 3) / 4, random.fork(4)), mixing,
+                              teacher, options, random.fork(5));
   Dataset data = make_dataset(engine, options, {features}, outputs, examples_of(train, features),
                               examples_of(test, features));
   data.source = fmt::format("{} features, condition number {}, noise {}, seed {}", features,

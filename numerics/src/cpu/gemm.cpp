@@ -168,7 +168,8 @@ HWY_NOINLINE void pack_from(const Source* HWY_RESTRICT in, const Matrix& matrix,
 template <class T>
 void pack(const Matrix& matrix, Span rows, Span columns, T* out, std::size_t stride) {
   if (matrix.elements.wide) {
-    pack_from(static_cast<const double*>(matrix.elements.first), matrix, rows, columns, out, stride);
+    pack_from(static_cast<const double*>(matrix.elements.first), matrix, rows, columns, out,
+              stride);
   } else {
     pack_from(static_cast<const float*>(matrix.elements.first), matrix, rows, columns, out, stride);
   }
@@ -230,7 +231,8 @@ class Worker {
           continue;
         }
         // A panel is packed just before its first use. If that is also its last, all share a place.
-        T* packed = packed_b_ + (rows.size() <= group_rows ? 0 : (j - columns.begin) * depth.size());
+        T* packed =
+            packed_b_ + (rows.size() <= group_rows ? 0 : (j - columns.begin) * depth.size());
         if (first == rows.begin) {
           if (panel.size() % lanes<T> != 0) std::fill_n(packed, width_ * depth.size(), T{0});
           pack(b, depth, panel, packed, width_);

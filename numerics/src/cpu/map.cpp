@@ -143,8 +143,8 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
   }
 
   // An instruction takes about a cycle for eight elements, and a store about four times that.
-  const std::size_t threads = team_.worthwhile(
-      tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
+  const std::size_t threads =
+      team_.worthwhile(tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
   team_.split(tiling.bands, threads, job.scratch_bytes(),
               [&](std::size_t begin, std::size_t end, void* scratch) {
                 for (std::size_t band = begin; band < end; ++band) {

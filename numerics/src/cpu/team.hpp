@@ -31,7 +31,7 @@ class Team {
     const std::size_t parts = std::min(count, threads);
     for (std::size_t i = 0; i < parts; ++i) scratch_[i].reserve<std::byte>(bytes);
     if (parts == 1) return work(std::size_t{0}, count, scratch_[0].data<void>());
-    // Always the whole team: changing its size makes the OpenMP runtime end and start threads.
+      // Always the whole team: changing its size makes the OpenMP runtime end and start threads.
 #pragma omp parallel for schedule(static, 1) num_threads(size())
     for (std::size_t i = 0; i < parts; ++i) {
       work(count * i / parts, count * (i + 1) / parts, scratch_[i].data<void>());

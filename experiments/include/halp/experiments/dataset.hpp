@@ -32,20 +32,23 @@ struct DataOptions {
   std::optional<std::size_t> test_limit;        ///< The same for the test set.
   std::optional<std::uint64_t> shuffle_seed;    ///< Shuffle the training examples that are used.
   Prediction prediction = Prediction::classes;  ///< What the model needs as targets.
-  std::optional<std::size_t> classes;           ///< The model's outputs, if not the data's classes.
-  SyntheticOptions synthetic;                   ///< For the data set of that name.
+  Intake intake = Intake::features;             ///< What it needs as inputs.
+  bool paper = false;  ///< Lay text out as the original simulator does, sentences as steps.
+  std::optional<std::size_t> classes;  ///< The model's outputs, if not the data's classes.
+  SyntheticOptions synthetic;          ///< For the data set of that name.
 };
 
 /// A data set on an engine.
 struct Dataset {
-  std::vector<Batch> train;     ///< One epoch.
-  std::vector<Batch> test;      ///< Held out.
-  std::size_t train_size = 0;   ///< The examples in `train`.
-  std::size_t test_size = 0;    ///< The examples in `test`.
-  Shape example;                ///< The shape of one input.
-  std::size_t outputs = 0;      ///< What a model must give for each target.
-  std::string source;           ///< Where it came from, for people.
-  std::uint32_t checksum = 0;   ///< The CRC-32 of its files, decompressed, or of its numbers.
+  std::vector<Batch> train;    ///< One epoch.
+  std::vector<Batch> test;     ///< Held out.
+  std::size_t train_size = 0;  ///< The examples in `train`.
+  std::size_t test_size = 0;   ///< The examples in `test`.
+  Shape example;               ///< The shape of one input.
+  std::size_t outputs = 0;     ///< What a model must give for each target.
+  std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
+  std::string source;          ///< Where it came from, for people.
+  std::uint32_t checksum = 0;  ///< The CRC-32 of its files, decompressed, or of its numbers.
 };
 
 /// `$HALP_DATA_DIR`, or else `halp` in the user's cache folder.

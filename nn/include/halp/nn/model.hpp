@@ -31,6 +31,8 @@ class Model {
 
   /// The trainable tensors.
   std::span<const Parameter> parameters() const { return parameters_.list(); }
+  /// The tensors that are not trained: running statistics, and frozen weights.
+  std::span<const Parameter> buffers() const { return parameters_.buffers(); }
 
   /// Runs a batch through a pass that has just begun.
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});

@@ -14,15 +14,28 @@ struct ModelOptions {
   Shape example;             ///< One input: features, or an image's height, width and channels.
   std::size_t outputs = 10;  ///< The classes, or the real numbers to predict.
   std::uint32_t seed = 42;   ///< For the initial values.
+  std::vector<std::size_t> hidden{256, 128};  ///< The widths of the hidden layers of `mlp`.
+  std::size_t vocabulary = 0;  ///< For `lstm`: how many word ids there are, padding included.
+  bool paper = false;          ///< Start batch norm's γ as the original simulator does.
+  /// For `resnet`: train only the last layer, on features that are computed under this policy.
+  std::optional<PrecisionPolicy> fine_tune;
 };
 
 /// What a model predicts.
 enum class Prediction : std::uint8_t { classes, numbers };
 
+/// What a model takes as input.
+enum class Intake : std::uint8_t {
+  features,  ///< Real numbers in any shape.
+  images,    ///< Real numbers in height, width and channels.
+  words,     ///< A batch of word ids, [steps, sequences].
+};
+
 /// A row of the table of models.
 struct NamedModel {
   std::string_view name;               ///< As given to `--model`.
   Prediction prediction;               ///< What its targets are.
+  Intake intake;                       ///< What its inputs are.
   Model (*make)(const ModelOptions&);  ///< Builds it.
 };
 

@@ -35,12 +35,15 @@ class Parameters {
   /// The next `count` draws from ±1/√fan_in.
   std::vector<double> fan_in_uniform(std::size_t count, std::size_t fan_in);
 
-  /// All parameters.
+  /// The tensors that are trained.
   std::span<const Parameter> list() const { return list_; }
+  /// Those that are not: running statistics, and frozen weights.
+  std::span<const Parameter> buffers() const { return buffers_; }
 
  private:
   std::mt19937 generator_;
   std::vector<Parameter> list_;
+  std::vector<Parameter> buffers_;
 };
 
 }  // namespace halp

@@ -10,38 +10,38 @@
 
 /// Calls `X(name, expression)` for each operation on single elements `a`, `b` and `c` of type `T`.
 /// A condition is 1 or 0.
-#define HALP_ELEMENT_OPS(X)              \
-  X(add, a + b)                          \
-  X(subtract, a - b)                     \
-  X(multiply, (a * b))                   \
-  X(divide, a / b)                       \
-  X(negate, -a)                          \
-  X(abs, abs(a))                         \
-  X(min, (b < a) | (b != b) ? b : a)     \
-  X(max, (b > a) | (b != b) ? b : a)     \
-  X(less, a < b ? T(1) : T(0))           \
-  X(less_equal, a <= b ? T(1) : T(0))    \
-  X(equal, a == b ? T(1) : T(0))         \
-  X(select, a != T(0) ? b : c)           \
-  X(sqrt, sqrt(a))                       \
-  X(exp, exp(a))                         \
-  X(expm1, expm1(a))                     \
-  X(log, log(a))                         \
-  X(log1p, log1p(a))                     \
+#define HALP_ELEMENT_OPS(X)           \
+  X(add, a + b)                       \
+  X(subtract, a - b)                  \
+  X(multiply, (a * b))                \
+  X(divide, a / b)                    \
+  X(negate, -a)                       \
+  X(abs, abs(a))                      \
+  X(min, (b < a) | (b != b) ? b : a)  \
+  X(max, (b > a) | (b != b) ? b : a)  \
+  X(less, a < b ? T(1) : T(0))        \
+  X(less_equal, a <= b ? T(1) : T(0)) \
+  X(equal, a == b ? T(1) : T(0))      \
+  X(select, a != T(0) ? b : c)        \
+  X(sqrt, sqrt(a))                    \
+  X(exp, exp(a))                      \
+  X(expm1, expm1(a))                  \
+  X(log, log(a))                      \
+  X(log1p, log1p(a))                  \
   X(tanh, tanh(a))
 
 namespace halp {
 
 /// An instruction.
 enum class Op : std::uint8_t {
-  input,       ///< An operand of the call.
-  constant,    ///< A number in the program.
-  column,      ///< The element's column, from 0.
-  row_sum,     ///< The sum of the element's row, from left to right.
-  row_max,     ///< The greatest in the element's row.
-  row_argmax,  ///< The column of the first greatest in the element's row.
-  narrow,      ///< The value rounded to the call's working precision.
-  keep,        ///< The value. Marks a centre that is worth caching; never reaches a back end.
+  input,          ///< An operand of the call.
+  constant,       ///< A number in the program.
+  column,         ///< The element's column, from 0.
+  row_sum,        ///< The sum of the element's row, from left to right.
+  row_max,        ///< The greatest in the element's row.
+  row_argmax,     ///< The column of the first greatest in the element's row.
+  narrow,         ///< The value rounded to the call's working precision.
+  keep,           ///< The value. Marks a centre that is worth caching; never reaches a back end.
   column_sums,    ///< As a result only: see Reduction.
   total,          ///< As a result only: see Reduction.
   total_squares,  ///< As a result only: see Reduction.

@@ -55,12 +55,25 @@ struct Argument {
 /// The low-precision copies of one batch's centres: what a centre pass leaves for delta passes.
 using CenterRecord = std::vector<Tensor>;
 
-/// A model's parameters, as one pass is to see them.
-struct PassParameters {
-  /// The values, or in a delta pass the deltas.
-  std::span<const Tensor> values;
-  /// In a centre or delta pass, the low-precision copies of the centres.
-  std::span<const Tensor> centers;
+/// Why a pass is made, which matters to layers that keep running statistics.
+enum class Purpose : std::uint8_t {
+  step,      ///< The pass of a step: it uses the batch's statistics, and updates the running ones.
+  gradient,  ///< Any other on training data: it uses the batch's statistics, and updates nothing.
+  evaluation,  ///< It uses the running statistics.
+};
+
+/// A model's tensors, as one pass is to see them.
+struct PassState {
+  /// The parameters, or in a delta pass their deltas.
+  std::span<const Tensor> parameters;
+  /// In a centre or delta pass, the low-precision copies of their centres.
+  std::span<const Tensor> parameter_centers;
+  /// The tensors that are not trained, or in a delta pass their deltas.
+  std::span<const Tensor> buffers;
+  /// In a centre or delta pass, the low-precision copies of their centres.
+  std::span<const Tensor> buffer_centers;
+  /// Why the pass is made.
+  Purpose purpose = Purpose::gradient;
 };
 
 /// One trip, forward and back, through a model.
@@ -82,8 +95,8 @@ class Pass {
 
   /// Begins a pass. A centre pass fills `record` and a delta pass reads it. All the arguments must
   /// outlive the pass.
-  void begin(Kind kind, const PrecisionPolicy& policy, const PassParameters& parameters,
-             RandomStream random, CenterRecord* record = nullptr);
+  void begin(Kind kind, const PrecisionPolicy& policy, const PassState& state, RandomStream random,
+             CenterRecord* record = nullptr);
 
   /// Names the values that follow, for error messages, and gives them a role.
   void enter(std::string_view owner, Role role);
@@ -146,6 +159,7 @@ class Pass {
   Engine& engine_;
   Kind kind_ = Kind::plain;
   PrecisionPolicy policy_;
+  PassState state_;
   RandomStream random_;
   CenterRecord* record_ = nullptr;
   std::string_view owner_;

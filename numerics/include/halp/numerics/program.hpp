@@ -40,7 +40,8 @@ template <class X, class Function>
 std::vector<X> call(const Function& function, std::span<const X> arguments) {
   const auto result = [&]<std::size_t... I>(std::index_sequence<I...>) {
     return function(arguments[I]...);
-  }(std::make_index_sequence<arity<Function, X>()>());
+  }
+  (std::make_index_sequence<arity<Function, X>()>());
   if constexpr (std::is_convertible_v<decltype(result), X>) {
     return {result};
   } else {

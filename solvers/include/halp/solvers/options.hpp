@@ -20,9 +20,9 @@ struct Problem {
 
 /// The settings of a run. It minimises the mean loss plus ½λ‖w‖².
 struct SolverOptions {
-  std::string solver = "sgd";  ///< A name that find_solver knows.
-  PrecisionPolicy precision;   ///< Used as given, whatever the solver's name suggests.
-  std::size_t epochs = 10;     ///< Passes over the training batches.
+  std::string solver = "sgd";   ///< A name that find_solver knows.
+  PrecisionPolicy precision;    ///< Used as given, whatever the solver's name suggests.
+  std::size_t epochs = 10;      ///< Passes over the training batches.
   double learning_rate = 0.01;  ///< α.
   double momentum = 0;          ///< ρ.
   double weight_decay = 0;      ///< λ.
