@@ -1,0 +1,58 @@
+"""Fixtures and options for all the Python tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.program import Program  # noqa: E402
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def halp(tmp_path_factory):
+    """The program under test: $HALP_BIN, or that of the release preset."""
+    path = Path(os.environ.get("HALP_BIN", ROOT / "build/release/bin/halp")).resolve()
+    if not path.is_file():
+        pytest.exit(f"{path} does not exist: run scripts/test, or set HALP_BIN", returncode=2)
+    return Program(path, home=tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of the big data sets, to pass as --data-dir."""
+    folder = os.environ.get("HALP_DATA_DIR")
+    if not folder:
+        pytest.skip("HALP_DATA_DIR is not set")
+    return Path(folder).resolve()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail the tests that would be skipped for want of a module or of HALP_DATA_DIR",
+    )
+
+
+def fail_if_avoidably_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips") and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2]
+        if "could not import" in reason or "HALP_DATA_DIR" in reason:
+            report.outcome = "failed"
+            report.longrepr = f"{reason} (an error under --no-skips)"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector):
+    outcome = yield
+    fail_if_avoidably_skipped(outcome.get_result(), collector.config)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    outcome = yield
+    fail_if_avoidably_skipped(outcome.get_result(), item.config)
