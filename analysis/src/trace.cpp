@@ -99,10 +99,10 @@ struct TraceWriter::File {
     hdf5::set_attribute(handle, "outcome", "unfinished");
     recenterings = {handle, "recenterings", {"step", "loss", "full_grad_norm", "delta_norm"}};
     steps = {handle, "steps", {"step", "loss", "regularizer", "grad_norm"}};
-    epochs = {
-        handle,
-        "epochs",
-        {"epoch", "train_loss", "test_loss", "test_accuracy", "train_seconds", "full_grad_norm"}};
+    epochs = {handle,
+              "epochs",
+              {"epoch", "train_loss", "test_loss", "test_accuracy", "train_seconds",
+               "full_grad_norm", "train_accuracy"}};
     flush();
   }
 
@@ -161,9 +161,9 @@ void TraceWriter::on_step(const StepEvent& event) {
 }
 
 void TraceWriter::on_epoch(const EpochEvent& event) {
-  file_->epochs.add(event.epoch + 1,
-                    {event.train_loss, or_nan(event.test_loss), or_nan(event.test_accuracy),
-                     event.train_seconds, or_nan(event.full_grad_norm)});
+  file_->epochs.add(event.epoch + 1, {event.train_loss, or_nan(event.test_loss),
+                                      or_nan(event.test_accuracy), event.train_seconds,
+                                      or_nan(event.full_grad_norm), or_nan(event.train_accuracy)});
   file_->flush();
 }
 

@@ -19,14 +19,16 @@ std::string repr(std::optional<double> value) {
 class TableReport final : public Observer {
   void on_epoch(const EpochEvent& event) override {
     if (!std::exchange(has_heading_, true)) {
-      fmt::print("epoch   train loss    test loss   test accuracy   seconds{}\n",
-                 event.full_grad_norm ? "   gradient norm" : "");
+      fmt::print("epoch   train loss    test loss   test accuracy   seconds{}{}\n",
+                 event.full_grad_norm ? "   gradient norm" : "",
+                 event.train_accuracy ? "   train accuracy" : "");
     }
-    fmt::print("{:5}{:#13.6g}{:>13}{:>16}{:10.3f}{}\n", event.epoch + 1, event.train_loss,
+    fmt::print("{:5}{:#13.6g}{:>13}{:>16}{:10.3f}{}{}\n", event.epoch + 1, event.train_loss,
                event.test_loss ? fmt::format("{:#.6g}", *event.test_loss) : "-",
                event.test_accuracy ? fmt::format("{:.2f}%", 100 * *event.test_accuracy) : "-",
                event.train_seconds,
-               event.full_grad_norm ? fmt::format("{:16.2e}", *event.full_grad_norm) : "");
+               event.full_grad_norm ? fmt::format("{:16.2e}", *event.full_grad_norm) : "",
+               event.train_accuracy ? fmt::format("{:16.2f}%", 100 * *event.train_accuracy) : "");
     std::fflush(stdout);
   }
 
@@ -41,11 +43,12 @@ class JsonReport final : public Observer {
   void on_epoch(const EpochEvent& event) override {
     fmt::print(
         R"({{"epoch": {}, "train_loss": {}, "test_loss": {}, "test_accuracy": {}, )"
-        R"("train_seconds": {}{}}})"
+        R"("train_seconds": {}{}{}}})"
         "\n",
         event.epoch + 1, number(event.train_loss), number(event.test_loss),
         number(event.test_accuracy), number(event.train_seconds),
-        event.full_grad_norm ? R"(, "full_grad_norm": )" + number(event.full_grad_norm) : "");
+        event.full_grad_norm ? R"(, "full_grad_norm": )" + number(event.full_grad_norm) : "",
+        event.train_accuracy ? R"(, "train_accuracy": )" + number(event.train_accuracy) : "");
     std::fflush(stdout);
   }
 };
@@ -74,6 +77,9 @@ class OriginalLog final : public Observer {
     fmt::print("INFO:root:Finished train epoch {}\n", event.epoch);
     fmt::print("INFO:root:Test metric acc: {} loss: {}\n", repr(event.test_accuracy),
                repr(event.test_loss));
+    if (event.train_accuracy) {
+      fmt::print("INFO:root:Train metric acc: {}\n", repr(event.train_accuracy));
+    }
     if (event.full_grad_norm) {
       fmt::print("INFO:root:Full gradient norm: {}\n", repr(event.full_grad_norm));
     }

@@ -32,6 +32,17 @@ CommandLine::Setter choice_into(Field& field, const Choices<Enum, N>& choices) {
   return [&field, &choices](const std::string& text) { field = choices.parse(text); };
 }
 
+/// Such as "256,128".
+std::vector<std::size_t> parse_counts(std::string_view text) {
+  std::vector<std::size_t> counts;
+  for (std::size_t first = 0; first <= text.size();) {
+    const std::size_t end = std::min(text.find(',', first), text.size());
+    counts.push_back(parse_count(text.substr(first, end - first)));
+    first = end + 1;
+  }
+  return counts;
+}
+
 std::optional<Rounding> parse_rounding_or_void(const std::string& text) {
   std::vector<std::string_view> names(rounding_names.names.begin(), rounding_names.names.end());
   names.emplace_back("void");
@@ -42,8 +53,12 @@ std::optional<Rounding> parse_rounding_or_void(const std::string& text) {
 void add_problem_flags(CommandLine& line, TrainConfig& config) {
   DataOptions& data = config.data;
   line.group("Model and data");
-  line.option("--model", "NAME", "logreg (default) or linreg", text_into(config.model));
-  line.option("--dataset", "NAME", "mnist (default), fashion-mnist or synthetic",
+  line.option("--model", "NAME", "logreg (default), linreg, mlp, lenet, resnet or lstm",
+              text_into(config.model));
+  line.option("--hidden", "N,N...", "Widths of the hidden layers of mlp (default 256,128)",
+              into(config.hidden, parse_counts));
+  line.option("--dataset", "NAME",
+              "mnist (default), fashion-mnist, cifar10, conll2000 or synthetic",
               text_into(data.name));
   line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
               text_into(data.directory));

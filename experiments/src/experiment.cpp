@@ -15,6 +15,16 @@ std::string flag_name(const Format& format) {
   return name.substr(0, name.find(", saturating"));
 }
 
+Model make_model(const TrainConfig& config, const Dataset& data) {
+  ModelOptions options{.example = data.example,
+                       .outputs = data.outputs,
+                       .seed = static_cast<std::uint32_t>(config.solver.seed),
+                       .vocabulary = data.vocabulary,
+                       .paper = config.solver.paper};
+  if (config.hidden) options.hidden = *config.hidden;
+  return find_model(config.model).make(options);
+}
+
 }  // namespace
 
 Experiment::Experiment(TrainConfig config)
@@ -23,12 +33,7 @@ Experiment::Experiment(TrainConfig config)
       engine_(config_.device == Device::cuda ? make_cuda_backend()
                                              : make_cpu_backend(config_.threads)),
       data_(load_dataset(engine_, config_.data)),
-      model_(find_model(config_.model)
-                 .make({.example = data_.example,
-                        .outputs = data_.outputs,
-                        .seed = static_cast<std::uint32_t>(config_.solver.seed),
-                        .vocabulary = data_.vocabulary,
-                        .paper = config_.solver.paper})) {
+      model_(make_model(config_, data_)) {
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
 }
 
@@ -57,6 +62,8 @@ std::string Experiment::describe() const {
     json["data_seed"] = synthetic.seed;
   }
   json["model"] = config_.model;
+  if (config_.hidden) json["hidden"] = *config_.hidden;
+  if (data_.vocabulary > 0) json["vocabulary"] = data_.vocabulary;
   json["n_classes"] = data_.outputs;
   json["solver"] = solver.solver;
   json["n_epochs"] = solver.epochs;

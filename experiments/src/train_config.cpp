@@ -63,6 +63,25 @@ void resolve_formats(const PrecisionRequest& request, Family family, PrecisionPo
   }
 }
 
+void resolve_hidden(TrainConfig& config, std::vector<std::string>& warnings) {
+  if (config.model != "mlp") {
+    if (std::exchange(config.hidden, {})) {
+      warnings.push_back(
+          fmt::format("--hidden is for mlp, so it has no effect on {}", config.model));
+    }
+    return;
+  }
+  if (!config.hidden) config.hidden = ModelOptions().hidden;
+  if (config.hidden->empty()) throw InputError("--hidden needs at least one width");
+  constexpr std::size_t widest = std::size_t{1} << 16;
+  for (const std::size_t width : *config.hidden) {
+    if (width == 0 || width > widest) {
+      throw InputError(
+          fmt::format("--hidden has the width {}, but each must be from 1 to {}", width, widest));
+    }
+  }
+}
+
 PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::string>& warnings) {
   const PrecisionRequest& request = config.precision;
   const Family family = find_solver(config.solver.solver).family;
@@ -108,6 +127,9 @@ std::vector<std::string> resolve(TrainConfig& config) {
   if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {
     throw InputError(fmt::format("--seed is {}, but must be below 2^32", config.solver.seed));
   }
+  // The published accuracies of the tagger are those on its training set.
+  if (config.solver.paper && config.data.name == "conll2000") config.solver.train_accuracy = true;
+  resolve_hidden(config, warnings);
   resolve_debug(config);
   config.solver.precision = resolve_precision(config, warnings);
   require_valid(config.solver);

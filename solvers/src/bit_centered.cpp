@@ -1,5 +1,6 @@
 // Bit-centred SGD and SVRG (HALP). The weights are o + δ: a wide centre o that moves every T steps,
-// and a delta δ in the working format, which is all that the steps between touch.
+// and a delta δ in the working format, which is all that the steps between touch. Buffers are
+// held in the same way, but only the passes themselves move them.
 #include <cmath>
 
 #include "descent.hpp"
@@ -20,7 +21,7 @@ class BitCentered final : public Solver {
       : objective_(objective),
         variance_reduced_(variance_reduced),
         center_(objective.initial_weights({objective.policy().center})),
-        delta_(objective.zeros(objective.policy()[Role::weight])),
+        delta_(objective.zeros(objective.policy()[Role::weight], center_.size())),
         cache_(objective.batches()),
         descent_(objective, direction) {}
 
@@ -36,8 +37,9 @@ class BitCentered final : public Solver {
     const std::size_t batch = objective_.batch_at(step);
     BatchCenters& centers = options.on_site ? on_site_ : cache_[batch];
     const Score score = objective_.run(batch, Pass::Kind::delta, objective_.policy(),
-                                       {delta_, copies_}, objective_.random(Use::gradient, step),
-                                       &centers.record, options.step_accuracy);
+                                       objective_.state(Purpose::step, delta_, copies_),
+                                       objective_.random(Use::gradient, step), &centers.record,
+                                       options.step_accuracy);
     const double norm = descent_.apply(
         delta_, "delta", {objective_.gradients(), variance_reduced_ ? offset_ : centers.offset}, 1,
         step);
@@ -71,7 +73,7 @@ class BitCentered final : public Solver {
     const double moved = objective_.squared_norm(delta_);
     recentered_at_ = step;
     center_ = weights();
-    delta_ = objective_.zeros(policy[Role::weight]);
+    delta_ = objective_.zeros(policy[Role::weight], center_.size());
     copies_ = objective_.convert(center_, policy[Role::weight], "centre's copy",
                                  objective_.random(Use::center_copy, step));
 
@@ -83,8 +85,8 @@ class BitCentered final : public Solver {
     for (BatchCenters& centers : cache_) centers = {};
     const auto run_batch = [&](std::size_t batch) {
       if (cached[batch] && !options.on_site) return center_pass(batch, cache_[batch]);
-      return objective_.run(batch, Pass::Kind::plain, policy.at_center(), {center_},
-                            RandomStream());
+      return objective_.run(batch, Pass::Kind::plain, policy.at_center(),
+                            objective_.state(Purpose::gradient, center_), RandomStream());
     };
     const auto [loss, mean] = objective_.mean(run_batch, {policy.center}, !options.paper);
     if (variance_reduced_) find_offset(mean, objective_.random(Use::offset, step), offset_);
@@ -97,7 +99,8 @@ class BitCentered final : public Solver {
   /// out the same on site as in the cache.
   Score center_pass(std::size_t batch, BatchCenters& centers) {
     const Score score = objective_.run(
-        batch, Pass::Kind::center, objective_.policy(), {center_, copies_},
+        batch, Pass::Kind::center, objective_.policy(),
+        objective_.state(Purpose::gradient, center_, copies_),
         objective_.random(Use::center_pass, recentered_at_).fork(batch), &centers.record);
     if (!variance_reduced_) {
       find_offset(objective_.gradients(),
@@ -111,8 +114,8 @@ class BitCentered final : public Solver {
     static const Program program = Program::trace(
         [](auto g, auto o, auto alpha, auto lambda) { return alpha * (g + lambda * o); });
     const SolverOptions& options = objective_.options();
-    offset.resize(center_.size());
-    for (std::size_t i = 0; i < center_.size(); ++i) {
+    offset.resize(objective_.trained());
+    for (std::size_t i = 0; i < offset.size(); ++i) {
       offset[i] =
           objective_.engine().empty(center_[i].shape(), objective_.policy()[Role::gradient]);
       objective_.engine().map(

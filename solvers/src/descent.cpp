@@ -7,7 +7,8 @@ namespace halp {
 Descent::Descent(Objective& objective, Direction (*direction)(const Terms&))
     : objective_(objective) {
   const bool has_momentum = objective.options().momentum != 0;
-  if (has_momentum) velocity_ = objective.zeros(objective.policy()[Role::momentum]);
+  if (has_momentum)
+    velocity_ = objective.zeros(objective.policy()[Role::momentum], objective.trained());
   Expr (*op)(const Expr&) = [](const Expr& x) { return x; };
   if (objective.options().paper) op = narrow;
 
@@ -30,7 +31,7 @@ double Descent::apply(const Tensors& w, std::string_view what,
   const RandomStream random = objective_.random(Use::update, step);
   const Tensor part = engine.measurement();
   double squared_norm = 0;
-  for (std::size_t i = 0; i < w.size(); ++i) {
+  for (std::size_t i = 0; i < objective_.trained(); ++i) {
     const auto tensor = [&](std::size_t which) {
       return which < tensors.size() ? Operand(std::data(tensors)[which][i]) : Operand();
     };

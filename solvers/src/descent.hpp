@@ -27,7 +27,7 @@ class Descent {
 
   Descent(Objective& objective, Direction (*direction)(const Terms&));
 
-  /// Updates `w`, which error messages call `what`, and returns ‖d‖.
+  /// Updates the parameters in `w`, which error messages call `what`, and returns ‖d‖.
   double apply(const Tensors& w, std::string_view what,
                std::initializer_list<std::span<const Tensor>> tensors, double rate,
                std::size_t step);

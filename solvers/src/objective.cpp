@@ -16,18 +16,19 @@ std::size_t Objective::batch_at(std::size_t step) {
 
 Tensors Objective::initial_weights(const Precision& precision) const {
   Tensors result;
-  for (const Parameter& parameter : problem_.model.parameters()) {
-    const Site store = site(result.size(), "initial value", random(Use::initial, 0));
+  for (std::size_t i = 0; i < trained() + problem_.model.buffers().size(); ++i) {
+    const Parameter& parameter = describe(i);
+    const Site store = site(i, "initial value", random(Use::initial, 0));
     result.push_back(engine().from_values(parameter.initial, parameter.shape, precision,
                                           Contents::values, store));
   }
   return result;
 }
 
-Tensors Objective::zeros(const Precision& precision) const {
+Tensors Objective::zeros(const Precision& precision, std::size_t count) const {
   Tensors result;
-  for (const Parameter& parameter : problem_.model.parameters()) {
-    result.push_back(engine().zeros(parameter.shape, precision));
+  for (std::size_t i = 0; i < count; ++i) {
+    result.push_back(engine().zeros(describe(i).shape, precision));
   }
   return result;
 }
@@ -48,7 +49,7 @@ double Objective::squared_norm(const Tensors& a, double sign, const Tensors& b) 
       });
   const Tensor part = engine().measurement();
   double sum = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) {
+  for (std::size_t i = 0; i < trained(); ++i) {
     if (b.empty()) {
       sum += engine().squared_norm(a[i]);
     } else {
@@ -63,6 +64,15 @@ double Objective::regularizer(const Tensors& w, const Tensors& delta) const {
   return options_.weight_decay == 0 ? 0 : options_.weight_decay / 2 * squared_norm(w, 1, delta);
 }
 
+PassState Objective::state(Purpose purpose, const Tensors& w, const Tensors& centers) const {
+  const std::size_t split = centers.empty() ? 0 : trained();
+  return {.parameters = std::span(w).first(trained()),
+          .parameter_centers = std::span(centers).first(split),
+          .buffers = std::span(w).subspan(trained()),
+          .buffer_centers = std::span(centers).subspan(split),
+          .purpose = purpose};
+}
+
 Score Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
                      const PassState& state, RandomStream random, CenterRecord* record,
                      bool accuracy) {
@@ -75,7 +85,7 @@ Objective::Mean Objective::mean(const std::function<Score(std::size_t)>& run_bat
   static const Program add = Program::trace(
       [](const Expr& sum, const Expr& weight, const Expr& x) { return sum + weight * x; });
   static const Program divide = Program::trace([](const Expr& x, const Expr& y) { return x / y; });
-  Mean result{0, zeros(precision)};
+  Mean result{0, zeros(precision, trained())};
   Tensors& sums = result.gradient;
   double total_weight = 0;
   for (std::size_t batch = 0; batch < batches(); ++batch) {
@@ -100,20 +110,20 @@ double Objective::exact_gradient_norm(const Tensors& w) {
   const Precision fp64{formats::fp64};
   const Tensors exact = convert(w, fp64, "value");
   const auto run_batch = [&](std::size_t batch) {
-    return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform(fp64), {exact}, RandomStream());
+    return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform(fp64),
+               state(Purpose::gradient, exact), RandomStream());
   };
   return std::sqrt(
       squared_norm(mean(run_batch, fp64, true).gradient, options_.weight_decay, exact));
 }
 
-std::optional<Score> Objective::test(const Tensors& w, const PrecisionPolicy& policy,
-                                     RandomStream random) {
-  if (problem_.test.empty()) return std::nullopt;
+Score Objective::evaluate(std::span<const Batch> batches, const Tensors& w,
+                          const PrecisionPolicy& policy, RandomStream random) {
   Score sum;
   double count = 0;
-  for (std::size_t i = 0; i < problem_.test.size(); ++i) {
-    const Batch& batch = problem_.test[i];
-    pass_.begin(Pass::Kind::plain, policy, {w}, random.fork(i));
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    const Batch& batch = batches[i];
+    pass_.begin(Pass::Kind::plain, policy, state(Purpose::evaluation, w), random.fork(i));
     const Score score = problem_.model.run(pass_, batch, {.gradients = false, .accuracy = true});
     sum.loss += score.loss * batch.count;
     if (score.accuracy) {

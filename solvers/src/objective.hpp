@@ -8,7 +8,8 @@
 
 namespace halp {
 
-/// One tensor for each parameter.
+/// One tensor for each parameter. Weights, and their centres and deltas, go on with one for each
+/// buffer.
 using Tensors = std::vector<Tensor>;
 
 /// What random bits are for. With a step and a tensor, this keys a stream that nothing else uses.
@@ -23,6 +24,7 @@ enum class Use : std::uint8_t {
   full_gradient,
   offset,
   evaluation,
+  training_evaluation,
 };
 
 class Objective {
@@ -30,35 +32,45 @@ class Objective {
   Objective(const Problem& problem, const SolverOptions& options)
       : problem_(problem), options_(options), pass_(problem.engine) {}
 
+  const Problem& problem() const { return problem_; }
   Engine& engine() const { return problem_.engine; }
   const SolverOptions& options() const { return options_; }
   const PrecisionPolicy& policy() const { return options_.precision; }
   std::size_t batches() const { return problem_.train.size(); }
+  /// How many of the weights are parameters.
+  std::size_t trained() const { return problem_.model.parameters().size(); }
+  /// The parameter, or after those the buffer, at this position.
+  const Parameter& describe(std::size_t index) const {
+    const Model& model = problem_.model;
+    return index < trained() ? model.parameters()[index] : model.buffers()[index - trained()];
+  }
   /// T.
   std::size_t period() const { return options_.period > 0 ? options_.period : batches(); }
 
   RandomStream random(Use use, std::size_t step) const {
     return RandomStream(options_.seed).fork(static_cast<std::uint64_t>(use)).fork(step);
   }
-  /// The store of `what` for one parameter.
-  Site site(std::size_t parameter, std::string_view what,
-            RandomStream random = RandomStream()) const {
-    return {problem_.model.parameters()[parameter].name, what, random.fork(parameter)};
+  /// The store of `what` for one parameter or buffer.
+  Site site(std::size_t index, std::string_view what, RandomStream random = RandomStream()) const {
+    return {describe(index).name, what, random.fork(index)};
   }
 
   /// The training batch that a step takes.
   std::size_t batch_at(std::size_t step);
 
   Tensors initial_weights(const Precision& precision) const;
-  Tensors zeros(const Precision& precision) const;
+  /// Zeros in the shapes of the first `count` weights.
+  Tensors zeros(const Precision& precision, std::size_t count) const;
   Tensors convert(const Tensors& tensors, const Precision& precision, std::string_view what,
                   RandomStream random = RandomStream()) const;
 
-  /// ‖a + sign·b‖², or ‖a‖² without b.
+  /// ‖a + sign·b‖², or ‖a‖² without b, over the parameters alone.
   double squared_norm(const Tensors& a, double sign = 0, const Tensors& b = {}) const;
   /// ½λ‖w + delta‖².
   double regularizer(const Tensors& w, const Tensors& delta = {}) const;
 
+  /// Weights, or their deltas, and any copies of their centres, as a pass takes them.
+  PassState state(Purpose purpose, const Tensors& w, const Tensors& centers = {}) const;
   /// Runs a training batch forward and back. gradients() then holds the result.
   Score run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
             const PassState& state, RandomStream random, CenterRecord* record = nullptr,
@@ -77,8 +89,9 @@ class Objective {
 
   /// The norm of the regularised objective's gradient at w, wholly in fp64.
   double exact_gradient_norm(const Tensors& w);
-  /// The score on the test batches, regulariser included, if there are any.
-  std::optional<Score> test(const Tensors& w, const PrecisionPolicy& policy, RandomStream random);
+  /// The score on some batches, regulariser included.
+  Score evaluate(std::span<const Batch> batches, const Tensors& w, const PrecisionPolicy& policy,
+                 RandomStream random);
 
  private:
   Problem problem_;

@@ -20,8 +20,9 @@ class Sgd final : public Solver {
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();
     const Score score =
-        objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(), {w_},
-                       objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
+        objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(),
+                       objective_.state(Purpose::step, w_), objective_.random(Use::gradient, step),
+                       nullptr, options.step_accuracy);
     const double norm =
         descent_.apply(w_, "value", {objective_.gradients()}, options.learning_rate, step);
     return {score, norm, objective_.regularizer(w_)};

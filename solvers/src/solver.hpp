@@ -24,7 +24,7 @@ class Solver {
   /// One step of the inner loop.
   virtual Step step(std::size_t step) = 0;
 
-  /// The weights as they stand, in the precision of evaluation_policy().
+  /// The parameters and then the buffers as they stand, in the precision of evaluation_policy().
   virtual Tensors weights() const = 0;
   virtual PrecisionPolicy evaluation_policy() const = 0;
 };

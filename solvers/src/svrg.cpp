@@ -31,7 +31,8 @@ class Svrg final : public Solver {
     const RandomStream passes = objective_.random(Use::center_pass, step);
     const auto [loss, mean] = objective_.mean(
         [&](std::size_t batch) {
-          return objective_.run(batch, Pass::Kind::plain, policy, {snapshot_}, passes.fork(batch));
+          return objective_.run(batch, Pass::Kind::plain, policy,
+                                objective_.state(Purpose::gradient, snapshot_), passes.fork(batch));
         },
         snapshot_sum_precision(options), !options.paper,
         objective_.random(Use::full_gradient, step));
@@ -45,12 +46,13 @@ class Svrg final : public Solver {
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();
     const std::size_t batch = objective_.batch_at(step);
-    objective_.run(batch, Pass::Kind::plain, objective_.policy(), {snapshot_},
+    objective_.run(batch, Pass::Kind::plain, objective_.policy(),
+                   objective_.state(Purpose::gradient, snapshot_),
                    objective_.random(Use::second_gradient, step));
     at_snapshot_.assign(objective_.gradients().begin(), objective_.gradients().end());
-    const Score score =
-        objective_.run(batch, Pass::Kind::plain, objective_.policy(), {w_},
-                       objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
+    const Score score = objective_.run(
+        batch, Pass::Kind::plain, objective_.policy(), objective_.state(Purpose::step, w_),
+        objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
     const double norm = descent_.apply(w_, "value", {objective_.gradients(), at_snapshot_, full_},
                                        options.learning_rate, step);
     return {score, norm, objective_.regularizer(w_)};

@@ -38,6 +38,10 @@ class Run {
       if (!run_epoch(epoch)) break;
     }
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
+    const Tensors weights = solver_->weights();
+    const auto split = weights.begin() + static_cast<std::ptrdiff_t>(objective_.trained());
+    summary_.parameters.assign(weights.begin(), split);
+    summary_.buffers.assign(split, weights.end());
     for (Observer* observer : observers_) observer->on_end(summary_);
     return summary_;
   }
@@ -53,10 +57,18 @@ class Run {
     event.train_loss /= static_cast<double>(objective_.batches());
 
     const Tensors weights = solver_->weights();
-    if (const auto score = objective_.test(weights, solver_->evaluation_policy(),
-                                           objective_.random(Use::evaluation, epoch))) {
-      event.test_loss = score->loss;
-      event.test_accuracy = score->accuracy;
+    const auto evaluate = [&](std::span<const Batch> batches, Use use) {
+      return objective_.evaluate(batches, weights, solver_->evaluation_policy(),
+                                 objective_.random(use, epoch));
+    };
+    if (!objective_.problem().test.empty()) {
+      const Score score = evaluate(objective_.problem().test, Use::evaluation);
+      event.test_loss = score.loss;
+      event.test_accuracy = score.accuracy;
+    }
+    if (objective_.options().train_accuracy) {
+      event.train_accuracy =
+          evaluate(objective_.problem().train, Use::training_evaluation).accuracy;
     }
     if (objective_.options().full_gradient_norm) {
       event.full_grad_norm = objective_.exact_gradient_norm(weights);

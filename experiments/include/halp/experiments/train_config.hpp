@@ -26,14 +26,15 @@ struct PrecisionRequest {
 
 /// A run, with a field for each flag of `halp train` that bears on its results or its speed.
 struct TrainConfig {
-  std::string model = "logreg";  ///< A name that find_model knows.
-  DataOptions data;              ///< The data.
-  SolverOptions solver;          ///< The solver. resolve() sets its precision.
-  PrecisionRequest precision;    ///< What to set that from.
-  Device device = Device::cpu;   ///< Where to run.
-  int threads = 0;               ///< 0 for all cores.
-  bool float_debug = false;      ///< Three batches of data, and T = 3.
-  bool double_debug = false;     ///< The same, in fp64.
+  std::string model = "logreg";                    ///< A name that find_model knows.
+  std::optional<std::vector<std::size_t>> hidden;  ///< The widths of the hidden layers of `mlp`.
+  DataOptions data;                                ///< The data.
+  SolverOptions solver;                            ///< The solver. resolve() sets its precision.
+  PrecisionRequest precision;                      ///< What to set that from.
+  Device device = Device::cpu;                     ///< Where to run.
+  int threads = 0;                                 ///< 0 for all cores.
+  bool float_debug = false;                        ///< Three batches of data, and T = 3.
+  bool double_debug = false;                       ///< The same, in fp64.
 };
 
 /// Fills in what follows from the other fields. Returns a warning for each request that has no

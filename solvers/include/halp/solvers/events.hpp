@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "halp/emu/choice.hpp"
+#include "halp/numerics/tensor.hpp"
 
 namespace halp {
 
@@ -37,6 +39,7 @@ struct EpochEvent {
   std::optional<double> test_accuracy;   ///< From 0 to 1, if the loss has one.
   double train_seconds;                  ///< Recentering included; evaluation and observers not.
   std::optional<double> full_grad_norm;  ///< In fp64, if asked for.
+  std::optional<double> train_accuracy;  ///< On the training batches, if asked for.
 };
 
 /// Why a run ended.
@@ -51,6 +54,10 @@ struct Summary {
   std::optional<EpochEvent> last_epoch;  ///< The last epoch that was completed.
   std::string divergence;                ///< If it diverged: when, and in which tensor first.
   std::size_t checks_passed = 0;         ///< The tensors that passed the representability check.
+  /// The parameters at the end, in the model's order; under a bit-centred solver, centre plus
+  /// delta. Engine::values reads them.
+  std::vector<Tensor> parameters;
+  std::vector<Tensor> buffers;  ///< The same for the model's buffers.
 };
 
 /// A subscriber to a run's events. Solvers print and store nothing themselves.

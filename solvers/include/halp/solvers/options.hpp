@@ -38,6 +38,7 @@ struct SolverOptions {
   bool check_representable = false;  ///< Hold every step to Engine::Check.
   bool full_gradient_norm = false;   ///< Report it, in fp64, after each epoch.
   bool step_accuracy = false;        ///< Report each step's accuracy on its batch.
+  bool train_accuracy = false;       ///< Evaluate the training batches too, after each epoch.
 };
 
 /// The precision in which SVRG without a centre sums its full gradient.
