@@ -1,27 +1,69 @@
 #include "halp/experiments/dataset.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <cstdlib>
 
 #include "data/loaders.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/experiments/conll.hpp"
 
 namespace halp {
 namespace {
 
 struct NamedDataset {
   std::string_view name;
+  Intake inputs;
   bool has_numbers;  // Whether it can give real targets as well as classes.
   Dataset (*load)(Engine&, const DataOptions&);
+
+  /// An image will do for features.
+  bool gives(Intake intake) const {
+    return intake == inputs || (intake == Intake::features && inputs == Intake::images);
+  }
+  bool fits(const DataOptions& options) const {
+    return gives(options.intake) && (has_numbers || options.prediction == Prediction::classes);
+  }
 };
 
 constexpr std::array table{
-    NamedDataset{"mnist", false, load_mnist},
-    NamedDataset{"fashion-mnist", false, load_fashion_mnist},
-    NamedDataset{"synthetic", true, load_synthetic},
+    NamedDataset{"mnist", Intake::images, false, load_mnist},
+    NamedDataset{"fashion-mnist", Intake::images, false, load_fashion_mnist},
+    NamedDataset{"cifar10", Intake::images, false, load_cifar10},
+    NamedDataset{"conll2000", Intake::words, false, load_conll2000},
+    NamedDataset{"synthetic", Intake::features, true, load_synthetic},
 };
+
+/// For messages, in the order of Intake: what such inputs are, and a model that takes them.
+struct IntakeText {
+  std::string_view inputs;
+  std::string_view model;
+};
+constexpr std::array intake_texts{IntakeText{"vectors of numbers", "logreg"},
+                                  IntakeText{"images", "logreg"}, IntakeText{"sentences", "lstm"}};
+
+const IntakeText& text_of(Intake intake) {
+  return intake_texts.at(static_cast<std::size_t>(intake));
+}
+
+void require_fit(const NamedDataset& dataset, const DataOptions& options) {
+  if (dataset.fits(options)) return;
+  const std::string cause =
+      dataset.gives(options.intake)
+          ? fmt::format("it predicts numbers, but the targets of {} are classes", dataset.name)
+          : fmt::format("it takes {}, but {} holds {}", text_of(options.intake).inputs,
+                        dataset.name, text_of(dataset.inputs).inputs);
+  std::vector<std::string_view> fitting;
+  for (const NamedDataset& other : table) {
+    if (other.fits(options)) fitting.push_back(other.name);
+  }
+  throw InputError(fmt::format("the model does not fit the data: {}. Use --model {}{}{}", cause,
+                               text_of(dataset.inputs).model,
+                               fitting.empty() ? "" : ", or --dataset ",
+                               fmt::join(fitting, " or ")));
+}
 
 void require_valid(const SyntheticOptions& options) {
   constexpr std::size_t most_numbers = std::size_t{1} << 28;
@@ -60,12 +102,12 @@ std::filesystem::path default_data_directory() {
 
 void require_valid(const DataOptions& options) {
   const NamedDataset& dataset = find_row("data set", options.name, table);
-  if (options.prediction == Prediction::numbers && !dataset.has_numbers) {
+  require_fit(dataset, options);
+  if (dataset.inputs == Intake::words && options.classes &&
+      *options.classes != universal_tags.size()) {
     throw InputError(
-        fmt::format("the model does not fit the data: linreg predicts numbers, but the "
-                    "targets of {} are classes. Use --model logreg, or --dataset "
-                    "synthetic",
-                    dataset.name));
+        fmt::format("--n-classes is {0}, but {1} has {2} tags: use {2}, or leave it out",
+                    *options.classes, dataset.name, universal_tags.size()));
   }
   if (options.batch_size == 0 || options.train_limit == 0U || options.test_limit == 0U) {
     throw InputError("the batch size and the limits on examples must be positive");

@@ -10,6 +10,8 @@ namespace halp {
 
 Dataset load_mnist(Engine& engine, const DataOptions& options);
 Dataset load_fashion_mnist(Engine& engine, const DataOptions& options);
+Dataset load_cifar10(Engine& engine, const DataOptions& options);
+Dataset load_conll2000(Engine& engine, const DataOptions& options);
 Dataset load_synthetic(Engine& engine, const DataOptions& options);
 
 /// Examples of one shape, each with one target. All their numbers are fp32 values.

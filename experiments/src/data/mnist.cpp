@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "data/byte_reader.hpp"
+#include "data/files.hpp"
 #include "data/loaders.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/experiments/idx.hpp"
@@ -14,24 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t classes = 10;
-
-/// The file of one split's images (3 dimensions) or labels (1). Some unpackers turn the last dash
-/// of the name into a dot.
-fs::path locate(const fs::path& folder, std::string_view split, std::size_t rank,
-                std::string_view remedy) {
-  const std::string_view kind = rank == 3 ? "images" : "labels";
-  for (const char separator : {'-', '.'}) {
-    for (const std::string_view suffix : {"", ".gz"}) {
-      fs::path path =
-          folder / fmt::format("{}-{}{}idx{}-ubyte{}", split, kind, separator, rank, suffix);
-      std::error_code error;
-      if (fs::is_regular_file(path, error)) return path;
-    }
-  }
-  const fs::path expected = folder / fmt::format("{}-{}-idx{}-ubyte", split, kind, rank);
-  throw InputError(
-      fmt::format("data file '{}' is missing, with or without .gz. {}", expected.string(), remedy));
-}
 
 IdxArray read_with_rank(const fs::path& path, std::size_t rank) {
   IdxArray array = read_idx(path);
@@ -75,11 +58,13 @@ struct Split {
   IdxArray labels;
 };
 
-Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& folder,
-                    std::string_view remedy) {
+Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& folder) {
   const std::size_t outputs = outputs_for(classes, options);
-  const std::array paths{locate(folder, "train", 3, remedy), locate(folder, "train", 1, remedy),
-                         locate(folder, "t10k", 3, remedy), locate(folder, "t10k", 1, remedy)};
+  const auto locate = [&](std::string_view name) {
+    return require_data_file(folder, name, options);
+  };
+  const std::array paths{locate("train-images-idx3-ubyte"), locate("train-labels-idx1-ubyte"),
+                         locate("t10k-images-idx3-ubyte"), locate("t10k-labels-idx1-ubyte")};
   const Split train(paths[0], paths[1]);
   const Split test(paths[2], paths[3]);
   if (test.example() != train.example()) {
@@ -99,9 +84,7 @@ Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& 
 }  // namespace
 
 Dataset load_mnist(Engine& engine, const DataOptions& options) {
-  return load_folder(engine, options, options.directory / "mnist",
-                     "Put MNIST's four IDX files there, or point --data-dir or HALP_DATA_DIR at "
-                     "the folder that holds mnist/");
+  return load_folder(engine, options, options.directory / "mnist");
 }
 
 Dataset load_fashion_mnist(Engine& engine, const DataOptions& options) {
@@ -109,9 +92,7 @@ Dataset load_fashion_mnist(Engine& engine, const DataOptions& options) {
   const fs::path packaged = "/usr/share/datasets/fashion-mnist";
   std::error_code error;
   const bool use_package = !fs::exists(own, error) && fs::exists(packaged, error);
-  return load_folder(engine, options, use_package ? packaged : own,
-                     "Put Fashion-MNIST's four IDX files there, or install Debian's package "
-                     "dataset-fashion-mnist");
+  return load_folder(engine, options, use_package ? packaged : own);
 }
 
 }  // namespace halp

@@ -39,12 +39,17 @@ struct DataOptions {
 };
 
 /// A data set on an engine.
+///
+/// A batch of images is [examples, height, width, channels]. For text an example is a sentence, and
+/// a batch is word ids in [steps, sequences], padded with id 0 to its longest sentence. The steps
+/// are the words of a sentence or, with DataOptions::paper, the sentences. The targets are
+/// [steps · sequences, 1] in the same order, -1 at padding, and Batch::count is the real tokens.
 struct Dataset {
   std::vector<Batch> train;    ///< One epoch.
   std::vector<Batch> test;     ///< Held out.
   std::size_t train_size = 0;  ///< The examples in `train`.
   std::size_t test_size = 0;   ///< The examples in `test`.
-  Shape example;               ///< The shape of one input.
+  Shape example;               ///< The shape of one input: for text, of one word id.
   std::size_t outputs = 0;     ///< What a model must give for each target.
   std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
   std::string source;          ///< Where it came from, for people.
