@@ -1,0 +1,109 @@
+# shellcheck shell=bash disable=SC2034  # The lists are for the scripts that source this file.
+# What halp needs, and how the scripts get it. Sourcing this moves to the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
+build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev)
+test_packages=(libboost-dev libeigen3-dev libgtest-dev libgmock-dev python3-venv python3-numpy)
+benchmark_packages=(libbenchmark-dev libopenblas-dev)
+demo_packages=(dataset-fashion-mnist)
+# Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
+oracle_packages=(python3-torch)
+lint_packages=(git clang-format-14 clang-tidy-14 libomp-14-dev doxygen shellcheck)
+
+# Python packages. The linters are pinned because their verdicts change between releases.
+test_requirements=('pytest>=7' numpy h5py nltk)
+lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy)
+
+cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+have_apt() { have apt-get && have dpkg-query; }
+
+is_installed() {
+  local IFS='|' name
+  for name in $1; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$name" 2>/dev/null) =~ (^| )installed ]] &&
+      return 0
+  done
+  return 1
+}
+
+# Installs those of the packages that are missing. Where it cannot, it names them and returns 1.
+install_packages() {
+  if ! have_apt; then
+    say "This is not Debian or Ubuntu. Install your system's equivalents of: ${*%%|*}"
+    return 1
+  fi
+  local package missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("${package%%|*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  if [[ $(id -u) != 0 ]]; then
+    if ! have sudo; then
+      say "Not root, and there is no sudo. Ask for: apt-get install ${missing[*]}"
+      return 1
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  say "Installing with apt-get: ${missing[*]}"
+  if [[ -z ${package_lists_updated:-} ]]; then
+    # One broken third-party source makes this fail, though the lists that matter are fine.
+    "${apt[@]}" update >&2 || say "apt-get update failed. Trying with the package lists as they are"
+    package_lists_updated=1
+  fi
+  "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" >&2 && return 0
+  say "Could not install them. As root, try: apt-get install ${missing[*]}"
+  return 1
+}
+
+# As install_packages, but goes on if the build tools are there: the libraries may have come from
+# somewhere else, and CMake is the judge of that.
+require_packages() {
+  install_packages "$@" && return 0
+  local tool
+  for tool in "${CXX:-c++}" cmake ninja; do
+    have "${tool%% *}" || die "$tool is missing. Install the packages above, and run this again"
+  done
+  say "The build tools are there, so carrying on"
+}
+
+# configure [cmake flags...] configures the release preset, quietly unless it fails.
+configure() {
+  local log
+  log=$(cmake --preset release "$@" 2>&1) && return 0
+  printf '%s\n' "$log" >&2
+  die "CMake could not configure the build. It needs: ${build_packages[*]%%|*}"
+}
+
+# python_environment FOLDER shared|isolated REQUIREMENT... makes a virtual environment, unless it
+# is there already. A shared one also sees the system's modules, such as Debian's PyTorch.
+python_environment() {
+  local folder=$1 python=python3 flags=(--clear)
+  [[ $2 == shared ]] && flags+=(--system-site-packages)
+  shift 2
+  # Only this interpreter sees what apt installs, whichever comes first on the PATH.
+  have_apt && [[ -x /usr/bin/python3 ]] && python=/usr/bin/python3
+  have "$python" || die "python3 is missing. Install Python 3.10 or later, and run this again"
+  local wanted
+  wanted="$PWD $("$python" --version) $*"
+  [[ -f $folder/contents && $(<"$folder/contents") == "$wanted" ]] && return 0
+
+  say "Installing with pip, in $folder: $*"
+  "$python" -m venv "${flags[@]}" "$folder"
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+  printf '%s\n' "$wanted" >"$folder/contents"
+}
