@@ -1,0 +1,130 @@
+"""`halp round`, against exact fractions and NumPy."""
+
+import math
+import random
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+
+def rounded(halp, flags, values):
+    text = "\n".join(float(value).hex() for value in values)
+    return [float(line) for line in halp.ok("round", flags, stdin=text).stdout.splitlines()]
+
+
+def bits(values):
+    """Compares equal for NaN, and unequal for zeros of different signs."""
+    return [float(value).hex() for value in values]
+
+
+def reference(x, exponent_bits, mantissa_bits, mode):
+    """Rounds a finite x to an IEEE-style format, straight from the definitions."""
+    bias = 2 ** (exponent_bits - 1) - 1
+    spacing = Fraction(2) ** (max(math.frexp(x)[1] - 1, 1 - bias) - mantissa_bits)
+    whole, rest = divmod(abs(Fraction(x)) / spacing, 1)
+    outward = mode == ("up" if x > 0 else "down")
+    whole += {
+        "near": rest > 0.5 or (rest == 0.5 and whole % 2 == 1),
+        "away": rest >= 0.5,
+        "odd": rest > 0 and whole % 2 == 0,
+    }.get(mode, outward and rest > 0)
+    size, largest = whole * spacing, (2 - Fraction(1, 2**mantissa_bits)) * 2**bias
+    if size > largest:
+        size = math.inf if outward or mode in ("near", "away") else largest
+    return math.copysign(size, x)
+
+
+def hard_values(exponent_bits, mantissa_bits):
+    """Values and midpoints with the doubles beside them, from below the range to above it."""
+    bias = 2 ** (exponent_bits - 1) - 1
+    draw = random.Random(0)
+    halves = 2 ** (mantissa_bits + 2)
+    for exponent in range(1 - bias, bias + 2, 1 if bias < 20 else 5):
+        for count in (1, 2, 3, halves - 2, halves - 1, *draw.choices(range(1, halves), k=4)):
+            x = math.ldexp(count, exponent - mantissa_bits - 1)
+            for y in (math.nextafter(x, 0), x, math.nextafter(x, math.inf)):
+                yield from (y, -y)
+
+
+@pytest.mark.parametrize("mode", ["near", "away", "zero", "up", "down", "odd"])
+@pytest.mark.parametrize(
+    ("name", "layout"), [("e3m2", (3, 2)), ("e4m3", (4, 3)), ("fp16", (5, 10)), ("bf16", (8, 7))]
+)
+def test_agrees_with_exact_fractions(halp, name, layout, mode):
+    values = list(hard_values(*layout))
+    results = rounded(halp, f"--format {name} --rounding {mode}", values)
+    assert bits(results) == bits(reference(x, *layout, mode) for x in values)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("fp16", np.float16), ("fp32", np.float32), ("fp64", np.float64)]
+)
+def test_agrees_with_numpy_in_digits_that_read_back_exactly(halp, name, dtype):
+    draw = np.random.RandomState(0)
+    values = np.ldexp(draw.standard_normal(4000), draw.randint(-160, 140, 4000))
+    with np.errstate(over="ignore"):
+        assert bits(rounded(halp, f"--format {name}", values)) == bits(values.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "expected"),
+    [
+        ("e4m3fn", "-431.99999999999994", "-416"),  # Through float it would become a tie.
+        ("bf16", "16973823", "16908288"),
+        ("e4m3fn", "464 465 inf", "448 nan nan"),
+        ("e4m3fn --saturate", "465 -1e300", "448 -448"),
+        ("e4m3", "247.99 248", "240 inf"),
+        ("e5m2", "61439 61440", "57344 inf"),
+        ("e2m1fn", ".25 .75 1.25 2.5 5 100", "0 1 1 2 4 6"),
+        ("fp16", "-0 0 inf -inf nan -1e-30", "-0 0 inf -inf nan -0"),
+        ("fp16", "-Infinity NaN +1.5 1E1", "-inf nan 1.5 10"),
+        ("e4m3fnuz", "-0 -1e-30 1000", "0 0 nan"),
+        ("E4M3", "0x1.1p0 0x1.1000000000001p0 -0X1.3P+1", "1 1.125 -2.5"),
+    ],
+)
+def test_known_values_as_arguments_and_on_standard_input(halp, flags, values, expected):
+    lines = expected.replace(" ", "\n") + "\n"
+    assert halp.ok("round --format", flags, "--", values).stdout == lines
+    assert halp.ok("round --format", flags, stdin=values).stdout == lines
+
+
+def test_negative_values_need_no_separator(halp):
+    assert halp.ok("round -1.5 --format fp16 -inf").stdout == "-1.5\n-inf\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["1\n2\n3\n", "1 2\t3", "1\r\n2\r\n3\r\n", "\ufeff1\n2\n3\n", "\n 1\n\n2 \n3\n\n"]
+)
+def test_standard_input_takes_any_white_space(halp, text):
+    assert halp.ok("round --format fp16", stdin=text).stdout == "1\n2\n3\n"
+
+
+def test_no_values_give_no_results(halp):
+    assert halp.ok("round --format fp16").stdout == ""
+
+
+def test_nan_is_not_passed_off_as_a_number(halp):
+    result = halp.ok("round --format e2m1fn nan nan")
+    assert result.stdout == "nan\nnan\n"
+    assert result.stderr.count("has no NaN") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high", "share"),
+    [("e4m3", 1, 1.125, 1 / 4), ("bf16", -1, -1 - 2**-7, 1 / 32), ("fp16", 0, 2**-24, 1 / 2)],
+)
+def test_stochastic_rounding_is_unbiased(halp, name, low, high, share):
+    n = 20000
+    results = rounded(halp, f"--format {name} --rounding stoc", [low + share * (high - low)] * n)
+    assert set(results) == {low, high}
+    # Five standard deviations of a binomial: a fair generator fails for one seed in two million.
+    assert abs(results.count(high) - n * share) < 5 * math.sqrt(n * share * (1 - share))
+
+
+def test_the_seed_alone_decides_the_draws(halp):
+    flags, values = "round --format e4m3 --rounding stoc", "1.0625\n" * 64
+    default = halp.ok(flags, stdin=values).stdout
+    assert halp.ok(flags, "--seed 0", values).stdout == default
+    assert halp.ok(flags, "--seed 1", stdin=values).stdout != default
+    assert halp.ok(flags, f"--seed {2**32}", stdin=values).stdout != default
