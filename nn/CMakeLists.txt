@@ -1,8 +1,19 @@
 halp_layer(nn
+  src/activation.cpp
+  src/architectures.cpp
+  src/batch_norm.cpp
+  src/branches.cpp
+  src/conv2d.cpp
+  src/embedding.cpp
+  src/frozen.cpp
+  src/kernels.cpp
   src/layer.cpp
   src/linear.cpp
   src/loss.cpp
+  src/lstm.cpp
   src/model.cpp
   src/models.cpp
-  src/parameters.cpp)
+  src/parameters.cpp
+  src/pooling.cpp
+  src/resnet.cpp)
 target_link_libraries(halp_nn PUBLIC halp::numerics)

@@ -2,17 +2,24 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 halp_layer(numerics
   src/centered.cpp
+  src/convolution.cpp
   src/cpu/backend.cpp
+  src/cpu/convolve.cpp
   src/cpu/gemm.cpp
   src/cpu/map.cpp
   src/cpu/map_kernels.cpp
   src/cpu/memory.cpp
+  src/cpu/move.cpp
   src/cuda_absent.cpp
   src/engine.cpp
+  src/engine_moves.cpp
   src/expr.cpp
   src/kernel.cpp
   src/map_plan.cpp
   src/pass.cpp
+  src/pass_map.cpp
+  src/pass_moves.cpp
+  src/pass_products.cpp
   src/precision.cpp
   src/program.cpp
   src/tensor.cpp)

@@ -1,15 +1,19 @@
 #include "halp/nn/linear.hpp"
 
+#include "kernels.hpp"
+
 namespace halp {
 
 Linear::Linear(const std::string& name, Parameters& parameters, const Shape& example,
                std::size_t outputs)
-    : Layer(name),
-      inputs_(example.size()),
-      weight_(parameters.add(name + ".weight", {outputs, inputs_},
-                             parameters.fan_in_uniform(outputs * inputs_, inputs_))),
-      bias_(
-          parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_))) {}
+    : Layer(name), inputs_(example.size()) {
+  // An image's weights are drawn a channel at a time, and stored a pixel at a time as the image is.
+  const std::size_t channels = example.rank() == 3 ? example[2] : 1;
+  const auto drawn = parameters.fan_in_uniform(outputs * inputs_, inputs_);
+  weight_ = parameters.add(name + ".weight", {outputs, inputs_},
+                           transpose_each(drawn, channels, inputs_ / channels));
+  bias_ = parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_));
+}
 
 Value Linear::output(Pass& pass, const Value& x) {
   input_shape_ = x.shape();
@@ -19,11 +23,10 @@ Value Linear::output(Pass& pass, const Value& x) {
 }
 
 Value Linear::input_gradient(Pass& pass, const Value& dy) {
-  static const Kernel sum_rows([](auto g) { return column_sums(g); });
   const Value x = std::exchange(x_, {});
   // dW = dyᵀ·x, db = Σ dy
   pass.set_gradient(weight_, pass.matmul(dy, x, {.a = true}));
-  pass.set_gradient(bias_, pass.map(sum_rows, {dy}));
+  pass.set_gradient(bias_, pass.map(kernels::sum_rows(), {dy}));
   // dx = dy·W
   return x.moves() ? pass.matmul(dy, pass.parameter(weight_)).reshaped(input_shape_) : Value();
 }

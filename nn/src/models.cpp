@@ -1,21 +1,17 @@
 #include "halp/nn/models.hpp"
 
-#include "halp/nn/linear.hpp"
+#include "architectures.hpp"
 
 namespace halp {
 namespace {
 
-template <class LossType>
-Model linear_model(const ModelOptions& options) {
-  Parameters parameters(options.seed);
-  Sequential network;
-  network.add<Linear>("linear", parameters, options.example, options.outputs);
-  return {std::move(parameters), std::move(network), std::make_unique<LossType>()};
-}
-
 constexpr std::array table{
-    NamedModel{"logreg", Prediction::classes, Intake::features, linear_model<CrossEntropy>},
-    NamedModel{"linreg", Prediction::numbers, Intake::features, linear_model<SquaredLoss>},
+    NamedModel{"logreg", Prediction::classes, Intake::features, make_logreg},
+    NamedModel{"linreg", Prediction::numbers, Intake::features, make_linreg},
+    NamedModel{"mlp", Prediction::classes, Intake::features, make_mlp},
+    NamedModel{"lenet", Prediction::classes, Intake::images, make_lenet},
+    NamedModel{"resnet", Prediction::classes, Intake::images, make_resnet},
+    NamedModel{"lstm", Prediction::classes, Intake::words, make_lstm_tagger},
 };
 
 }  // namespace

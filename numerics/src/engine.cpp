@@ -137,7 +137,8 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
   if (outputs.empty()) return;
   backend_->map({program, shape, inputs, outputs, narrowing, site});
   for (const Tensor& output : outputs) {
-    if (output.contents() != Contents::measurement) check(output, site);
+    const Contents contents = output.contents();
+    if (contents != Contents::measurement && contents != Contents::accumulator) check(output, site);
   }
 }
 
@@ -173,15 +174,28 @@ Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
   return {transposes.a ? a.columns() : a.rows(), transposes.b ? b.rows() : b.columns()};
 }
 
-Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-                    Accumulator accumulator) {
-  const Shape shape = product_shape(a.shape(), b.shape(), transposes);
+Tensor Engine::sums_for(const Tensor& a, const Tensor& b, const Shape& shape,
+                        Accumulator accumulator) {
   check(a, {"a product's", "left factor"});
   check(b, {"a product's", "right factor"});
   const bool wide =
       accumulator == Accumulator::fp64 || a.precision().wide() || b.precision().wide();
-  Tensor out = empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
+  return empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
+}
+
+Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
+                    Accumulator accumulator) {
+  const Shape shape = product_shape(a.shape(), b.shape(), transposes);
+  Tensor out = sums_for(a, b, shape, accumulator);
   backend_->gemm({a, b, transposes, out, shape[0], shape[1], a.size() / shape[0]});
+  return out;
+}
+
+Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
+                        ConvolutionProduct product, Accumulator accumulator) {
+  Tensor out =
+      sums_for(a, b, product_shape(a.shape(), b.shape(), convolution, product), accumulator);
+  backend_->convolve({a, b, convolution, product, out});
   return out;
 }
 

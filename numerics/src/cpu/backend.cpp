@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "cpu/convolve.hpp"
 #include "cpu/gemm.hpp"
 #include "cpu/map.hpp"
+#include "cpu/move.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/simd.hpp"
 #include "halp/numerics/map_plan.hpp"
@@ -19,7 +21,7 @@ Matrix as_matrix(const Tensor& tensor, std::size_t rows, std::size_t columns, bo
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : team_(threads), mapper_(team_) {}
+  explicit CpuBackend(int threads) : team_(threads), mapper_(team_), convolver_(team_) {}
 
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{})", simd_target(), team_.size(),
@@ -57,11 +59,20 @@ class CpuBackend final : public Backend {
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }
 
+  void convolve(const ConvolutionCall& call) override {
+    convolver_.run(call);
+    host(call.out).scale = host(call.a).scale + host(call.b).scale;
+  }
+
+  void move(const MoveCall& call) override { cpu::move(call, team_); }
+  void concatenate(const ConcatenateCall& call) override { cpu::concatenate(call); }
+
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 
  private:
   Team team_;
   Mapper mapper_;
+  Convolver convolver_;
   std::optional<std::string> overflow_;
 };
 

@@ -36,6 +36,9 @@ constexpr std::size_t max_rows(std::size_t vectors) {
 constexpr std::size_t group_rows = 24;
 /// A block's length along k. A group of a and a panel of b then take about one L1 cache.
 constexpr std::size_t block_depth = 256;
+/// Rows whose sums stay in the last-level cache from one block of k to the next. Packing b again
+/// for each such run of rows costs about 1%.
+constexpr std::size_t block_rows = 64 * group_rows;
 /// A packed block of b: half of a small L2 cache.
 constexpr std::size_t block_bytes = std::size_t{256} << 10;
 
@@ -138,30 +141,104 @@ std::size_t panel_width(std::size_t n) {
   return (vectors <= max_vectors ? vectors : panel_vectors) * lanes<T>;
 }
 
-/// Copies part of a matrix to `out`, converted, with `stride` elements from one row to the next.
+/// Copies rows that each lie in one piece.
 template <class T, class Source>
-HWY_NOINLINE void pack_from(const Source* HWY_RESTRICT in, const Matrix& matrix, Span rows,
-                            Span columns, T* HWY_RESTRICT out, std::size_t stride) {
-  const std::size_t height = rows.size();
-  const std::size_t width = columns.size();
-  if (matrix.columns.contiguous()) {
-    for (std::size_t i = 0; i < height; ++i) {
-      const Source* row = in + matrix.rows[rows.begin + i] + columns.begin;
-      std::size_t j = 0;
-      // In steps of a known length, or the compiler calls memcpy for each short row.
-      for (; j + lanes<T> <= width; j += lanes<T>) {
-        for (std::size_t l = 0; l < lanes<T>; ++l) out[i * stride + j + l] = T(row[j + l]);
+HWY_INLINE void copy_rows(const Source* in, const std::size_t* starts, std::size_t height,
+                          std::size_t width, T* HWY_RESTRICT out, std::size_t stride) {
+  if constexpr (std::is_same_v<T, Source>) {
+    // The last vector of a row overlaps the one before, instead of leaving a tail.
+    const auto by_vectors = [&](auto d) HWY_ATTR {
+      const std::size_t last = width - hn::Lanes(d);
+      for (std::size_t i = 0; i < height; ++i, out += stride) {
+        const T* row = in + starts[i];
+        for (std::size_t j = 0; j < last; j += hn::Lanes(d)) {
+          hn::StoreU(hn::LoadU(d, row + j), d, out + j);
+        }
+        hn::StoreU(hn::LoadU(d, row + last), d, out + last);
       }
-      for (; j < width; ++j) out[i * stride + j] = static_cast<T>(row[j]);
+    };
+    if (width >= lanes<T>) return by_vectors(Tag<T>());
+    if (width * sizeof(T) >= 16) return by_vectors(hn::CappedTag<T, 16 / sizeof(T)>());
+  } else if constexpr (sizeof(T) > sizeof(Source)) {
+    if (width >= lanes<T>) {
+      const Tag<T> d;
+      const hn::Rebind<Source, Tag<T>> narrow;
+      const std::size_t last = width - lanes<T>;
+      for (std::size_t i = 0; i < height; ++i, out += stride) {
+        const Source* row = in + starts[i];
+        for (std::size_t j = 0; j < last; j += lanes<T>) {
+          hn::StoreU(hn::PromoteTo(d, hn::LoadU(narrow, row + j)), d, out + j);
+        }
+        hn::StoreU(hn::PromoteTo(d, hn::LoadU(narrow, row + last)), d, out + last);
+      }
+      return;
     }
-    return;
   }
-  std::array<std::size_t, block_depth> starts;
-  for (std::size_t i = 0; i < height; ++i) starts[i] = matrix.rows[rows.begin + i];
   for (std::size_t j = 0; j < width; ++j) {
-    const Source* column = in + matrix.columns[columns.begin + j];
+    for (std::size_t i = 0; i < height; ++i)
+      out[i * stride + j] = static_cast<T>(in[starts[i] + j]);
+  }
+}
+
+/// Copies columns that each lie in one piece.
+template <class T, class Source>
+HWY_INLINE void copy_columns(const Source* in, const std::size_t* starts, std::size_t height,
+                             std::size_t width, T* HWY_RESTRICT out, std::size_t stride) {
+  std::size_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, Source>) {
+    // Square blocks of 16 bytes a side are transposed in registers.
+    constexpr std::size_t side = 16 / sizeof(T);
+    const hn::Full128<T> d;
+    for (; height >= side && j + side <= width; j += side) {
+      for (std::size_t next = 0; next < height; next += side) {
+        const std::size_t i = std::min(next, height - side);
+        const auto column = [&](std::size_t c)
+                                HWY_ATTR { return hn::LoadU(d, in + starts[j + c] + i); };
+        const auto store = [&](std::size_t r, auto a, auto b) HWY_ATTR {
+          hn::StoreU(hn::InterleaveLower(d, a, b), d, out + (i + r) * stride + j);
+          hn::StoreU(hn::InterleaveUpper(d, a, b), d, out + (i + r + 1) * stride + j);
+        };
+        if constexpr (side == 2) {
+          store(0, column(0), column(1));
+        } else {
+          const auto c0 = column(0), c1 = column(1), c2 = column(2), c3 = column(3);
+          store(0, hn::InterleaveLower(d, c0, c2), hn::InterleaveLower(d, c1, c3));
+          store(2, hn::InterleaveUpper(d, c0, c2), hn::InterleaveUpper(d, c1, c3));
+        }
+      }
+    }
+  }
+#endif
+  for (; j < width; ++j) {
+    const Source* column = in + starts[j];
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < height; ++i) out[i * stride + j] = T(column[starts[i]]);
+    for (std::size_t i = 0; i < height; ++i) out[i * stride + j] = static_cast<T>(column[i]);
+  }
+}
+
+/// Copies part of a matrix to `out`, converted, with `stride` elements from one row to the next.
+/// The part is at most `block_depth` long each way.
+template <class T, class Source>
+HWY_NOINLINE void pack_from(const Source* in, const Matrix& matrix, Span rows, Span columns, T* out,
+                            std::size_t stride) {
+  const bool by_rows = matrix.columns.stride == 1;
+  const auto [along, extent] =
+      by_rows ? std::pair(matrix.columns, columns) : std::pair(matrix.rows, rows);
+  const auto [across, count] =
+      by_rows ? std::pair(matrix.rows, rows) : std::pair(matrix.columns, columns);
+  std::array<std::size_t, block_depth> starts;
+  for (std::size_t i = 0; i < count.size(); ++i) starts[i] = across[count.begin + i];
+  for (std::size_t begin = extent.begin; begin < extent.end;) {
+    const std::size_t end = along.run_end(begin, extent.end);
+    const std::size_t done = begin - extent.begin;
+    if (by_rows) {
+      copy_rows(in + along[begin], starts.data(), count.size(), end - begin, out + done, stride);
+    } else {
+      copy_columns(in + along[begin], starts.data(), end - begin, count.size(), out + done * stride,
+                   stride);
+    }
+    begin = end;
   }
 }
 
@@ -194,10 +271,12 @@ class Worker {
     const std::size_t depths = ceil_div(product_.k, block_depth);
     const std::size_t block_width =
         block_bytes / sizeof(T) / ceil_div(product_.k, depths) / width_ * width_;
-    for (std::size_t j = columns.begin; j < columns.end; j += block_width) {
-      for (std::size_t p = 0; p < depths; ++p) {
-        block(rows, {j, std::min(j + block_width, columns.end)},
-              Span{0, product_.k}.part(p, depths));
+    for (std::size_t i = rows.begin; i < rows.end; i += block_rows) {
+      for (std::size_t j = columns.begin; j < columns.end; j += block_width) {
+        for (std::size_t p = 0; p < depths; ++p) {
+          block({i, std::min(i + block_rows, rows.end)},
+                {j, std::min(j + block_width, columns.end)}, Span{0, product_.k}.part(p, depths));
+        }
       }
     }
   }
@@ -209,18 +288,25 @@ class Worker {
     const Matrix& a = product_.a;
     const Matrix& b = product_.b;
     // Packing pays only for what is used many times, or cannot be used as it lies.
-    const bool pack_a = !is_native(a) || (!a.columns.contiguous() && columns.size() > 2 * width_);
+    const bool along_k = a.columns.stride == 1;
+    const bool pack_a = !is_native(a) || (!along_k && columns.size() > 2 * width_);
+    // A copy of a keeps the direction in which a lies.
+    const std::size_t row_step = along_k ? a_stride : 1;
+    const std::size_t depth_step = along_k ? 1 : group_rows;
     for (std::size_t p = 0; p < depth.size(); ++p) {
-      a_steps_[p] = pack_a ? p : a.columns[depth.begin + p];
+      a_steps_[p] = pack_a ? p * depth_step : a.columns[depth.begin + p];
     }
-    const bool b_in_place = is_native(b) && b.columns.contiguous() && b.rows.table == nullptr &&
-                            rows.size() <= group_rows;
+    const bool b_in_place = is_native(b) && b.columns.stride == 1 && b.columns.table == nullptr &&
+                            b.rows.table == nullptr && rows.size() <= group_rows;
 
     for (std::size_t first = rows.begin; first < rows.end; first += group_rows) {
       const Span group{first, std::min(first + group_rows, rows.end)};
-      if (pack_a) pack(a, group, depth, packed_a_, a_stride);
+      if (pack_a && along_k) pack(a, group, depth, packed_a_, a_stride);
+      if (pack_a && !along_k) {
+        pack({a.elements, a.columns, a.rows}, depth, group, packed_a_, group_rows);
+      }
       for (std::size_t i = 0; i < group.size(); ++i) {
-        a_rows_[i] = pack_a ? packed_a_ + i * a_stride
+        a_rows_[i] = pack_a ? packed_a_ + i * row_step
                             : static_cast<const T*>(a.elements.first) + a.rows[first + i];
       }
       for (std::size_t j = columns.begin; j < columns.end; j += width_) {

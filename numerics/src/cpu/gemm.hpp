@@ -7,13 +7,20 @@
 
 namespace halp::cpu {
 
-/// Where the entries along one axis of a matrix lie: evenly spaced, or where a table says.
+/// Where the entries along one axis of a matrix lie: evenly spaced, or where a table says. With a
+/// table, `stride` is only the usual spacing.
 struct Axis {
   std::size_t stride = 1;
   const std::size_t* table = nullptr;
 
   std::size_t operator[](std::size_t i) const { return table != nullptr ? table[i] : i * stride; }
-  bool contiguous() const { return table == nullptr && stride == 1; }
+  /// The end of the run of neighbouring entries that starts at `begin`, at most `end`.
+  std::size_t run_end(std::size_t begin, std::size_t end) const {
+    if (table == nullptr) return stride == 1 ? end : begin + 1;
+    while (++begin < end && table[begin] == table[begin - 1] + 1) {
+    }
+    return begin;
+  }
 };
 
 /// A matrix whose entry (i, j) is `elements[rows[i] + columns[j]]`.

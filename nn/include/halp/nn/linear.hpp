@@ -18,8 +18,8 @@ class Linear final : public Layer {
   Value input_gradient(Pass& pass, const Value& dy) override;
 
   std::size_t inputs_;
-  std::size_t weight_;
-  std::size_t bias_;
+  Slot weight_;
+  Slot bias_;
   Shape input_shape_;
   Value x_;
 };

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "halp/numerics/shape.hpp"
+#include "halp/numerics/pass.hpp"
 
 namespace halp {
 
@@ -28,8 +28,15 @@ class Parameters {
   /// No parameters yet.
   explicit Parameters(std::uint32_t seed) : generator_(seed) {}
 
-  /// Adds a parameter, and returns its position. \throws InputError if the sizes differ.
-  std::size_t add(std::string name, const Shape& shape, std::vector<double> initial);
+  /// Adds a parameter, or while frozen a buffer. \throws InputError if the sizes differ.
+  Slot add(std::string name, const Shape& shape, std::vector<double> initial);
+  /// Adds a tensor that is not trained. \throws InputError if the sizes differ.
+  Slot add_buffer(std::string name, const Shape& shape, std::vector<double> initial);
+  /// Says whether the parameters that are added from now on are to stay as they start.
+  void freeze(bool frozen) { frozen_ = frozen; }
+
+  /// The next `count` standard normal draws, rounded to fp32. These are not PyTorch's.
+  std::vector<double> normal(std::size_t count);
   /// The next `count` draws from [low, high), computed in fp32.
   std::vector<double> uniform(std::size_t count, double low, double high);
   /// The next `count` draws from ±1/√fan_in.
@@ -44,6 +51,12 @@ class Parameters {
   std::mt19937 generator_;
   std::vector<Parameter> list_;
   std::vector<Parameter> buffers_;
+  bool frozen_ = false;
 };
+
+/// Consecutive matrices of `rows` by `columns`, each transposed: for storing weights in another
+/// layout than that in which they are drawn.
+std::vector<double> transpose_each(std::span<const double> values, std::size_t rows,
+                                   std::size_t columns);
 
 }  // namespace halp

@@ -9,6 +9,8 @@
 #include <string_view>
 
 #include "halp/emu/random.hpp"
+#include "halp/numerics/convolution.hpp"
+#include "halp/numerics/movement.hpp"
 #include "halp/numerics/program.hpp"
 #include "halp/numerics/tensor.hpp"
 
@@ -66,8 +68,34 @@ struct GemmCall {
   std::size_t k;          ///< The length of each sum.
 };
 
-/// A device. All back ends compute what map_plan.hpp and GemmCall define. One thread at a time may
-/// use a back end.
+/// One product of a convolution, summed and scaled as in a GemmCall. Engine has checked it.
+struct ConvolutionCall {
+  const Tensor& a;                 ///< x, or dy for the input's gradient.
+  const Tensor& b;                 ///< w, or dy for the weights' gradient.
+  const Convolution& convolution;  ///< The geometry.
+  ConvolutionProduct product;      ///< Which product.
+  const Tensor& out;               ///< The sums.
+};
+
+/// One movement between tensors of the same carrier. Engine has checked all but the indices'
+/// values.
+struct MoveCall {
+  MovePlan plan;          ///< What to do.
+  const Tensor& from;     ///< The source.
+  const Tensor& to;       ///< The result.
+  const Tensor& indices;  ///< In fp32, if the movement reads or writes any.
+};
+
+/// Tensors of the same carrier, each seen as `rows` rows, set side by side. The result takes the
+/// greatest of their scales. Engine has checked it.
+struct ConcatenateCall {
+  std::span<const Tensor> parts;  ///< From left to right.
+  std::size_t rows;               ///< With 1, the parts follow each other whole.
+  const Tensor& to;               ///< The result.
+};
+
+/// A device. All back ends compute what map_plan.hpp and the calls above define. One thread at a
+/// time may use a back end.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -86,6 +114,12 @@ class Backend {
   virtual void map(const MapCall& call) = 0;
   /// Multiplies two matrices.
   virtual void gemm(const GemmCall& call) = 0;
+  /// Computes a product of a convolution.
+  virtual void convolve(const ConvolutionCall& call) = 0;
+  /// Moves elements.
+  virtual void move(const MoveCall& call) = 0;
+  /// Joins tensors.
+  virtual void concatenate(const ConcatenateCall& call) = 0;
 
   /// The name of the first tensor, since this was last called, that was given an infinity or a NaN.
   virtual std::optional<std::string> take_overflow() = 0;

@@ -49,6 +49,32 @@ class Engine {
   /// The sums of a matrix product, not yet rounded. They are in fp64 if a factor is wide.
   Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes, Accumulator accumulator);
 
+  /// The same for a product of a convolution.
+  Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
+                  ConvolutionProduct product, Accumulator accumulator);
+
+  /// The greatest element of each window, and its place there.
+  struct Maxima {
+    Tensor values;  ///< In the source's precision.
+    Tensor places;  ///< Counted row by row, from 0.
+  };
+  /// See Move::max_pool.
+  Maxima max_pool(const Tensor& images, std::size_t window);
+  /// See Move::sum_pool. The sums are not yet rounded.
+  Tensor sum_pool(const Tensor& images, std::size_t window);
+  /// See Move::unpool, or without `places` Move::spread. The result has the shape `images`.
+  Tensor unpool(const Tensor& pooled, const Tensor& places, const Shape& images,
+                std::size_t window);
+  /// See Move::gather.
+  Tensor gather(const Tensor& table, const Tensor& indices);
+  /// See Move::scatter_add. The sums are not yet rounded.
+  Tensor scatter_add(const Tensor& rows, const Tensor& indices, std::size_t table_rows);
+  /// See Move::swap_axes.
+  Tensor swap_axes(const Tensor& tensor);
+  /// See ConcatenateCall. If the parts have scales, the result is not yet rounded to the common
+  /// one.
+  Tensor concatenate(std::span<const Tensor> parts, std::size_t rows);
+
   /// While it lives, operations are held to the rule that low precision is real: each tensor that
   /// they read or write is declared in one of the policy's working formats, and every element is a
   /// value of that format. A breach throws std::logic_error. This is slow.
@@ -75,6 +101,8 @@ class Engine {
   struct Pool;
 
   void check(const Tensor& tensor, const Site& site);
+  Tensor sums_for(const Tensor& a, const Tensor& b, const Shape& shape, Accumulator accumulator);
+  Tensor move(const MovePlan& plan, const Tensor& from, const Shape& shape, const Tensor& indices);
 
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Pool> pool_;
@@ -84,5 +112,7 @@ class Engine {
 
 /// The shape of a matrix product. \throws InputError if the factors do not fit.
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes);
+/// The shape of images after pooling. \throws InputError if the window does not fit.
+Shape pooled_shape(const Shape& images, std::size_t window);
 
 }  // namespace halp

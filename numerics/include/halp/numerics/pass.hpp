@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <initializer_list>
 #include <span>
 #include <string_view>
@@ -55,6 +56,12 @@ struct Argument {
 /// The low-precision copies of one batch's centres: what a centre pass leaves for delta passes.
 using CenterRecord = std::vector<Tensor>;
 
+/// Where a layer finds one of its tensors in a PassState.
+struct Slot {
+  std::size_t index = 0;  ///< Its position.
+  bool trained = true;    ///< Whether among the parameters, or else the buffers.
+};
+
 /// Why a pass is made, which matters to layers that keep running statistics.
 enum class Purpose : std::uint8_t {
   step,      ///< The pass of a step: it uses the batch's statistics, and updates the running ones.
@@ -101,8 +108,12 @@ class Pass {
   /// Names the values that follow, for error messages, and gives them a role.
   void enter(std::string_view owner, Role role);
 
-  /// The parameter at this position.
-  const Value& parameter(std::size_t index) const { return parameters_.at(index); }
+  /// Why the pass is made.
+  Purpose purpose() const { return state_.purpose; }
+  /// A parameter or a buffer.
+  const Value& parameter(Slot slot) const {
+    return (slot.trained ? parameters_ : buffers_).at(slot.index);
+  }
   /// Examples. They are rounded as activations, unless they are Contents::indices.
   Value input(const Tensor& data);
 
@@ -119,11 +130,47 @@ class Pass {
     return map<1>(kernel, arguments)[0];
   }
 
-  /// a·b, plus a row `bias` if there is one, rounded once.
+  /// a·b, plus `bias` if there is one, rounded once. The bias is one row, or has the result's
+  /// shape.
   Value matmul(const Value& a, const Value& b, Transposes transposes = {}, const Value& bias = {});
+  /// A product of a convolution, plus a row `bias` if there is one, rounded once.
+  Value convolve(const Value& a, const Value& b, const Convolution& convolution,
+                 ConvolutionProduct product, const Value& bias = {});
 
-  /// Sets the gradient of the loss with respect to a parameter.
-  void set_gradient(std::size_t index, const Value& gradient);
+  /// `count` entries of the first dimension.
+  Value slice(const Value& x, std::size_t first, std::size_t count);
+  /// The parts, each seen as `rows` rows, side by side, in this shape. With one row they follow
+  /// each other whole.
+  Value concatenate(std::span<const Value> parts, const Shape& shape, std::size_t rows = 1);
+  /// [a, b, c] to [b, a, c].
+  Value swap_axes(const Value& x);
+  /// The rows of `table` that the indices `rows`, an input(), name.
+  Value gather(const Value& table, const Value& rows);
+  /// The gradient of gather(): a table in which each row of `x` is added to the one named for it.
+  Value scatter_add(const Value& x, const Value& rows, std::size_t table_rows);
+
+  /// The mean of each window of images. Windows do not overlap.
+  Value average_pool(const Value& x, std::size_t window);
+  /// The gradient of average_pool(), for an input of shape `images`.
+  Value average_unpool(const Value& dy, const Shape& images, std::size_t window);
+  /// The result of max_pool().
+  struct Maxima {
+    Value values;  ///< The greatest of each window.
+    Value places;  ///< Where they were: for max_unpool() alone.
+  };
+  /// The greatest of each window of images. Windows do not overlap.
+  Maxima max_pool(const Value& x, std::size_t window);
+  /// The gradient of max_pool(), for an input of shape `images`.
+  Value max_unpool(const Value& dy, const Value& places, const Shape& images, std::size_t window);
+
+  /// The tensor that `compute` returns, which must not depend on any parameter. A delta pass has no
+  /// need of it, and does not call `compute`.
+  Value constant(const Shape& shape, const std::function<Tensor()>& compute);
+  /// In the pass of a step: buffer += rate·(gain·statistic - buffer).
+  void track(Slot buffer, const Value& statistic, double rate, double gain = 1);
+
+  /// Sets the gradient of the loss with respect to a parameter; with no value, to zero.
+  void set_gradient(Slot parameter, const Value& gradient);
   /// The gradients that were set, or in a delta pass their deltas.
   std::span<const Tensor> gradients() const { return gradients_; }
 
@@ -149,9 +196,18 @@ class Pass {
   Value bilinear(const Value& a, const Value& b, const Value& bias, const Shape& shape,
                  const Product& product);
 
+  template <class Operation>
+  Value linear(const Value& x, const Shape& shape, const Operation& operation);
+
   Value make(const Shape& shape, bool moves);
   Tensor storage_for(const Shape& shape, Reduction reduction = Reduction::none);
+  Precision precision() const;
   Site site();
+  Tensor store_sum(const Shape& shape, std::span<const Tensor> terms);
+  Tensor settle(const Tensor& tensor);
+  Tensor share(const Tensor& tensor, std::size_t window);
+  Tensor indices(const Value& value) const;
+  Tensor& recorded(const Value& value);
   void record_center(const Value& value);
   Tensor center(const Value& value);
   Memo& memo(const Value& value);
@@ -167,7 +223,9 @@ class Pass {
   std::size_t values_made_ = 0;
   std::size_t stores_made_ = 0;
   std::vector<Value> parameters_;
+  std::vector<Value> buffers_;
   std::vector<Tensor> gradients_;
+  std::vector<Tensor> parts_;
   std::vector<Memo> memos_;
 };
 

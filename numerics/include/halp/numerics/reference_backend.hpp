@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halp/numerics/map_plan.hpp"
+#include "halp/numerics/reference_products.hpp"
 
 namespace halp {
 
@@ -67,6 +68,44 @@ class ReferenceBackend final : public Backend {
     numbers(call.out).scale = numbers(call.a).scale + numbers(call.b).scale;
   }
 
+  void convolve(const ConvolutionCall& call) override {
+    for (std::size_t element = 0; element < call.out.size(); ++element) {
+      Number sum = 0;
+      detail::for_each_term(call.convolution, call.product, element,
+                            [&](std::optional<std::size_t> in_a, std::size_t in_b) {
+                              accumulate(sum, in_a ? data(call.a)[*in_a] : Number(0),
+                                         data(call.b)[in_b], call.out);
+                            });
+      data(call.out)[element] = sum;
+    }
+    numbers(call.out).scale = numbers(call.a).scale + numbers(call.b).scale;
+  }
+
+  void move(const MoveCall& call) override {
+    if constexpr (twin) {
+      if (!call.to.precision().wide()) return move_in<float>(call);
+    }
+    move_in<Number>(call);
+  }
+
+  void concatenate(const ConcatenateCall& call) override {
+    using std::ldexp;
+    int scale = numbers(call.parts[0]).scale;
+    for (const Tensor& part : call.parts) scale = std::max(scale, numbers(part).scale);
+    Number* to = data(call.to);
+    for (std::size_t row = 0; row < call.rows; ++row) {
+      for (const Tensor& part : call.parts) {
+        const std::size_t width = part.size() / call.rows;
+        const Number factor = ldexp(Number(1), numbers(part).scale - scale);
+        for (std::size_t i = 0; i < width; ++i) {
+          *to = -Number(0);  // The identity of addition, which keeps the sign of a zero.
+          accumulate(*to++, data(part)[row * width + i], factor, call.to);
+        }
+      }
+    }
+    numbers(call.to).scale = scale;
+  }
+
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 
  private:
@@ -90,6 +129,19 @@ class ReferenceBackend final : public Backend {
     } else {
       sum += a * b;
     }
+  }
+
+  template <class T>
+  static void move_in(const MoveCall& call) {
+    const std::vector<T> from(data(call.from), data(call.from) + call.from.size());
+    std::vector<T> to(call.to.size());
+    for (std::size_t item = 0; item < call.plan.items; ++item) {
+      move_item(call.plan, item, from.data(), to.data(),
+                call.indices ? data(call.indices) : nullptr);
+    }
+    std::copy(to.begin(), to.end(), data(call.to));
+    numbers(call.to).scale = numbers(call.from).scale;
+    if (call.plan.kind == Move::max_pool) numbers(call.indices).scale = 0;
   }
 
   template <class T>

@@ -1,0 +1,35 @@
+/// \file
+/// A part of a network that is not trained.
+#pragma once
+
+#include "halp/nn/layer.hpp"
+
+namespace halp {
+
+/// The first layers of a network, made while its Parameters were frozen. In every kind of pass they
+/// run under one policy and use their running statistics, so their output is a constant.
+class Frozen final : public Layer {
+ public:
+  /// Takes over `trunk`, which uses the first `buffers` buffers and gives `features` numbers for
+  /// each example.
+  Frozen(std::string name, Sequential trunk, std::size_t buffers, std::size_t features,
+         const PrecisionPolicy& policy)
+      : Layer(std::move(name)),
+        trunk_(std::move(trunk)),
+        buffers_(buffers),
+        features_(features),
+        policy_(policy) {}
+
+ private:
+  Value output(Pass& pass, const Value& x) override;
+  Value input_gradient(Pass& /*pass*/, const Value& /*dy*/) override { return {}; }
+  Tensor features(Pass& pass, const Value& x);
+
+  Sequential trunk_;
+  std::vector<Tensor> buffers_;
+  std::size_t features_;
+  PrecisionPolicy policy_;
+  std::optional<Pass> inner_;
+};
+
+}  // namespace halp

@@ -1,0 +1,141 @@
+#include "cpu/convolve.hpp"
+
+#include <algorithm>
+
+namespace halp::cpu {
+namespace {
+
+std::ptrdiff_t step(std::size_t elements) { return static_cast<std::ptrdiff_t>(elements); }
+
+/// Along one side of the image: the input pixels `phase`, `phase + stride` and so on. The same taps
+/// of the window reach all of them, each from consecutive output pixels.
+struct Phase {
+  Phase(const Convolution& convolution, std::size_t side, std::size_t phase, std::size_t border) {
+    const auto& [images, outputs, kernel, stride, padding] = convolution;
+    pixels = (side - phase + stride - 1) / stride;
+    first_tap = (phase + padding) % stride;
+    taps = (kernel + stride - 1 - first_tap) / stride;
+    first_output = border + (phase + padding) / stride;
+  }
+
+  std::size_t pixels;
+  std::size_t first_tap;
+  std::size_t taps;
+  std::size_t first_output;  // Whence the first tap reaches the first pixel; later taps, before it.
+};
+
+}  // namespace
+
+void Convolver::run(const ConvolutionCall& call) {
+  with_elements(call.out, [&](auto* out) {
+    if (call.product == ConvolutionProduct::input_gradient) {
+      input_gradient(call, out);
+    } else {
+      from_windows(call, out);
+    }
+  });
+}
+
+// With X the matrix that has a row for each window: y = X·w, and dw = Xᵀ·dy.
+template <class T>
+void Convolver::from_windows(const ConvolutionCall& call, T* out) {
+  const auto& [images, outputs, kernel, stride, padding] = call.convolution;
+  const Shape result = call.convolution.result();
+  const Bordered x = add_border(call.a, padding);
+  const Axis windows = axis(0, {{{result[0], x.image},
+                                 {result[1], x.row * step(stride)},
+                                 {result[2], x.pixel * step(stride)}}});
+  const Axis taps = axis(0, {{{kernel, x.row}, {kernel, x.pixel}, {images[3], 1}}});
+  const std::size_t count = result.rows();
+  const std::size_t size = kernel * kernel * images[3];
+  const Matrix b{any_elements(call.b), {outputs}, {1}};
+  multiply(call.product == ConvolutionProduct::output
+               ? Product<T>{{x.elements, windows, taps}, b, out, {outputs}, count, outputs, size}
+               : Product<T>{{x.elements, taps, windows}, b, out, {outputs}, size, outputs, count},
+           team_);
+}
+
+// One product for each phase of the stride, so that no work is spent between the windows.
+template <class T>
+void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
+  const auto& [images, outputs, kernel, stride, padding] = call.convolution;
+  const std::size_t channels = images[3];
+  // No pixel is reached from further outside the output than this.
+  const std::size_t border =
+      (kernel - 1 - std::min(padding, kernel - 1) + 2 * (stride - 1)) / stride;
+  const Bordered dy = add_border(call.a, border);
+  if (kernel < stride) std::fill_n(out, images.size(), T{0});
+  for (std::size_t y = 0; y < std::min(stride, images[1]); ++y) {
+    for (std::size_t x = 0; x < std::min(stride, images[2]); ++x) {
+      const Phase down(call.convolution, images[1], y, border);
+      const Phase across(call.convolution, images[2], x, border);
+      if (down.taps == 0 || across.taps == 0) continue;
+      const std::size_t tap = channels * outputs;
+      const Matrix a{
+          dy.elements,
+          axis(0, {{{images[0], dy.image}, {down.pixels, dy.row}, {across.pixels, dy.pixel}}}),
+          axis(down.first_output * static_cast<std::size_t>(dy.row) + across.first_output * outputs,
+               {{{down.taps, -dy.row}, {across.taps, -dy.pixel}, {outputs, 1}}})};
+      const Matrix b{any_elements(call.b),
+                     axis((down.first_tap * kernel + across.first_tap) * tap,
+                          {{{down.taps, step(stride * kernel * tap)},
+                            {across.taps, step(stride * tap)},
+                            {outputs, 1}}}),
+                     {outputs}};
+      const Axis pixels =
+          axis((y * images[2] + x) * channels, {{{images[0], step(images.size() / images[0])},
+                                                 {down.pixels, step(stride * images[2] * channels)},
+                                                 {across.pixels, step(stride * channels)}}});
+      multiply(Product<T>{a, b, out, pixels, images[0] * down.pixels * across.pixels, channels,
+                          down.taps * across.taps * outputs},
+               team_);
+    }
+  }
+}
+
+Convolver::Bordered Convolver::add_border(const Tensor& images, std::size_t border) {
+  const Shape& shape = images.shape();
+  const std::size_t inner = shape[2] * shape[3];
+  const std::size_t margin = border * shape[3];
+  const std::size_t row = inner + 2 * margin;
+  const std::size_t image = row * (shape[1] + 2 * border);
+  Bordered result{any_elements(images), step(image), step(row), step(shape[3])};
+  if (border == 0) return result;
+  with_elements(images, [&]<class T>(const T* from) {
+    T* const copy = bordered_.reserve<T>(shape[0] * image);
+    result.elements.first = copy;
+    team_.split(shape[0], team_.worthwhile(shape[0] * image / 2), 0,
+                [&](std::size_t begin, std::size_t end, void* /*scratch*/) {
+                  for (std::size_t i = begin; i < end; ++i) {
+                    T* to = std::fill_n(copy + i * image, border * row, T{0});
+                    for (std::size_t y = 0; y < shape[1]; ++y) {
+                      to = std::fill_n(to, margin, T{0});
+                      to = std::copy_n(from + (i * shape[1] + y) * inner, inner, to);
+                      to = std::fill_n(to, margin, T{0});
+                    }
+                    std::fill_n(to, border * row, T{0});
+                  }
+                });
+  });
+  return result;
+}
+
+Axis Convolver::axis(std::size_t start, const std::array<Loop, 3>& loops) {
+  std::vector<std::size_t>& table = tables_[{start, loops}];
+  if (table.empty()) {
+    table.push_back(start);
+    for (const auto& [count, distance] : loops) {
+      std::vector<std::size_t> finer;
+      finer.reserve(table.size() * count);
+      for (const std::size_t offset : table) {
+        for (std::size_t i = 0; i < count; ++i) {
+          finer.push_back(static_cast<std::size_t>(step(offset) + step(i) * distance));
+        }
+      }
+      table = std::move(finer);
+    }
+  }
+  return {static_cast<std::size_t>(loops[2].step), table.data()};
+}
+
+}  // namespace halp::cpu

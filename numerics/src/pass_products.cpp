@@ -1,0 +1,48 @@
+// The bilinear primitives of a Pass.
+#include "halp/numerics/pass.hpp"
+
+namespace halp {
+
+// δ(a·b + c) = δa·b + a′·δb + δc = δa·b′ + a·δb + δc
+template <class Product>
+Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Shape& shape,
+                     const Product& product) {
+  Value result = make(shape, a.moves_ || b.moves_ || bias.moves_);
+  if (a.moves_) record_center(b);
+  if (b.moves_) record_center(a);
+
+  const bool wide = kind_ == Kind::center && policy_.center == formats::fp64;
+  const Accumulator accumulator = wide ? Accumulator::fp64 : policy_.accumulator;
+  std::array<Tensor, 3> terms;
+  std::size_t count = 0;
+  if (kind_ != Kind::delta) {
+    terms[count++] = product(a.tensor_, b.tensor_, accumulator);
+  } else {
+    // A parameter is the better factor to take primed: once formed, b′ serves all its uses.
+    const bool prime_b = static_cast<bool>(b.given_);
+    if (a.moves_)
+      terms[count++] = product(a.tensor_, prime_b ? current(b) : center(b), accumulator);
+    if (b.moves_)
+      terms[count++] = product(prime_b ? center(a) : current(a), b.tensor_, accumulator);
+  }
+  if (bias.tensor_) terms[count++] = bias.tensor_;
+  if (count > 0) result.tensor_ = store_sum(shape, {terms.data(), count});
+  return result;
+}
+
+Value Pass::matmul(const Value& a, const Value& b, Transposes transposes, const Value& bias) {
+  return bilinear(a, b, bias, product_shape(a.shape_, b.shape_, transposes),
+                  [&](const Tensor& left, const Tensor& right, Accumulator accumulator) {
+                    return engine_.gemm(left, right, transposes, accumulator);
+                  });
+}
+
+Value Pass::convolve(const Value& a, const Value& b, const Convolution& convolution,
+                     ConvolutionProduct product, const Value& bias) {
+  return bilinear(a, b, bias, product_shape(a.shape_, b.shape_, convolution, product),
+                  [&](const Tensor& left, const Tensor& right, Accumulator accumulator) {
+                    return engine_.convolve(left, right, convolution, product, accumulator);
+                  });
+}
+
+}  // namespace halp
