@@ -1,9 +1,11 @@
 halp_layer(solvers
   src/bit_centered.cpp
+  src/center_cache.cpp
   src/descent.cpp
   src/objective.cpp
   src/options.cpp
   src/sgd.cpp
+  src/state.cpp
   src/svrg.cpp
   src/train.cpp)
 target_link_libraries(halp_solvers PUBLIC halp::nn)

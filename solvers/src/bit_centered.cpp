@@ -3,6 +3,7 @@
 // held in the same way, but only the passes themselves move them.
 #include <cmath>
 
+#include "center_cache.hpp"
 #include "descent.hpp"
 #include "solver.hpp"
 
@@ -10,8 +11,9 @@ namespace halp {
 namespace {
 
 // d = α(Δgᵢ + λδ) + h, where Δgᵢ = ∇fᵢ(o + δ) - ∇fᵢ(o). So here the momentum already contains α.
+// So does h, that of its period's first step; the factor is the present α over that one.
 Descent::Direction direction(const Descent::Terms& t) {
-  return {t.op(t.alpha * t.op(t.tensors[0] + t.lambda * t.w)), t.tensors[1]};
+  return {t.op(t.alpha * t.op(t.tensors[0] + t.lambda * t.w)), t.factor * t.tensors[1]};
 }
 
 class BitCentered final : public Solver {
@@ -23,27 +25,32 @@ class BitCentered final : public Solver {
         center_(objective.initial_weights({objective.policy().center})),
         delta_(objective.zeros(objective.policy()[Role::weight], center_.size())),
         cache_(objective.batches()),
-        descent_(objective, direction) {}
+        descent_(objective, direction, Descent::Rate::in_direction) {}
 
   std::optional<RecenteringEvent> prepare(std::size_t step) override {
     std::optional<RecenteringEvent> event;
-    if (step % objective_.period() == 0) event = recenter(step);
-    if (objective_.options().on_site) center_pass(objective_.batch_at(step), on_site_);
+    if (step % objective_.period() == 0) {
+      event = recenter(step);
+    } else if (copies_.empty()) {
+      survey_center(step);  // The run was resumed within a period.
+    }
+    if (!*caches_) center_pass(objective_.batch_at(step), on_site_);
     return event;
   }
 
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();
     const std::size_t batch = objective_.batch_at(step);
-    BatchCenters& centers = options.on_site ? on_site_ : cache_[batch];
+    BatchCenters& centers = *caches_ ? cache_[batch] : on_site_;
     const Score score = objective_.run(batch, Pass::Kind::delta, objective_.policy(),
                                        objective_.state(Purpose::step, delta_, copies_),
                                        objective_.random(Use::gradient, step), &centers.record,
                                        options.step_accuracy);
+    const double alpha = objective_.learning_rate(step);
     const double norm = descent_.apply(
-        delta_, "delta", {objective_.gradients(), variance_reduced_ ? offset_ : centers.offset}, 1,
-        step);
-    return {score, norm / options.learning_rate, objective_.regularizer(center_, delta_)};
+        delta_, "delta", {objective_.gradients(), variance_reduced_ ? offset_ : centers.offset},
+        step, alpha / objective_.learning_rate(recentered_at_));
+    return {score, norm / alpha, objective_.regularizer(center_, delta_)};
   }
 
   // o + δ
@@ -58,41 +65,47 @@ class BitCentered final : public Solver {
   }
 
   PrecisionPolicy evaluation_policy() const override { return objective_.policy().at_center(); }
+  std::map<std::string, Tensors&> held() override {
+    return {{"weights", center_}, {"delta", delta_}, {"momentum", descent_.velocity()}};
+  }
+  Descent& descent() override { return descent_; }
 
  private:
-  /// What the steps on one batch need from the centre.
-  struct BatchCenters {
-    CenterRecord record;
-    Tensors offset;  // hᵢ, without variance reduction.
-  };
-
-  // o += δ, δ = 0, h = α(∇f(o) + λo)
+  // o += δ, δ = 0
   RecenteringEvent recenter(std::size_t step) {
-    const SolverOptions& options = objective_.options();
-    const PrecisionPolicy& policy = objective_.policy();
     const double moved = objective_.squared_norm(delta_);
-    recentered_at_ = step;
     center_ = weights();
-    delta_ = objective_.zeros(policy[Role::weight], center_.size());
-    copies_ = objective_.convert(center_, policy[Role::weight], "centre's copy",
-                                 objective_.random(Use::center_copy, step));
+    delta_ = objective_.zeros(objective_.policy()[Role::weight], center_.size());
+    const auto [loss, mean] = survey_center(step);
+    return {step, loss + objective_.regularizer(center_),
+            std::sqrt(objective_.squared_norm(mean, objective_.options().weight_decay, center_)),
+            std::sqrt(moved)};
+  }
 
-    // Only the batches that this period will visit are worth caching.
-    std::vector<bool> cached(cache_.size(), objective_.period() >= 2 * cache_.size());
-    for (std::size_t ahead = 0; ahead < std::min(objective_.period(), 2 * cache_.size()); ++ahead) {
-      cached[objective_.batch_at(step + ahead)] = true;
+  /// Finds all that the steps from `step` to the end of its period need from o: its copy, the
+  /// batches' centres, and h = α(∇f(o) + λo).
+  Objective::Mean survey_center(std::size_t step) {
+    const PrecisionPolicy& policy = objective_.policy();
+    recentered_at_ = step - step % objective_.period();
+    copies_ = objective_.convert(center_, policy[Role::weight], "centre's copy",
+                                 objective_.random(Use::center_copy, recentered_at_));
+    if (!caches_) {
+      caches_ = !objective_.options().on_site &&
+                cache_fits(objective_, std::bind_front(&BitCentered::center_pass, this));
     }
+
     for (BatchCenters& centers : cache_) centers = {};
+    const std::vector<bool> needed = batches_ahead(objective_, step);
     const auto run_batch = [&](std::size_t batch) {
-      if (cached[batch] && !options.on_site) return center_pass(batch, cache_[batch]);
+      if (*caches_ && needed[batch]) return center_pass(batch, cache_[batch]);
       return objective_.run(batch, Pass::Kind::plain, policy.at_center(),
                             objective_.state(Purpose::gradient, center_), RandomStream());
     };
-    const auto [loss, mean] = objective_.mean(run_batch, {policy.center}, !options.paper);
-    if (variance_reduced_) find_offset(mean, objective_.random(Use::offset, step), offset_);
-    return {step, loss + objective_.regularizer(center_),
-            std::sqrt(objective_.squared_norm(mean, options.weight_decay, center_)),
-            std::sqrt(moved)};
+    Objective::Mean mean = objective_.full_pass(run_batch, {policy.center});
+    if (variance_reduced_) {
+      find_offset(mean.gradient, objective_.random(Use::offset, recentered_at_), offset_);
+    }
+    return mean;
   }
 
   /// Its random bits depend on the period and the batch, not on when it runs, so that centres come
@@ -113,23 +126,24 @@ class BitCentered final : public Solver {
   void find_offset(std::span<const Tensor> gradient, RandomStream random, Tensors& offset) const {
     static const Program program = Program::trace(
         [](auto g, auto o, auto alpha, auto lambda) { return alpha * (g + lambda * o); });
-    const SolverOptions& options = objective_.options();
+    const double alpha = objective_.learning_rate(recentered_at_);
     offset.resize(objective_.trained());
     for (std::size_t i = 0; i < offset.size(); ++i) {
       offset[i] =
           objective_.engine().empty(center_[i].shape(), objective_.policy()[Role::gradient]);
-      objective_.engine().map(
-          program, {gradient[i], center_[i], options.learning_rate, options.weight_decay},
-          {offset[i]}, objective_.site(i, "gradient at the centre", random));
+      objective_.engine().map(program,
+                              {gradient[i], center_[i], alpha, objective_.options().weight_decay},
+                              {offset[i]}, objective_.site(i, "gradient at the centre", random));
     }
   }
 
   Objective& objective_;
   bool variance_reduced_;
-  Tensors center_;  // o
-  Tensors copies_;  // o in the working format
-  Tensors delta_;   // δ
-  Tensors offset_;  // h, with variance reduction
+  Tensors center_;              // o
+  Tensors copies_;              // o in the working format
+  Tensors delta_;               // δ
+  Tensors offset_;              // h, with variance reduction
+  std::optional<bool> caches_;  // Settled at the first centre.
   std::vector<BatchCenters> cache_;
   BatchCenters on_site_;
   std::size_t recentered_at_ = 0;

@@ -4,31 +4,35 @@
 
 namespace halp {
 
-Descent::Descent(Objective& objective, Direction (*direction)(const Terms&))
-    : objective_(objective) {
+Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rate rate)
+    : objective_(objective), rate_(rate) {
   const bool has_momentum = objective.options().momentum != 0;
   if (has_momentum)
     velocity_ = objective.zeros(objective.policy()[Role::momentum], objective.trained());
   Expr (*op)(const Expr&) = [](const Expr& x) { return x; };
   if (objective.options().paper) op = narrow;
 
-  first_ = Program::trace(
-      [&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda, auto rho, auto rate) {
-        const auto [main, offset] = direction({w, {a, b, c}, alpha, lambda, op});
-        const Expr sum = has_momentum ? op(rho * v) + main : main;
-        const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
-        return std::array{has_momentum ? velocity : w - rate * op(velocity),
-                          total_squares(main + offset)};
-      });
-  second_ = Program::trace([](auto w, auto v, auto rate) { return w - rate * v; });
+  first_ = Program::trace([&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda,
+                              auto factor, auto rho, auto length) {
+    const auto [main, offset] = direction({w, {a, b, c}, alpha, lambda, factor, op});
+    const Expr sum = has_momentum ? op(rho * v) + main : main;
+    const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
+    return std::array{has_momentum ? velocity : w - length * op(velocity),
+                      total_squares(main + offset)};
+  });
+  second_ = Program::trace([](auto w, auto v, auto length) { return w - length * v; });
 }
 
 double Descent::apply(const Tensors& w, std::string_view what,
-                      std::initializer_list<std::span<const Tensor>> tensors, double rate,
-                      std::size_t step) {
+                      std::initializer_list<std::span<const Tensor>> tensors, std::size_t step,
+                      double factor) {
   Engine& engine = objective_.engine();
   const SolverOptions& options = objective_.options();
   const RandomStream random = objective_.random(Use::update, step);
+  const double alpha = objective_.learning_rate(step);
+  const double length = rate_ == Rate::in_update ? alpha : 1;
+  // Where v contains α, a step with a new α exchanges the old one for it.
+  const double rho = options.momentum * (momentum_factor(step + 1) / momentum_factor(step));
   const Tensor part = engine.measurement();
   double squared_norm = 0;
   for (std::size_t i = 0; i < objective_.trained(); ++i) {
@@ -37,13 +41,13 @@ double Descent::apply(const Tensors& w, std::string_view what,
     };
     const Tensor& first = velocity_.empty() ? w[i] : velocity_[i];
     engine.map(first_,
-               {w[i], first, tensor(0), tensor(1), tensor(2), options.learning_rate,
-                options.weight_decay, options.momentum, rate},
+               {w[i], first, tensor(0), tensor(1), tensor(2), alpha, options.weight_decay, factor,
+                rho, length},
                {first, part},
                objective_.site(i, velocity_.empty() ? what : "momentum", random.fork(0)));
     squared_norm += engine.value(part);
     if (velocity_.empty()) continue;
-    engine.map(second_, {w[i], velocity_[i], rate}, {w[i]},
+    engine.map(second_, {w[i], velocity_[i], length}, {w[i]},
                objective_.site(i, what, random.fork(1)));
   }
   return std::sqrt(squared_norm);

@@ -1,4 +1,4 @@
-// The update that all solvers share: v = ρv + d, then w -= rate·v.
+// The update that all solvers share: v = ρv + d, then w -= αv; or w -= v, if d contains α.
 #pragma once
 
 #include <initializer_list>
@@ -15,6 +15,7 @@ class Descent {
     std::array<Expr, 3> tensors;  // What apply() is given.
     Expr alpha;
     Expr lambda;
+    Expr factor;  // What apply() is given.
     /// Marks the end of one of the original simulator's tensor operations. It rounds only there.
     Expr (*op)(const Expr&);
   };
@@ -25,15 +26,25 @@ class Descent {
     Expr offset;
   };
 
-  Descent(Objective& objective, Direction (*direction)(const Terms&));
+  /// Where α enters.
+  enum class Rate : std::uint8_t { in_update, in_direction };
+
+  Descent(Objective& objective, Direction (*direction)(const Terms&), Rate rate = Rate::in_update);
 
   /// Updates the parameters in `w`, which error messages call `what`, and returns ‖d‖.
   double apply(const Tensors& w, std::string_view what,
-               std::initializer_list<std::span<const Tensor>> tensors, double rate,
-               std::size_t step);
+               std::initializer_list<std::span<const Tensor>> tensors, std::size_t step,
+               double factor = 1);
+
+  Tensors& velocity() { return velocity_; }
+  /// The ratio of v to SGD's momentum, once this many steps are taken.
+  double momentum_factor(std::size_t steps) const {
+    return rate_ == Rate::in_update ? 1 : objective_.learning_rate(steps > 0 ? steps - 1 : 0);
+  }
 
  private:
   Objective& objective_;
+  Rate rate_;
   Tensors velocity_;  // Empty without momentum, when d goes straight into w.
   Program first_;     // To v, or without momentum to w; and to ‖d‖².
   Program second_;    // From v to w.

@@ -106,6 +106,17 @@ Objective::Mean Objective::mean(const std::function<Score(std::size_t)>& run_bat
   return result;
 }
 
+Objective::Mean Objective::full_pass(const std::function<Score(std::size_t)>& run_batch,
+                                     const Precision& precision, RandomStream random) {
+  const auto watched = [&](std::size_t batch) {
+    audience_.stop_if_asked();
+    const Score score = run_batch(batch);
+    audience_.tell(&Observer::on_full_pass, {batch + 1, batches()});
+    return score;
+  };
+  return mean(watched, precision, !options_.paper, random);
+}
+
 double Objective::exact_gradient_norm(const Tensors& w) {
   const Precision fp64{formats::fp64};
   const Tensors exact = convert(w, fp64, "value");

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "audience.hpp"
 #include "halp/solvers/options.hpp"
 
 namespace halp {
@@ -29,10 +30,11 @@ enum class Use : std::uint8_t {
 
 class Objective {
  public:
-  Objective(const Problem& problem, const SolverOptions& options)
-      : problem_(problem), options_(options), pass_(problem.engine) {}
+  Objective(const Problem& problem, const SolverOptions& options, Audience audience)
+      : problem_(problem), options_(options), audience_(audience), pass_(problem.engine) {}
 
   const Problem& problem() const { return problem_; }
+  const Audience& audience() const { return audience_; }
   Engine& engine() const { return problem_.engine; }
   const SolverOptions& options() const { return options_; }
   const PrecisionPolicy& policy() const { return options_.precision; }
@@ -46,6 +48,10 @@ class Objective {
   }
   /// T.
   std::size_t period() const { return options_.period > 0 ? options_.period : batches(); }
+  /// α at a step.
+  double learning_rate(std::size_t step) const {
+    return learning_rate_at(options_, step / batches());
+  }
 
   RandomStream random(Use use, std::size_t step) const {
     return RandomStream(options_.seed).fork(static_cast<std::uint64_t>(use)).fork(step);
@@ -86,6 +92,9 @@ class Objective {
   /// `precision`. Batches weigh as much as their targets, or else all the same.
   Mean mean(const std::function<Score(std::size_t batch)>& run_batch, const Precision& precision,
             bool by_targets, RandomStream random = RandomStream());
+  /// The same for a recentering, weighted as the options say. Observers follow it, and may stop it.
+  Mean full_pass(const std::function<Score(std::size_t batch)>& run_batch,
+                 const Precision& precision, RandomStream random = RandomStream());
 
   /// The norm of the regularised objective's gradient at w, wholly in fp64.
   double exact_gradient_norm(const Tensors& w);
@@ -96,6 +105,7 @@ class Objective {
  private:
   Problem problem_;
   const SolverOptions& options_;
+  Audience audience_;
   Pass pass_;
   std::vector<std::size_t> order_;
   std::optional<std::size_t> order_epoch_;

@@ -31,6 +31,14 @@ void require(bool holds, std::string_view name, double value, std::string_view r
 
 const NamedSolver& find_solver(std::string_view name) { return find_row("solver", name, table); }
 
+double learning_rate_at(const SolverOptions& options, std::size_t epoch) {
+  double rate = options.learning_rate;
+  for (const std::size_t milestone : options.lr_milestones) {
+    if (milestone <= epoch) rate *= options.lr_gamma;
+  }
+  return rate;
+}
+
 Precision snapshot_sum_precision(const SolverOptions& options) {
   const Precision gradient = options.precision[Role::gradient];
   if (options.paper) return gradient;
@@ -44,6 +52,17 @@ void require_valid(const SolverOptions& options) {
   require(options.learning_rate > 0, "learning_rate", options.learning_rate, "positive");
   require(options.momentum >= 0, "momentum", options.momentum, "not negative");
   require(options.weight_decay >= 0, "weight_decay", options.weight_decay, "not negative");
+  require(options.lr_gamma > 0, "lr_gamma", options.lr_gamma, "positive");
+  std::size_t previous = 0;
+  for (const std::size_t milestone : options.lr_milestones) {
+    if (milestone <= previous) {
+      throw InputError(fmt::format(
+          "lr_milestones must be positive and increasing, but {} follows {}", milestone, previous));
+    }
+    previous = milestone;
+  }
+  const double last = learning_rate_at(options, previous);
+  require(last > 0, "the learning rate after the last milestone", last, "positive");
 }
 
 }  // namespace halp

@@ -23,13 +23,16 @@ class Sgd final : public Solver {
         objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(),
                        objective_.state(Purpose::step, w_), objective_.random(Use::gradient, step),
                        nullptr, options.step_accuracy);
-    const double norm =
-        descent_.apply(w_, "value", {objective_.gradients()}, options.learning_rate, step);
+    const double norm = descent_.apply(w_, "value", {objective_.gradients()}, step);
     return {score, norm, objective_.regularizer(w_)};
   }
 
   Tensors weights() const override { return w_; }
   PrecisionPolicy evaluation_policy() const override { return objective_.policy(); }
+  std::map<std::string, Tensors&> held() override {
+    return {{"weights", w_}, {"momentum", descent_.velocity()}};
+  }
+  Descent& descent() override { return descent_; }
 
  private:
   Objective& objective_;

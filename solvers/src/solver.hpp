@@ -1,11 +1,13 @@
 // What train() needs of a solver.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
+#include "descent.hpp"
 #include "halp/solvers/events.hpp"
-#include "objective.hpp"
+#include "halp/solvers/state.hpp"
 
 namespace halp {
 
@@ -27,7 +29,17 @@ class Solver {
   /// The parameters and then the buffers as they stand, in the precision of evaluation_policy().
   virtual Tensors weights() const = 0;
   virtual PrecisionPolicy evaluation_policy() const = 0;
+
+  /// Every tensor that outlasts a step and cannot be computed again, in the groups of SolverState.
+  virtual std::map<std::string, Tensors&> held() = 0;
+  virtual Descent& descent() = 0;
 };
+
+/// The state of a solver that has just completed this many epochs.
+SolverState save_state(Solver& solver, const Objective& objective, std::size_t epochs);
+// These two are for a solver that has taken no step.
+void restore_state(Solver& solver, const Objective& objective, const SolverState& state);
+void warm_start(Solver& solver, const Objective& objective, const WarmStart& start);
 
 std::unique_ptr<Solver> make_sgd(Objective& objective);
 std::unique_ptr<Solver> make_svrg(Objective& objective);

@@ -18,6 +18,8 @@ class Svrg final : public Solver {
   explicit Svrg(Objective& objective)
       : objective_(objective),
         w_(objective.initial_weights(objective.policy()[Role::weight])),
+        snapshot_(objective.zeros(objective.policy()[Role::weight], w_.size())),
+        full_(objective.zeros(objective.policy()[Role::gradient], objective.trained())),
         descent_(objective, direction) {}
 
   // w̃ = w, g̃ = ∇f(w̃)
@@ -25,17 +27,16 @@ class Svrg final : public Solver {
     if (step % objective_.period() != 0) return std::nullopt;
     const SolverOptions& options = objective_.options();
     const PrecisionPolicy& policy = objective_.policy();
-    const double moved = snapshot_.empty() ? 0 : objective_.squared_norm(w_, -1, snapshot_);
+    const double moved = step == 0 ? 0 : objective_.squared_norm(w_, -1, snapshot_);
     snapshot_ = objective_.convert(w_, policy[Role::weight], "snapshot");
 
     const RandomStream passes = objective_.random(Use::center_pass, step);
-    const auto [loss, mean] = objective_.mean(
+    const auto [loss, mean] = objective_.full_pass(
         [&](std::size_t batch) {
           return objective_.run(batch, Pass::Kind::plain, policy,
                                 objective_.state(Purpose::gradient, snapshot_), passes.fork(batch));
         },
-        snapshot_sum_precision(options), !options.paper,
-        objective_.random(Use::full_gradient, step));
+        snapshot_sum_precision(options), objective_.random(Use::full_gradient, step));
     full_ = objective_.convert(mean, policy[Role::gradient], "full gradient",
                                objective_.random(Use::offset, step));
     return RecenteringEvent{step, loss + objective_.regularizer(w_),
@@ -53,13 +54,20 @@ class Svrg final : public Solver {
     const Score score = objective_.run(
         batch, Pass::Kind::plain, objective_.policy(), objective_.state(Purpose::step, w_),
         objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
-    const double norm = descent_.apply(w_, "value", {objective_.gradients(), at_snapshot_, full_},
-                                       options.learning_rate, step);
+    const double norm =
+        descent_.apply(w_, "value", {objective_.gradients(), at_snapshot_, full_}, step);
     return {score, norm, objective_.regularizer(w_)};
   }
 
   Tensors weights() const override { return w_; }
   PrecisionPolicy evaluation_policy() const override { return objective_.policy(); }
+  std::map<std::string, Tensors&> held() override {
+    return {{"weights", w_},
+            {"momentum", descent_.velocity()},
+            {"snapshot", snapshot_},
+            {"full_gradient", full_}};
+  }
+  Descent& descent() override { return descent_; }
 
  private:
   Objective& objective_;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <chrono>
 
 #include "halp/emu/error.hpp"
@@ -27,27 +26,37 @@ class Stopwatch {
 
 class Run {
  public:
-  Run(const Problem& problem, const SolverOptions& options, std::span<Observer* const> observers)
-      : objective_(problem, options),
-        solver_(find_solver(options.solver).make(objective_)),
-        observers_(observers) {}
+  Run(const Problem& problem, const SolverOptions& options, Audience audience, const Start& start)
+      : audience_(audience),
+        objective_(problem, options, audience),
+        solver_(find_solver(options.solver).make(objective_)) {
+    if (const auto* values = std::get_if<WarmStart>(&start))
+      warm_start(*solver_, objective_, *values);
+    if (const auto* state = std::get_if<SolverState>(&start)) {
+      restore_state(*solver_, objective_, *state);
+      summary_.steps = state->epochs * objective_.batches();
+    }
+  }
 
   Summary run() {
     const std::size_t checks_before = objective_.engine().checks_passed();
-    for (std::size_t epoch = 0; epoch < objective_.options().epochs; ++epoch) {
-      if (!run_epoch(epoch)) break;
+    try {
+      std::size_t epoch = summary_.steps / objective_.batches();
+      while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
+    } catch (const Audience::Stop&) {
+      summary_.outcome = Outcome::stopped;
     }
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
     const Tensors weights = solver_->weights();
     const auto split = weights.begin() + static_cast<std::ptrdiff_t>(objective_.trained());
     summary_.parameters.assign(weights.begin(), split);
     summary_.buffers.assign(split, weights.end());
-    for (Observer* observer : observers_) observer->on_end(summary_);
+    audience_.tell(&Observer::on_end, summary_);
     return summary_;
   }
 
  private:
-  // Each of these returns whether the run goes on.
+  // Each bool here is whether the run goes on.
 
   bool run_epoch(std::size_t epoch) {
     EpochEvent event{epoch, 0, {}, {}, 0, {}};
@@ -74,23 +83,29 @@ class Run {
       event.full_grad_norm = objective_.exact_gradient_norm(weights);
     }
     summary_.last_epoch = event;
-    for (Observer* observer : observers_) observer->on_epoch(event);
-    return stayed_finite("in the evaluation before", epoch);
+    const bool finite = stayed_finite("in the evaluation before", epoch);
+    if (finite) offer_state(event);
+    audience_.tell(&Observer::on_epoch, event);
+    return finite;
+  }
+
+  void offer_state(const EpochEvent& event) {
+    std::optional<SolverState> state;
+    for (Observer* observer : audience_.observers()) {
+      if (!observer->wants_state(event.epoch + 1)) continue;
+      if (!state) state = save_state(*solver_, objective_, event.epoch + 1);
+      observer->on_state(event, *state);
+    }
   }
 
   bool run_step(EpochEvent& epoch, std::size_t iteration) {
-    if (std::any_of(observers_.begin(), observers_.end(), std::mem_fn(&Observer::should_stop))) {
-      summary_.outcome = Outcome::stopped;
-      return false;
-    }
+    audience_.stop_if_asked();
     const SolverOptions& options = objective_.options();
     const auto recentering = [&] {
       const Stopwatch stopwatch(epoch.train_seconds);
       return solver_->prepare(summary_.steps);
     }();
-    if (recentering) {
-      for (Observer* observer : observers_) observer->on_recentering(*recentering);
-    }
+    if (recentering) audience_.tell(&Observer::on_recentering, *recentering);
     if (!stayed_finite("before", epoch.epoch)) return false;
 
     const auto [score, grad_norm, regularizer] = [&] {
@@ -101,11 +116,17 @@ class Run {
     }();
     if (!stayed_finite("at", epoch.epoch)) return false;
 
-    const StepEvent event{epoch.epoch, iteration, options.learning_rate, score.loss + regularizer,
-                          regularizer, grad_norm, score.accuracy};
+    const StepEvent event{epoch.epoch,
+                          iteration,
+                          objective_.learning_rate(summary_.steps),
+                          score.loss + regularizer,
+                          regularizer,
+                          grad_norm,
+                          score.accuracy,
+                          summary_.steps};
     epoch.train_loss += event.loss;
     ++summary_.steps;
-    for (Observer* observer : observers_) observer->on_step(event);
+    audience_.tell(&Observer::on_step, event);
     return true;
   }
 
@@ -119,20 +140,22 @@ class Run {
     return false;
   }
 
+  Audience audience_;
   Objective objective_;
   std::unique_ptr<Solver> solver_;
-  std::span<Observer* const> observers_;
   Summary summary_;
 };
 
 }  // namespace
 
 Summary train(const Problem& problem, const SolverOptions& options,
-              std::span<Observer* const> observers) {
+              std::span<Observer* const> observers, Start start) {
   require_valid(options);
   if (problem.train.empty()) throw InputError("there are no training batches");
   problem.engine.backend().take_overflow();  // What went before is no fault of this run.
-  return Run(problem, options, observers).run();
+  Run run(problem, options, Audience(observers), start);
+  start = {};  // The cache may need its memory.
+  return run.run();
 }
 
 }  // namespace halp

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,23 @@
 #include "halp/numerics/tensor.hpp"
 
 namespace halp {
+
+struct SolverState;
+
+/// The size of a bit-centred solver's centre cache, worked out before it is filled.
+struct CacheEvent {
+  std::size_t bytes;                                                  ///< What it would take.
+  std::size_t limit_bytes = std::numeric_limits<std::size_t>::max();  ///< What it may take.
+
+  /// If not, the solver computes centres on site.
+  bool fits() const { return bytes <= limit_bytes; }
+};
+
+/// Progress through the pass over all training batches that a recentering makes.
+struct FullPassEvent {
+  std::size_t batches_done;  ///< From 1.
+  std::size_t batches;       ///< In all.
+};
 
 /// A new centre, or SVRG's new snapshot.
 struct RecenteringEvent {
@@ -29,6 +47,7 @@ struct StepEvent {
   double regularizer;              ///< ½λ‖w‖² after the step.
   double grad_norm;                ///< The norm of the gradient estimate, before momentum.
   std::optional<double> accuracy;  ///< On the batch, before the step, if asked for.
+  std::size_t step;                ///< The steps taken before it, in all epochs.
 };
 
 /// One epoch.
@@ -50,7 +69,7 @@ inline constexpr Choices<Outcome, 3> outcome_names{"outcome", {"finished", "dive
 /// The end of a run.
 struct Summary {
   Outcome outcome = Outcome::finished;   ///< Why it ended.
-  std::size_t steps = 0;                 ///< The steps that were completed.
+  std::size_t steps = 0;                 ///< The steps completed, with any before a resumption.
   std::optional<EpochEvent> last_epoch;  ///< The last epoch that was completed.
   std::string divergence;                ///< If it diverged: when, and in which tensor first.
   std::size_t checks_passed = 0;         ///< The tensors that passed the representability check.
@@ -65,15 +84,24 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
+  /// Called at most once, before the centre cache is first filled.
+  virtual void on_cache(const CacheEvent& /*event*/) {}
+  /// Called after each batch of a recentering.
+  virtual void on_full_pass(const FullPassEvent& /*event*/) {}
   /// Called after each recentering.
   virtual void on_recentering(const RecenteringEvent& /*event*/) {}
   /// Called after each step.
   virtual void on_step(const StepEvent& /*event*/) {}
+  /// Whether on_state is to be called once this many epochs are complete.
+  virtual bool wants_state(std::size_t /*epochs*/) { return false; }
+  /// Called before on_epoch, so that an epoch can be saved before it is reported; but not if the
+  /// run has diverged.
+  virtual void on_state(const EpochEvent& /*event*/, const SolverState& /*state*/) {}
   /// Called after each epoch's evaluation.
   virtual void on_epoch(const EpochEvent& /*event*/) {}
   /// Called once, however the run ends, unless by an exception.
   virtual void on_end(const Summary& /*summary*/) {}
-  /// Asked before each step. True ends the run.
+  /// Asked before each step, and before each batch of a recentering. True ends the run.
   virtual bool should_stop() { return false; }
 };
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "halp/nn/model.hpp"
 
@@ -23,7 +25,7 @@ struct SolverOptions {
   std::string solver = "sgd";   ///< A name that find_solver knows.
   PrecisionPolicy precision;    ///< Used as given, whatever the solver's name suggests.
   std::size_t epochs = 10;      ///< Passes over the training batches.
-  double learning_rate = 0.01;  ///< α.
+  double learning_rate = 0.01;  ///< α, at the start.
   double momentum = 0;          ///< ρ.
   double weight_decay = 0;      ///< λ.
   std::size_t period = 0;       ///< T, the steps from one recentering to the next; 0 for an epoch.
@@ -31,6 +33,12 @@ struct SolverOptions {
   bool shuffle = false;         ///< Visit the batches in a new order in each epoch.
   /// Compute a batch's centres at each step instead of caching them. No result changes.
   bool on_site = false;
+  /// The bytes that the centre cache may take; if it needs more, centres are computed on site. It
+  /// is asked once, after a centre pass has taken its working memory. Empty for no limit.
+  std::function<std::size_t()> cache_limit;
+  /// α is multiplied by `lr_gamma` once each of these numbers of epochs is complete. Increasing.
+  std::vector<std::size_t> lr_milestones;
+  double lr_gamma = 0.1;  ///< The factor at each milestone.
   /// As the original simulator does: round after each operation of an update, sum SVRG's full
   /// gradient in the working format, and give every batch the same weight in it.
   bool paper = false;
@@ -40,6 +48,9 @@ struct SolverOptions {
   bool step_accuracy = false;        ///< Report each step's accuracy on its batch.
   bool train_accuracy = false;       ///< Evaluate the training batches too, after each epoch.
 };
+
+/// α during an epoch, counted from 0.
+double learning_rate_at(const SolverOptions& options, std::size_t epoch);
 
 /// The precision in which SVRG without a centre sums its full gradient.
 Precision snapshot_sum_precision(const SolverOptions& options);

@@ -7,6 +7,7 @@
 
 #include "halp/solvers/events.hpp"
 #include "halp/solvers/options.hpp"
+#include "halp/solvers/state.hpp"
 
 namespace halp {
 
@@ -31,9 +32,12 @@ struct NamedSolver {
 /// The solver with this name. \throws InputError with the nearest name if there is none.
 const NamedSolver& find_solver(std::string_view name);
 
-/// Trains a model from its initial values. Divergence is an Outcome, not an exception.
-/// \throws InputError, before any work, for a bad option.
+/// Trains a model. Divergence is an Outcome, not an exception.
+///
+/// From a SolverState the run goes on to the bits of an unbroken one, provided that the problem and
+/// the options that bear on results are those with which the state was saved.
+/// \throws InputError, before any work, for a bad option or a start that does not fit.
 Summary train(const Problem& problem, const SolverOptions& options,
-              std::span<Observer* const> observers = {});
+              std::span<Observer* const> observers = {}, Start start = {});
 
 }  // namespace halp

@@ -1,0 +1,118 @@
+#include "halp/solvers/state.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+
+#include "halp/emu/error.hpp"
+#include "solver.hpp"
+
+namespace halp {
+namespace {
+
+const SavedTensor& find_tensor(const SavedTensors& tensors, std::string_view group,
+                               const Parameter& wanted) {
+  const auto found = tensors.find(wanted.name);
+  if (found == tensors.end()) {
+    throw InputError(fmt::format("there is no {} in the saved {}", wanted.name, group));
+  }
+  const SavedTensor& saved = found->second;
+  if (saved.shape != wanted.shape || saved.elements.size() != wanted.shape.size()) {
+    throw InputError(fmt::format("{} in the saved {} is {} with {} elements, but the model's is {}",
+                                 wanted.name, group, saved.shape.text(), saved.elements.size(),
+                                 wanted.shape.text()));
+  }
+  return saved;
+}
+
+std::vector<double> values_times(const SavedTensor& tensor, double factor) {
+  std::vector<double> values = tensor.elements;
+  for (double& x : values) x = std::ldexp(x, tensor.scale) * factor;
+  return values;
+}
+
+}  // namespace
+
+WarmStart to_warm_start(SolverState state) {
+  WarmStart start{std::move(state.groups["weights"]), std::move(state.groups["momentum"])};
+  for (const auto& [name, delta] : state.groups["delta"]) {
+    std::vector<double> sum =
+        values_times(find_tensor(start.weights, "weights", {name, delta.shape}), 1);
+    for (std::size_t i = 0; i < sum.size(); ++i) {
+      sum[i] += std::ldexp(delta.elements.at(i), delta.scale);
+    }
+    start.weights[name] = {delta.shape, std::move(sum)};
+  }
+  for (auto& [name, momentum] : start.momenta) {
+    momentum = {momentum.shape, values_times(momentum, 1 / state.momentum_factor)};
+  }
+  return start;
+}
+
+void require_fitting(const WarmStart& start, const Model& model) {
+  std::set<std::string_view> known;
+  for (const auto list : {model.parameters(), model.buffers()}) {
+    for (const Parameter& parameter : list) {
+      find_tensor(start.weights, "weights", parameter);
+      if (start.momenta.contains(parameter.name)) find_tensor(start.momenta, "momenta", parameter);
+      known.insert(parameter.name);
+    }
+  }
+  for (const SavedTensors* tensors : {&start.weights, &start.momenta}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (!known.contains(name)) throw InputError(fmt::format("the model has no {}", name));
+    }
+  }
+}
+
+SolverState save_state(Solver& solver, const Objective& objective, std::size_t epochs) {
+  SolverState state{epochs, solver.descent().momentum_factor(epochs * objective.batches())};
+  for (const auto& [group, tensors] : solver.held()) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      SavedTensor& saved = state.groups[group][objective.describe(i).name];
+      saved = {tensors[i].shape(), std::vector<double>(tensors[i].size())};
+      saved.scale = objective.engine().backend().download(tensors[i], saved.elements);
+    }
+  }
+  return state;
+}
+
+void restore_state(Solver& solver, const Objective& objective, const SolverState& state) {
+  std::size_t groups = 0;
+  for (const auto& [group, tensors] : solver.held()) {
+    if (tensors.empty()) continue;
+    ++groups;
+    const auto found = state.groups.find(group);
+    if (found == state.groups.end()) {
+      throw InputError(fmt::format("the saved state has no {}, which this solver needs", group));
+    }
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const SavedTensor& saved = find_tensor(found->second, group, objective.describe(i));
+      objective.engine().backend().upload(saved.elements, saved.scale, tensors[i]);
+    }
+  }
+  if (groups != state.groups.size()) {
+    throw InputError("the saved state holds tensors that this solver does not have");
+  }
+}
+
+void warm_start(Solver& solver, const Objective& objective, const WarmStart& start) {
+  require_fitting(start, objective.problem().model);
+  const auto fill = [&](Tensors& tensors, const SavedTensors& from, double factor,
+                        std::string_view what, RandomStream random) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const auto saved = from.find(objective.describe(i).name);
+      if (saved == from.end()) continue;
+      tensors[i] = objective.engine().from_values(
+          values_times(saved->second, factor), tensors[i].shape(), tensors[i].precision(),
+          Contents::values, objective.site(i, what, random));
+    }
+  };
+  fill(solver.held().at("weights"), start.weights, 1, "initial value",
+       objective.random(Use::initial, 0));
+  fill(solver.descent().velocity(), start.momenta, solver.descent().momentum_factor(0),
+       "initial momentum", objective.random(Use::initial, 1));
+}
+
+}  // namespace halp
