@@ -2,5 +2,6 @@ find_package(HDF5 REQUIRED COMPONENTS C)
 
 halp_layer(analysis
   src/hdf5.cpp
-  src/trace.cpp)
+  src/trace.cpp
+  src/trace_rows.cpp)
 target_link_libraries(halp_analysis PUBLIC halp::solvers HDF5::HDF5)

@@ -1,11 +1,18 @@
 find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
 
 halp_layer(experiments
+  src/available_memory.cpp
+  src/checkpoint.cpp
+  src/checkpoint_folder.cpp
+  src/durable_file.cpp
   src/experiment.cpp
+  src/resnet_checkpoints.cpp
+  src/same_run.cpp
   src/train_config.cpp)
 target_link_libraries(halp_experiments
   PUBLIC halp::analysis
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_source_files_properties(src/experiment.cpp PROPERTIES
   COMPILE_DEFINITIONS "HALP_VERSION=\"${PROJECT_VERSION}\"")
 

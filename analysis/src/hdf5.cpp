@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
 namespace halp::hdf5 {
@@ -15,6 +18,25 @@ void set_scalar(hid_t object, const char* name, hid_t type, const void* value) {
   const Handle attribute(H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT),
                          "create an attribute");
   check(H5Awrite(attribute, type, value), "write an attribute");
+}
+
+Handle open_scalar(hid_t object, const char* name) {
+  const std::string action = fmt::format("read the attribute '{}'", name);
+  Handle attribute(H5Aopen(object, name, H5P_DEFAULT), action);
+  if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute), action)) != 1) {
+    throw std::runtime_error(fmt::format("could not {}: it is not one value", action));
+  }
+  return attribute;
+}
+
+Handle making_groups() {
+  Handle link(H5Pcreate(H5P_LINK_CREATE), "describe a path");
+  check(H5Pset_create_intermediate_group(link, 1), "describe a path");
+  return link;
+}
+
+bool is_float(double x) {
+  return std::abs(x) <= std::numeric_limits<float>::max() && static_cast<float>(x) == x;
 }
 
 /// HDF5 buries the system's message, such as "No space left on device", in a long one of its own.
@@ -57,6 +79,80 @@ void set_attribute(hid_t object, const char* name, std::int64_t value) {
   set_scalar(object, name, H5T_NATIVE_INT64, &value);
 }
 
+void set_fixed_attribute(hid_t object, const char* name, const std::string& value) {
+  const Handle type(H5Tcopy(H5T_C_S1), "describe a string");
+  check(H5Tset_size(type, value.size() + 1), "describe a string");
+  check(H5Tset_cset(type, H5T_CSET_UTF8), "describe a string");
+  set_scalar(object, name, type, value.c_str());
+}
+
+std::string text_attribute(hid_t object, const char* name) {
+  const Handle attribute = open_scalar(object, name);
+  const Handle type(H5Aget_type(attribute), "read an attribute");
+  if (H5Tget_class(type) != H5T_STRING) {
+    throw std::runtime_error(fmt::format("the attribute '{}' is not text", name));
+  }
+  if (H5Tis_variable_str(type) > 0) {
+    char* held = nullptr;
+    check(H5Aread(attribute, type, static_cast<void*>(&held)), "read an attribute");
+    std::string text = held != nullptr ? held : "";
+    H5free_memory(held);
+    return text;
+  }
+  std::string text(H5Tget_size(type), '\0');
+  check(H5Aread(attribute, type, text.data()), "read an attribute");
+  return text.substr(0, text.find('\0'));
+}
+
+std::int64_t integer_attribute(hid_t object, const char* name) {
+  std::int64_t value = 0;
+  check(H5Aread(open_scalar(object, name), H5T_NATIVE_INT64, &value), "read an attribute");
+  return value;
+}
+
+Handle write_array(hid_t parent, const std::string& path, std::span<const hsize_t> dimensions,
+                   std::span<const double> values) {
+  const Handle space(
+      H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr),
+      "describe an array");
+  const bool narrow = std::ranges::all_of(values, is_float);
+  Handle array(H5Dcreate2(parent, path.c_str(), narrow ? H5T_IEEE_F32LE : H5T_IEEE_F64LE, space,
+                          making_groups(), H5P_DEFAULT, H5P_DEFAULT),
+               "create an array");
+  if (!values.empty()) {
+    check(H5Dwrite(array, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()),
+          "write an array");
+  }
+  return array;
+}
+
+Array read_array(hid_t data_set) {
+  const Handle space(H5Dget_space(data_set), "measure an array");
+  Array array;
+  array.dimensions.resize(
+      static_cast<std::size_t>(check(H5Sget_simple_extent_ndims(space), "measure an array")));
+  check(H5Sget_simple_extent_dims(space, array.dimensions.data(), nullptr), "measure an array");
+  array.values.resize(
+      static_cast<std::size_t>(check(H5Sget_simple_extent_npoints(space), "measure an array")));
+  if (!array.values.empty()) {
+    check(H5Dread(data_set, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.values.data()),
+          "read an array");
+  }
+  return array;
+}
+
+std::vector<std::string> children(hid_t group) {
+  std::vector<std::string> names;
+  const auto keep = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  // HDF5 1.10 crashes when it is asked to sort a group whose index is damaged.
+  check(H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, keep, &names), "list a group");
+  std::ranges::sort(names);
+  return names;
+}
+
 Handle create_column(hid_t file, const char* path, hid_t type) {
   const hsize_t empty = 0;
   const hsize_t unlimited = H5S_UNLIMITED;
@@ -64,9 +160,8 @@ Handle create_column(hid_t file, const char* path, hid_t type) {
   const Handle space(H5Screate_simple(1, &empty, &unlimited), "describe a column");
   const Handle layout(H5Pcreate(H5P_DATASET_CREATE), "describe a column");
   check(H5Pset_chunk(layout, 1, &chunk), "describe a column");
-  const Handle link(H5Pcreate(H5P_LINK_CREATE), "describe a column");
-  check(H5Pset_create_intermediate_group(link, 1), "describe a column");
-  return {H5Dcreate2(file, path, type, space, link, layout, H5P_DEFAULT), "create a column"};
+  return {H5Dcreate2(file, path, type, space, making_groups(), layout, H5P_DEFAULT),
+          "create a column"};
 }
 
 void append(hid_t column, std::span<const double> values) {

@@ -7,7 +7,6 @@
 
 #include <chrono>
 #include <cstring>
-#include <limits>
 #include <vector>
 
 #include "halp/analysis/hdf5.hpp"
@@ -18,45 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-
-double or_nan(std::optional<double> value) {
-  return value.value_or(std::numeric_limits<double>::quiet_NaN());
-}
-
-/// A group of columns of equal length, whose new rows wait in memory.
-class Table {
- public:
-  Table() = default;
-
-  /// The first column holds integers.
-  Table(hid_t file, std::string_view group, std::initializer_list<std::string_view> names) {
-    for (const std::string_view name : names) {
-      const hid_t type = columns_.empty() ? H5T_STD_I64LE : H5T_IEEE_F64LE;
-      const std::string path = fmt::format("/{}/{}", group, name);
-      columns_.push_back({hdf5::create_column(file, path.c_str(), type), {}});
-    }
-  }
-
-  void add(std::size_t index, std::initializer_list<double> values) {
-    auto column = columns_.begin();
-    column->waiting.push_back(static_cast<double>(index));
-    for (const double value : values) (++column)->waiting.push_back(value);
-  }
-
-  void write() {
-    for (auto& [handle, waiting] : columns_) {
-      hdf5::append(handle, waiting);
-      waiting.clear();
-    }
-  }
-
- private:
-  struct Column {
-    hdf5::Handle handle;
-    std::vector<double> waiting;
-  };
-  std::vector<Column> columns_;
-};
 
 /// Whether a writer holds the lock that HDF5 takes.
 bool is_being_written(const fs::path& path) {
@@ -85,11 +45,21 @@ void require_writable_trace(const fs::path& path, IfExists if_exists) {
   if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(std::strerror(errno));
 }
 
+std::optional<std::string> read_trace_config(const fs::path& path) {
+  hdf5::initialize();
+  try {
+    const hdf5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open the file");
+    return hdf5::text_attribute(file, "config");
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
 struct TraceWriter::File {
   fs::path path;
   hdf5::Handle handle;
-  Table recenterings, steps, epochs;
-  std::size_t steps_taken = 0;
+  TraceRows waiting;
+  std::vector<hdf5::Handle> columns;  // One for each of those.
   Clock::time_point flushed = Clock::now();
 
   void create(const fs::path& at, const std::string& config) {
@@ -97,18 +67,19 @@ struct TraceWriter::File {
     hdf5::set_attribute(handle, "schema_version", trace_schema_version);
     hdf5::set_attribute(handle, "config", config);
     hdf5::set_attribute(handle, "outcome", "unfinished");
-    recenterings = {handle, "recenterings", {"step", "loss", "full_grad_norm", "delta_norm"}};
-    steps = {handle, "steps", {"step", "loss", "regularizer", "grad_norm"}};
-    epochs = {handle,
-              "epochs",
-              {"epoch", "train_loss", "test_loss", "test_accuracy", "train_seconds",
-               "full_grad_norm", "train_accuracy"}};
+    for (const TraceRows::Column& column : waiting.columns()) {
+      columns.push_back(
+          hdf5::create_column(handle, column.path, column.whole ? H5T_STD_I64LE : H5T_IEEE_F64LE));
+    }
     flush();
   }
 
   void flush() {
     try {
-      for (Table* table : {&recenterings, &steps, &epochs}) table->write();
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        hdf5::append(columns[i], waiting.columns()[i].values);
+        waiting.columns()[i].values.clear();
+      }
       hdf5::check(H5Fflush(handle, H5F_SCOPE_LOCAL), "save the new rows");
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("trace '{}': {}", path.string(), error.what()));
@@ -122,11 +93,13 @@ struct TraceWriter::File {
   }
 };
 
-TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists)
+TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
+                         const TraceRows& earlier)
     : file_(std::make_unique<File>()) {
   require_writable_trace(path, if_exists);
   hdf5::initialize();
   file_->path = path;
+  file_->waiting = earlier;
   // HDF5 empties a file before it knows that it can write it, so a replacement is made beside it.
   const bool replacing = if_exists == IfExists::replace && fs::exists(path);
   const fs::path target = replacing ? fs::canonical(path) : path;
@@ -151,19 +124,17 @@ TraceWriter::~TraceWriter() {
 }
 
 void TraceWriter::on_recentering(const RecenteringEvent& event) {
-  file_->recenterings.add(event.step, {event.loss, event.full_grad_norm, event.delta_norm});
+  file_->waiting.on_recentering(event);
   file_->flush_if_due();
 }
 
 void TraceWriter::on_step(const StepEvent& event) {
-  file_->steps.add(file_->steps_taken++, {event.loss, event.regularizer, event.grad_norm});
+  file_->waiting.on_step(event);
   file_->flush_if_due();
 }
 
 void TraceWriter::on_epoch(const EpochEvent& event) {
-  file_->epochs.add(event.epoch + 1, {event.train_loss, or_nan(event.test_loss),
-                                      or_nan(event.test_accuracy), event.train_seconds,
-                                      or_nan(event.full_grad_norm), or_nan(event.train_accuracy)});
+  file_->waiting.on_epoch(event);
   file_->flush();
 }
 

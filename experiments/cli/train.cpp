@@ -6,18 +6,18 @@
 #include <cstdio>
 
 #include "commands.hpp"
-#include "halp/analysis/trace.hpp"
-#include "progress.hpp"
 #include "reports.hpp"
+#include "train_files.hpp"
 #include "train_flags.hpp"
 #include "train_header.hpp"
+#include "train_progress.hpp"
 
 namespace halp::cli {
 namespace {
 
 volatile std::sig_atomic_t stop_signal = 0;
 
-/// Ends the run at its next step, with its trace whole, on Ctrl-C, SIGTERM, a hang-up or a closed
+/// Ends the run at its next batch, with its trace whole, on Ctrl-C, SIGTERM, a hang-up or a closed
 /// pipe. The same signal again ends the program at once.
 class StopOnSignal final : public Observer {
  public:
@@ -35,25 +35,23 @@ class StopOnSignal final : public Observer {
   bool should_stop() override { return stop_signal != 0 || std::ferror(stdout) != 0; }
 };
 
-/// Comes before the reports, to take the bar away while they print.
-class Progress final : public Observer {
- public:
-  explicit Progress(const Experiment& experiment)
-      : epochs_(experiment.config().solver.epochs), batches_(experiment.data().train.size()) {}
-
- private:
-  void on_step(const StepEvent& event) override {
-    if (!bar_.is_due()) return;
-    bar_.show(fmt::format("epoch {}/{}  loss {:.4g}", event.epoch + 1, epochs_, event.loss),
-              static_cast<double>(event.epoch * batches_ + event.iteration + 1),
-              static_cast<double>(epochs_ * batches_));
+/// Says so if the centre cache does not fit.
+class CacheNotice final : public Observer {
+  static std::string size_text(std::size_t bytes) {
+    constexpr std::array units{"bytes", "KiB", "MiB", "GiB", "TiB"};
+    auto size = static_cast<double>(bytes);
+    std::size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
+    return fmt::format("{:.4g} {}", size, units.at(unit));
   }
-  void on_epoch(const EpochEvent& /*event*/) override { bar_.clear(); }
-  void on_end(const Summary& /*summary*/) override { bar_.clear(); }
 
-  std::size_t epochs_;
-  std::size_t batches_;
-  ProgressBar bar_;
+  void on_cache(const CacheEvent& event) override {
+    if (event.fits()) return;
+    fmt::print(stderr,
+               "halp: warning: the centre cache needs {} but may take only {}, so centres are "
+               "computed on site. The results are the same. See --cache-limit\n",
+               size_text(event.bytes), size_text(event.limit_bytes));
+  }
 };
 
 std::unique_ptr<Observer> make_report(const TrainRequest& request, const Experiment& experiment) {
@@ -66,30 +64,31 @@ std::unique_ptr<Observer> make_report(const TrainRequest& request, const Experim
 Status train_command(std::span<const std::string> arguments) {
   const std::optional<TrainRequest> request = parse_train_flags(arguments);
   if (!request) return Status::done;
-  const IfExists if_exists = request->force ? IfExists::replace : IfExists::refuse;
-  if (request->trace) require_writable_trace(*request->trace, if_exists);
+  RunFiles files(*request);
   Experiment experiment(request->config);
 
   StopOnSignal stop;
-  std::vector<Observer*> observers{&stop};
-  std::optional<TraceWriter> trace;
-  if (request->trace) {
-    observers.push_back(&trace.emplace(*request->trace, experiment.describe(), if_exists));
-  }
+  CacheNotice cache_notice;
+  std::vector<Observer*> observers{&stop, &cache_notice};
+  std::optional<SolverState> resumed = files.open(experiment, observers);
   print_header(experiment);
-  Progress progress(experiment);
+  files.print_start();
+  TrainProgress progress(experiment, resumed ? resumed->epochs : 0);
   // A line for every step is progress enough, and would tear the bar.
   if (!request->log_steps || isatty(STDOUT_FILENO) == 0) observers.push_back(&progress);
   const std::unique_ptr<Observer> report = make_report(*request, experiment);
   observers.push_back(report.get());
 
-  const Summary summary = experiment.run(observers);
+  const Summary summary = experiment.run(observers, std::move(resumed));
   if (summary.outcome == Outcome::diverged) {
     fmt::print(stderr, "halp: error: the run {}\n", summary.divergence);
     return Status::diverged;
   }
   if (summary.outcome == Outcome::stopped) {
-    fmt::print(stderr, "halp: stopped after {} steps\n", summary.steps);
+    fmt::print(stderr, "halp: stopped after {} steps{}\n", summary.steps,
+               request->checkpoint_dir
+                   ? ". Add --resume to go on from the last epoch that was saved"
+                   : "");
     return Status::failed;
   }
   if (experiment.config().solver.check_representable) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "command_line.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
@@ -41,6 +43,21 @@ std::vector<std::size_t> parse_counts(std::string_view text) {
     first = end + 1;
   }
   return counts;
+}
+
+/// Such as "512M" or "1.5GiB", in powers of 1024.
+std::size_t parse_bytes(const std::string& text) {
+  const std::size_t end = text.find_last_of("0123456789.") + 1;
+  const std::string unit = lower_case(text.substr(end));
+  int exponent = 0;
+  for (const std::string prefix : {"", "k", "m", "g", "t"}) {
+    if (end > 0 && (unit == prefix || unit == prefix + "b" || unit == prefix + "ib")) {
+      const double bytes = std::ldexp(parse_non_negative(text.substr(0, end)), exponent);
+      return static_cast<std::size_t>(std::min(bytes, 0x1p62));
+    }
+    exponent += 10;
+  }
+  throw InputError(fmt::format("'{}' is not a size, such as 512M or 4G", text));
 }
 
 std::optional<Rounding> parse_rounding_or_void(const std::string& text) {
@@ -93,6 +110,11 @@ void add_solver_flags(CommandLine& line, TrainConfig& config) {
               count_into(config.data.batch_size));
   line.option("-a,--alpha", "X", "Learning rate (default 0.01)",
               into(solver.learning_rate, parse_positive));
+  line.option("--lr-milestones", "N,N...",
+              "Multiply the learning rate by --lr-gamma after these epochs",
+              into(solver.lr_milestones, parse_counts));
+  line.option("--lr-gamma", "X", "The factor at each milestone (default 0.1)",
+              into(solver.lr_gamma, parse_positive));
   line.option("-m,--momentum", "X", "Momentum (default 0)",
               into(solver.momentum, parse_non_negative));
   line.option("--reg", "X", "Weight decay (default 0)",
@@ -103,6 +125,9 @@ void add_solver_flags(CommandLine& line, TrainConfig& config) {
               [&solver](const std::string& text) { solver.seed = parse_count(text, 0); });
   line.flag("--on-site-compute", "Recompute centres at each step instead of caching them",
             solver.on_site);
+  line.option("--cache-limit", "SIZE",
+              "Compute on site if the cache needs more (default: 3/4 of free memory)",
+              into(config.cache_limit_bytes, parse_bytes));
 }
 
 void add_precision_flags(CommandLine& line, TrainConfig& config) {
@@ -138,11 +163,30 @@ void add_precision_flags(CommandLine& line, TrainConfig& config) {
 void add_output_flags(CommandLine& line, TrainRequest& request) {
   line.group("Output");
   line.option("--trace", "FILE", "Write an HDF5 trace", text_into(request.trace));
-  line.flag("--force", "Replace the trace if it exists", request.force);
+  line.flag("--force", "Replace a trace or checkpoints that exist", request.force);
   line.flag("--full-grad-norm", "Report the objective's gradient norm, in fp64, after each epoch",
             request.config.solver.full_gradient_norm);
   line.flag("--json", "Print one JSON object for each epoch", request.json);
   line.flag("--log-steps", "Print the original simulator's log lines", request.log_steps);
+}
+
+void add_checkpoint_flags(CommandLine& line, TrainRequest& request) {
+  ResnetOptions& resnet = request.config.resnet;
+  line.group("Checkpoints");
+  line.option("--checkpoint-dir", "DIR", "Save the run here after each epoch",
+              text_into(request.checkpoint_dir));
+  line.flag("--resume", "Go on from the last epoch that was saved there", request.resume);
+  line.flag("--resnet-save-ckpt", "Save ResNet at chosen epochs. Milestones default to 150,250",
+            resnet.save);
+  line.option("--resnet-save-ckpt-epochs", "N,N...", "Save after these epochs (default 1,300)",
+              into(resnet.save_epochs, parse_counts));
+  line.option("--resnet-save-ckpt-path", "DIR", "Where to save and to load (default ./)",
+              text_into(resnet.folder));
+  line.flag("--resnet-load-ckpt", "Start from a saved ResNet, with any solver and format",
+            resnet.load);
+  line.option("--resnet-load-ckpt-epoch-id", "N", "The saved epoch to load",
+              [&resnet](const std::string& text) { resnet.load_epoch = parse_count(text, 0); });
+  line.flag("--resnet-fine-tune", "Train only ResNet's last layer", resnet.fine_tune);
 }
 
 }  // namespace
@@ -155,6 +199,7 @@ std::optional<TrainRequest> parse_train_flags(std::span<const std::string> argum
   add_solver_flags(line, config);
   add_precision_flags(line, config);
   add_output_flags(line, request);
+  add_checkpoint_flags(line, request);
 
   bool cuda = false;
   std::optional<Device> device;
@@ -172,6 +217,8 @@ std::optional<TrainRequest> parse_train_flags(std::span<const std::string> argum
   if (request.json && request.log_steps) {
     throw InputError("--json and --log-steps both write to standard output: choose one");
   }
+  if (request.resume && !request.checkpoint_dir)
+    throw InputError("--resume needs --checkpoint-dir");
   config.solver.step_accuracy = request.log_steps;
   return request;
 }

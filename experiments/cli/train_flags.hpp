@@ -13,6 +13,8 @@ namespace halp::cli {
 struct TrainRequest {
   TrainConfig config;
   std::optional<std::filesystem::path> trace;
+  std::optional<std::filesystem::path> checkpoint_dir;
+  bool resume = false;
   bool force = false;
   bool json = false;
   bool log_steps = false;

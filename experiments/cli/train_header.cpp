@@ -1,6 +1,7 @@
 #include "train_header.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -60,6 +61,13 @@ void print_header(const Experiment& experiment) {
                             solver.name, options.epochs, data.train.size(), config.data.batch_size,
                             options.learning_rate, options.momentum, options.weight_decay,
                             solver.recenters ? fmt::format(", T {}", options.period) : ""));
+  if (!options.lr_milestones.empty()) {
+    row("schedule", fmt::format("alpha times {} after epochs {}", options.lr_gamma,
+                                fmt::join(options.lr_milestones, ", ")));
+  }
+  if (config.resnet.load) {
+    row("start", resnet_checkpoint_path(config.resnet, *config.resnet.load_epoch).string());
+  }
   print_precision(config, solver);
   for (const std::string& warning : experiment.warnings()) {
     fmt::print(stderr, "halp: warning: {}\n", warning);

@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
+#include "halp/experiments/available_memory.hpp"
 
 namespace halp {
 namespace {
@@ -22,8 +24,15 @@ Model make_model(const TrainConfig& config, const Dataset& data) {
                        .vocabulary = data.vocabulary,
                        .paper = config.solver.paper};
   if (config.hidden) options.hidden = *config.hidden;
+  if (config.resnet.fine_tune) {
+    options.fine_tune = config.solver.precision;
+    options.fine_tune->rounding = Rounding::near;
+  }
   return find_model(config.model).make(options);
 }
+
+/// A quarter is left for the steps' own tensors, for checkpoints and for other programs.
+std::size_t default_cache_limit() { return available_memory() / 4 * 3; }
 
 }  // namespace
 
@@ -32,13 +41,30 @@ Experiment::Experiment(TrainConfig config)
       warnings_(resolve(config_)),
       engine_(config_.device == Device::cuda ? make_cuda_backend()
                                              : make_cpu_backend(config_.threads)),
+      loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
       model_(make_model(config_, data_)) {
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
+  config_.solver.cache_limit = [given = config_.cache_limit_bytes] {
+    return given ? *given : default_cache_limit();
+  };
+  try {
+    if (loaded_) require_fitting(loaded_->start, model_);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("the checkpoint '{}' does not fit the model: {}",
+                                 loaded_->path.string(), error.what()));
+  }
 }
 
-Summary Experiment::run(std::span<Observer* const> observers) {
-  return train({engine_, model_, data_.train, data_.test}, config_.solver, observers);
+Summary Experiment::run(std::span<Observer* const> observers, std::optional<SolverState> resumed) {
+  Start start;
+  if (resumed) {
+    start = std::move(*resumed);
+  } else if (loaded_) {
+    start = loaded_->start;
+  }
+  return train({engine_, model_, data_.train, data_.test}, config_.solver, observers,
+               std::move(start));
 }
 
 std::string Experiment::describe() const {
@@ -70,11 +96,20 @@ std::string Experiment::describe() const {
   json["batch_size"] = config_.data.batch_size;
   json["T"] = solver.period;
   json["alpha"] = solver.learning_rate;
+  json["lr_milestones"] = solver.lr_milestones;
+  if (!solver.lr_milestones.empty()) json["lr_gamma"] = solver.lr_gamma;
   json["momentum"] = solver.momentum;
   json["reg"] = solver.weight_decay;
   json["seed"] = solver.seed;
   json["shuffle"] = solver.shuffle;
   json["on_site_compute"] = solver.on_site;
+  if (config_.cache_limit_bytes) json["cache_limit"] = *config_.cache_limit_bytes;
+  if (config_.resnet.save) json["resnet_save_ckpt_epochs"] = config_.resnet.save_epochs;
+  if (loaded_) {
+    json["resnet_load_ckpt_epoch_id"] = *config_.resnet.load_epoch;
+    json["resnet_load_ckpt_checksum"] = fmt::format("crc32:{:08x}", loaded_->checksum);
+  }
+  if (config_.resnet.fine_tune) json["resnet_fine_tune"] = true;
   json["paper"] = solver.paper;
   json["float_debug"] = config_.float_debug;
   json["double_debug"] = config_.double_debug;

@@ -82,6 +82,40 @@ void resolve_hidden(TrainConfig& config, std::vector<std::string>& warnings) {
   }
 }
 
+void resolve_resnet(TrainConfig& config, std::vector<std::string>& warnings) {
+  ResnetOptions& resnet = config.resnet;
+  if (resnet.save && resnet.load) {
+    throw InputError("--resnet-save-ckpt and --resnet-load-ckpt exclude each other");
+  }
+  if ((resnet.save || resnet.load || resnet.fine_tune) && config.model != "resnet") {
+    const char* flag = resnet.load ? "load-ckpt" : "fine-tune";
+    throw InputError(fmt::format("--resnet-{} needs --model resnet, not {}",
+                                 resnet.save ? "save-ckpt" : flag, config.model));
+  }
+  const auto warn_if = [&warnings](bool condition, const char* warning) {
+    if (condition) warnings.emplace_back(warning);
+  };
+  warn_if(resnet.folder && !resnet.save && !resnet.load,
+          "--resnet-save-ckpt-path has no effect without --resnet-save-ckpt or --resnet-load-ckpt");
+  warn_if(!resnet.save_epochs.empty() && !resnet.save,
+          "--resnet-save-ckpt-epochs has no effect without --resnet-save-ckpt");
+  warn_if(resnet.load_epoch && !resnet.load,
+          "--resnet-load-ckpt-epoch-id has no effect without --resnet-load-ckpt");
+  warn_if(resnet.fine_tune && !resnet.load,
+          "--resnet-fine-tune without --resnet-load-ckpt trains on a random trunk");
+  if (resnet.save || resnet.load) resnet.folder = resnet.folder.value_or(".");
+  if (resnet.load) resnet.load_epoch = resnet.load_epoch.value_or(0);
+  if (!resnet.save) return;
+  if (config.solver.lr_milestones.empty()) config.solver.lr_milestones = {150, 250};
+  if (resnet.save_epochs.empty()) resnet.save_epochs = {1, 300};
+  for (const std::size_t epoch : resnet.save_epochs) {
+    if (epoch <= config.solver.epochs) continue;
+    warnings.push_back(fmt::format(
+        "the run ends after epoch {}, so epoch {} will not be saved. See --resnet-save-ckpt-epochs",
+        config.solver.epochs, epoch));
+  }
+}
+
 PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::string>& warnings) {
   const PrecisionRequest& request = config.precision;
   const Family family = find_solver(config.solver.solver).family;
@@ -108,6 +142,9 @@ PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::st
     warnings.push_back(fmt::format("{} has no centre, so {} has no effect", config.solver.solver,
                                    request.delta_rule ? "--delta-rule" : "--on-site-compute"));
   }
+  if (config.cache_limit_bytes && (family != Family::bit_centered || config.solver.on_site)) {
+    warnings.emplace_back("this run caches no centres, so --cache-limit has no effect");
+  }
   return policy;
 }
 
@@ -130,6 +167,10 @@ std::vector<std::string> resolve(TrainConfig& config) {
   // The published accuracies of the tagger are those on its training set.
   if (config.solver.paper && config.data.name == "conll2000") config.solver.train_accuracy = true;
   resolve_hidden(config, warnings);
+  resolve_resnet(config, warnings);
+  if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {
+    warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
+  }
   resolve_debug(config);
   config.solver.precision = resolve_precision(config, warnings);
   require_valid(config.solver);

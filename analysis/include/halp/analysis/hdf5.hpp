@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace halp::hdf5 {
 
@@ -37,6 +38,11 @@ class Handle {
     if (id_ >= 0) H5Idec_ref(id_);
   }
 
+  /// Lets go of the identifier now, so that a failure is seen. \throws as check() does.
+  void close(std::string_view action) {
+    check(H5Idec_ref(std::exchange(id_, H5I_INVALID_HID)), action);
+  }
+
   /// The identifier.
   operator hid_t() const { return id_; }  // NOLINT(google-explicit-constructor)
 
@@ -48,6 +54,29 @@ class Handle {
 void set_attribute(hid_t object, const char* name, const std::string& value);
 /// Sets an integer attribute.
 void set_attribute(hid_t object, const char* name, std::int64_t value);
+/// Sets a text attribute of fixed length, which h5py reads as `bytes`. Unlike one of variable
+/// length it lies in the object's header, where HDF5's checksums cover it.
+void set_fixed_attribute(hid_t object, const char* name, const std::string& value);
+
+/// Reads a text attribute of either kind. \throws std::runtime_error if there is none.
+std::string text_attribute(hid_t object, const char* name);
+/// Reads an integer attribute. \throws std::runtime_error if there is none.
+std::int64_t integer_attribute(hid_t object, const char* name);
+
+/// A data set of numbers, in memory.
+struct Array {
+  std::vector<hsize_t> dimensions;  ///< None for a single number.
+  std::vector<double> values;       ///< The last dimension varies fastest.
+};
+
+/// Creates a data set, and the groups on its path: of floats if they hold every value exactly, and
+/// else of doubles.
+Handle write_array(hid_t parent, const std::string& path, std::span<const hsize_t> dimensions,
+                   std::span<const double> values);
+/// Reads a whole data set.
+Array read_array(hid_t data_set);
+/// The names in a group, in alphabetical order.
+std::vector<std::string> children(hid_t group);
 
 /// Creates an empty one-dimensional data set that can grow, and the groups on its path.
 Handle create_column(hid_t file, const char* path, hid_t type);

@@ -4,9 +4,10 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "halp/solvers/events.hpp"
+#include "halp/analysis/trace_rows.hpp"
 
 namespace halp {
 
@@ -20,12 +21,17 @@ enum class IfExists : std::uint8_t { refuse, replace };
 /// \throws InputError if it exists and may not be replaced, is being written, or has no folder.
 void require_writable_trace(const std::filesystem::path& path, IfExists if_exists);
 
+/// The `config` attribute of a trace, or nothing if the file cannot be read as one.
+std::optional<std::string> read_trace_config(const std::filesystem::path& path);
+
 /// An observer that writes a row for every recentering, step and epoch.
 class TraceWriter final : public Observer {
  public:
-  /// Creates the trace, with `config` as the attribute of that name. A file that it replaces stays
-  /// whole until the new one is ready. \throws InputError as require_writable_trace does.
-  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists);
+  /// Creates the trace, with `config` as the attribute of that name and `earlier` as its first
+  /// rows. A file that it replaces stays whole until the new one is ready. \throws InputError as
+  /// require_writable_trace does.
+  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
+              const TraceRows& earlier = {});
   /// Writes the rows that are left, if it can.
   ~TraceWriter() override;
 

@@ -2,6 +2,7 @@
 /// A run that is ready to start: its engine, data and model.
 #pragma once
 
+#include "halp/experiments/resnet_checkpoints.hpp"
 #include "halp/experiments/train_config.hpp"
 #include "halp/solvers/train.hpp"
 
@@ -28,13 +29,15 @@ class Experiment {
   /// All options as used, the version, the device and the data's checksum, as a JSON object.
   std::string describe() const;
 
-  /// Trains from the initial values.
-  Summary run(std::span<Observer* const> observers = {});
+  /// Trains: on from a state that the same run saved, or else from the ResNet that was loaded or
+  /// the initial values.
+  Summary run(std::span<Observer* const> observers = {}, std::optional<SolverState> resumed = {});
 
  private:
   TrainConfig config_;
   std::vector<std::string> warnings_;
   Engine engine_;
+  std::optional<LoadedResnet> loaded_;
   Dataset data_;
   Model model_;
 };

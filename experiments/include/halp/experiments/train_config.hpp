@@ -24,6 +24,16 @@ struct PrecisionRequest {
   bool saturate = false;                              ///< Clamp instead of overflowing.
 };
 
+/// The original simulator's ways of handing a ResNet from one run to another.
+struct ResnetOptions {
+  bool save = false;       ///< Save at `save_epochs`, and default to the original's schedule.
+  bool load = false;       ///< Start from what was saved at `load_epoch`.
+  bool fine_tune = false;  ///< Train only the last layer.
+  std::optional<std::filesystem::path> folder;  ///< For both; by default the working folder.
+  std::vector<std::size_t> save_epochs;   ///< Numbers of completed epochs; by default 1 and 300.
+  std::optional<std::size_t> load_epoch;  ///< One such number; by default 0.
+};
+
 /// A run, with a field for each flag of `halp train` that bears on its results or its speed.
 struct TrainConfig {
   std::string model = "logreg";                    ///< A name that find_model knows.
@@ -31,10 +41,13 @@ struct TrainConfig {
   DataOptions data;                                ///< The data.
   SolverOptions solver;                            ///< The solver. resolve() sets its precision.
   PrecisionRequest precision;                      ///< What to set that from.
+  ResnetOptions resnet;                            ///< Saving, loading and fine-tuning.
   Device device = Device::cpu;                     ///< Where to run.
   int threads = 0;                                 ///< 0 for all cores.
-  bool float_debug = false;                        ///< Three batches of data, and T = 3.
-  bool double_debug = false;                       ///< The same, in fp64.
+  /// For the centre cache; by default a share of the memory that is available.
+  std::optional<std::size_t> cache_limit_bytes;
+  bool float_debug = false;   ///< Three batches of data, and T = 3.
+  bool double_debug = false;  ///< The same, in fp64.
 };
 
 /// Fills in what follows from the other fields. Returns a warning for each request that has no

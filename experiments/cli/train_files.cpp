@@ -1,0 +1,78 @@
+#include "train_files.hpp"
+
+#include <fmt/core.h>
+
+#include "halp/emu/error.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+IfExists trace_rule(const TrainRequest& request) {
+  return request.force || request.resume ? IfExists::replace : IfExists::refuse;
+}
+
+}  // namespace
+
+RunFiles::RunFiles(const TrainRequest& request) : request_(request) {
+  if (request.checkpoint_dir) {
+    TrainConfig config = request.config;
+    resolve(config);  // Bad options are to leave no folder behind.
+    const IfSaved fresh = request.force ? IfSaved::replace : IfSaved::refuse;
+    folder_.emplace(*request.checkpoint_dir, request.resume ? IfSaved::resume : fresh);
+  }
+  if (!request.trace) return;
+  require_writable_trace(*request.trace, trace_rule(request));
+  if (folder_ && folder_->uses(*request.trace)) {
+    throw InputError(fmt::format("cannot write the trace '{}': --checkpoint-dir needs that name",
+                                 request.trace->string()));
+  }
+}
+
+std::optional<SolverState> RunFiles::open(const Experiment& experiment,
+                                          std::vector<Observer*>& observers) {
+  const std::string config = experiment.describe();
+  const std::size_t epochs = experiment.config().solver.epochs;
+  std::optional<SolverState> resumed;
+  if (folder_) resumed = folder_->match(config, epochs);
+  if (resumed) epochs_done_ = resumed->epochs;
+  if (request_.resume && !request_.force && request_.trace && fs::exists(*request_.trace) &&
+      !folder_->owns_trace(*request_.trace)) {
+    throw InputError(
+        fmt::format("cannot write the trace '{}': it already exists, and is not this run's. Pass "
+                    "--force to replace it",
+                    request_.trace->string()));
+  }
+  // This comes before the folder, lest a run that is killed between the two never save its model.
+  if (const ResnetOptions& resnet = experiment.config().resnet; resnet.save) {
+    const IfSaved gentle = request_.resume ? IfSaved::resume : IfSaved::refuse;
+    observers.push_back(&resnet_.emplace(resnet, config, epochs_done_, epochs,
+                                         request_.force ? IfSaved::replace : gentle));
+  }
+  if (folder_) {
+    folder_->begin(request_.trace);
+    observers.push_back(&*folder_);
+  }
+  if (request_.trace) {
+    observers.push_back(&trace_.emplace(*request_.trace, config, trace_rule(request_),
+                                        folder_ ? folder_->rows() : TraceRows()));
+  }
+  return resumed;
+}
+
+void RunFiles::print_start() const {
+  if (!request_.resume) return;
+  const std::string path = folder_->path().string();
+  if (epochs_done_ == 0) {
+    fmt::print(stderr, "halp: there is no checkpoint '{}' yet: starting from the beginning\n",
+               path);
+  } else if (epochs_done_ == request_.config.solver.epochs) {
+    fmt::print(stderr, "halp: '{}' is already after epoch {}: raise -e to go on\n", path,
+               epochs_done_);
+  } else {
+    fmt::print(stderr, "halp: resuming from '{}' after epoch {}\n", path, epochs_done_);
+  }
+}
+
+}  // namespace halp::cli

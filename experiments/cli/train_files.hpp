@@ -1,0 +1,29 @@
+// The files that halp train writes: its trace and its checkpoints.
+#pragma once
+
+#include "halp/analysis/trace.hpp"
+#include "halp/experiments/experiment.hpp"
+#include "train_flags.hpp"
+
+namespace halp::cli {
+
+/// No existing file is changed until every one of them has been accepted.
+class RunFiles {
+ public:
+  /// Refuses what it can without loading the data.
+  explicit RunFiles(const TrainRequest& request);
+
+  /// Refuses the rest, and adds the writers to `observers`. Returns the state to resume from.
+  std::optional<SolverState> open(const Experiment& experiment, std::vector<Observer*>& observers);
+  /// Says on standard error what --resume found.
+  void print_start() const;
+
+ private:
+  const TrainRequest& request_;
+  std::optional<CheckpointFolder> folder_;
+  std::optional<ResnetSaver> resnet_;
+  std::optional<TraceWriter> trace_;
+  std::size_t epochs_done_ = 0;
+};
+
+}  // namespace halp::cli

@@ -1,0 +1,58 @@
+/// \file
+/// The folder in which a run is saved after each epoch, and from which it is resumed.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+
+#include "halp/experiments/checkpoint.hpp"
+
+namespace halp {
+
+/// What to do about a checkpoint that is already in the folder.
+enum class IfSaved : std::uint8_t { refuse, replace, resume };
+
+/// An observer that saves the run after each epoch. It has the folder to itself while it lives.
+///
+/// Construct it, call match(), and when nothing can refuse the run any more, call begin(). No
+/// checkpoint is touched before that.
+class CheckpointFolder final : public Observer {
+ public:
+  /// Makes the folder if there is none, locks it, and to resume reads its checkpoint.
+  /// \throws InputError if the folder cannot be written or is in use, or the checkpoint is refused.
+  CheckpointFolder(std::filesystem::path folder, IfSaved if_saved);
+
+  /// The checkpoint's file.
+  std::filesystem::path path() const { return folder_ / "checkpoint.h5"; }
+  /// Whether `file` is one of those that the folder keeps for itself.
+  bool uses(const std::filesystem::path& file) const;
+
+  /// Takes the run's Experiment::describe and length. Returns the state to go on from, if any.
+  /// \throws InputError if the checkpoint is of another run, or is further on than `epochs`.
+  std::optional<SolverState> match(std::string config, std::size_t epochs);
+  /// Whether an existing file is this run's trace, damaged or not, and so may be written anew.
+  bool owns_trace(const std::filesystem::path& trace) const;
+  /// Removes a checkpoint that is to be replaced, and notes where the trace goes.
+  void begin(const std::optional<std::filesystem::path>& trace);
+  /// The trace so far.
+  const TraceRows& rows() const { return rows_; }
+
+  void on_recentering(const RecenteringEvent& event) override { rows_.on_recentering(event); }
+  void on_step(const StepEvent& event) override { rows_.on_step(event); }
+  bool wants_state(std::size_t /*epochs*/) override { return true; }
+  void on_state(const EpochEvent& event, const SolverState& state) override;
+
+ private:
+  std::filesystem::path note_path() const { return folder_ / "trace-path"; }
+  std::string note_for(const std::filesystem::path& trace) const;
+
+  std::filesystem::path folder_;
+  IfSaved if_saved_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_{nullptr, std::fclose};
+  std::optional<Checkpoint> saved_;
+  std::string config_;
+  TraceRows rows_;
+};
+
+}  // namespace halp

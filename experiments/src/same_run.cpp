@@ -1,0 +1,48 @@
+#include "same_run.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+namespace halp {
+namespace {
+
+using nlohmann::json;
+
+/// Whatever is not named here is compared, so a new option is safe by default.
+json identity(const std::string& description) {
+  json settings = json::parse(description, nullptr, false);
+  if (!settings.is_object()) return json::object();
+  for (const char* key :
+       {"version", "device_description", "data_source", "n_epochs", "on_site_compute",
+        "cache_limit", "check_representable", "full_grad_norm", "resnet_save_ckpt_epochs"}) {
+    settings.erase(key);
+  }
+  if (settings["solver"] == "halp") settings["solver"] = "bc-svrg";
+  return settings;
+}
+
+}  // namespace
+
+std::string run_differences(const std::string& there, const std::string& here) {
+  json saved = identity(there);
+  json asked = identity(here);
+  json both = saved;
+  both.update(asked);
+  const auto show = [](const json& value) { return value.is_null() ? "not set" : value.dump(); };
+  std::string text;
+  for (const auto& item : both.items()) {
+    const std::string& key = item.key();
+    if (saved[key] == asked[key]) continue;
+    text += fmt::format("{}{} is {} there and {} here", text.empty() ? "" : "; ", key,
+                        show(saved[key]), show(asked[key]));
+  }
+  return text;
+}
+
+bool is_part_of_run(const std::string& there, const std::string& here) {
+  return run_differences(there, here).empty() &&
+         json::parse(there)["n_epochs"] <= json::parse(here)["n_epochs"];
+}
+
+}  // namespace halp
