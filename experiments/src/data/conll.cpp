@@ -57,10 +57,16 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
+/// O, or such as B-NP. It is not used, but shows that the columns are in the right order.
+bool is_chunk_tag(std::string_view word) {
+  return word == "O" || word == "o" || (word.size() > 2 && word[1] == '-');
+}
+
 /// The start of some text from a file, fit to print.
 std::string excerpt(std::string_view text) {
   constexpr std::size_t shown = 60;
   std::string result(text.substr(0, shown));
+  std::replace(result.begin(), result.end(), '\t', ' ');
   std::replace_if(
       result.begin(), result.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
   return text.size() > shown ? result + "..." : result;
@@ -105,13 +111,13 @@ std::string read_text(ByteReader& reader) {
 
 std::optional<std::size_t> universal_tag(std::string_view penn_tag) {
   static const auto places = [] {
-    std::map<std::string_view, std::size_t> result;
+    std::map<std::string, std::size_t> result;
     for (std::size_t place = 0; place < penn_tags.size(); ++place) {
-      for (const std::string_view tag : split(penn_tags.at(place))) result[tag] = place;
+      for (const std::string_view tag : split(penn_tags.at(place))) result[lower_case(tag)] = place;
     }
     return result;
   }();
-  const auto found = places.find(penn_tag);
+  const auto found = places.find(lower_case(penn_tag));
   return found == places.end() ? std::nullopt : std::optional(found->second);
 }
 
@@ -146,6 +152,9 @@ TaggedText read_conll(const std::filesystem::path& path) {
     }
     const auto tag = universal_tag(words[1]);
     if (!tag) fail(fmt::format("has '{}', which is no Penn Treebank tag,", excerpt(words[1])));
+    if (columns == 3 && !is_chunk_tag(words[2])) {
+      fail("should have a chunk tag, such as B-NP or O, in the last column");
+    }
     if (!in_sentence) result.sentences.emplace_back();
     in_sentence = true;
     result.sentences.back().push_back({stemmer.stem(words[0]), *tag});

@@ -16,7 +16,7 @@ namespace halp {
 inline constexpr std::array<std::string_view, 12> universal_tags{
     ".", "ADJ", "ADP", "ADV", "CONJ", "DET", "NOUN", "NUM", "PRON", "PRT", "VERB", "X"};
 
-/// The place in `universal_tags` of a Penn Treebank tag, or nothing if there is no such tag.
+/// The place in `universal_tags` of a Penn Treebank tag in any letter case, if there is such a tag.
 std::optional<std::size_t> universal_tag(std::string_view penn_tag);
 
 /// A word or a punctuation mark.
