@@ -23,6 +23,7 @@ constexpr std::array commands{
     Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
     Command{"round", "Round numbers to a format", round_command},
     Command{"formats", "Show the range and precision of one format, or of all", formats_command},
+    Command{"data", "Download and verify a data set: `halp data fetch NAME`", data_command},
 };
 
 void print_usage(std::FILE* to) {

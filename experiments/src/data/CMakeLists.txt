@@ -1,3 +1,6 @@
+find_package(CURL 7.62 REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
 # Snowball's libstemmer comes with neither a CMake package nor a pkg-config file.
 find_path(STEMMER_INCLUDE_DIR libstemmer.h REQUIRED)
@@ -10,9 +13,15 @@ target_sources(halp_experiments PRIVATE
   conll.cpp
   conll2000.cpp
   dataset.cpp
+  download.cpp
+  fetch.cpp
   files.cpp
   idx.cpp
   mnist.cpp
-  synthetic.cpp)
+  sources.cpp
+  staged_file.cpp
+  synthetic.cpp
+  tar_reader.cpp)
 target_include_directories(halp_experiments SYSTEM PRIVATE ${STEMMER_INCLUDE_DIR})
-target_link_libraries(halp_experiments PRIVATE ZLIB::ZLIB ${STEMMER_LIBRARY})
+target_link_libraries(halp_experiments PRIVATE
+  CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto ZLIB::ZLIB ${STEMMER_LIBRARY})

@@ -59,10 +59,10 @@ void require_fit(const NamedDataset& dataset, const DataOptions& options) {
   for (const NamedDataset& other : table) {
     if (other.fits(options)) fitting.push_back(other.name);
   }
-  throw InputError(fmt::format("the model does not fit the data: {}. Use --model {}{}{}", cause,
-                               text_of(dataset.inputs).model,
-                               fitting.empty() ? "" : ", or --dataset ",
-                               fmt::join(fitting, " or ")));
+  throw InputError(
+      fmt::format("the model does not fit the data: {}. Use --model {}{}{}", cause,
+                  text_of(dataset.inputs).model,
+                  fitting.empty() ? "" : ", or a --dataset that fits: ", fmt::join(fitting, ", ")));
 }
 
 void require_valid(const SyntheticOptions& options) {

@@ -1,0 +1,8 @@
+find_package(LibArchive REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+halp_test(experiments ${sources})
+target_link_libraries(test_experiments PRIVATE
+  LibArchive::LibArchive Threads::Threads ZLIB::ZLIB)
