@@ -1,9 +1,9 @@
-// SIMD twins of halp::round. Three methods cover the formats, each chosen once for an array:
+// SIMD twins of halp::round. Four methods cover the formats, each chosen once for an array:
 //
-//   Grid    finds each value's spacing and rounds in floating point. Nearest and stochastic only,
-//           for formats well inside the carrier's range.
+//   Magic   lets a floating-point addition round. To nearest, well inside the carrier's range.
+//   Grid    finds each value's spacing and counts steps. Stochastic, for the same formats.
 //   Mask    adds to the bits that will be dropped and clears them. Any mode.
-//   scalar  the definition itself, for e8m0 and for what the carrier's range cannot express.
+//   scalar  the definition itself, for what the carrier's range cannot express.
 //
 // Highway's Round is avoided: its scalar fallback is wrong just below a half.
 #include "round_kernels.hpp"
@@ -92,8 +92,13 @@ HWY_INLINE Vec<T> step_at_random(Vec<T> fraction, DrawVec<T> random, Vec<T> step
   const auto draw = hn::BitCast(d32, hn::ShiftRight<1>(random));
   const auto scaled = hn::Mul(fraction, splat<T>(0x1p31));
   if constexpr (sizeof(T) == 4) {
-    const auto sum = hn::Add(hn::BitCast(Words<T>(), hn::ConvertTo(d32, scaled)),  //
-                             hn::BitCast(Words<T>(), draw));
+#if HWY_TARGET == HWY_AVX2
+    // ConvertTo spends three more instructions on values out of range, which these are not.
+    const hn::Vec<Ints<T>> odds{_mm256_cvttps_epi32(scaled.raw)};
+#else
+    const auto odds = hn::ConvertTo(d32, scaled);
+#endif
+    const auto sum = hn::Add(hn::BitCast(Words<T>(), odds), hn::BitCast(Words<T>(), draw));
     return hn::And(step, hn::BitCast(d, hn::BroadcastSignBit(hn::BitCast(d32, sum))));
   } else {
     return hn::IfThenElseZero(hn::Ge(scaled, hn::Sub(splat<T>(0x1p31), hn::PromoteTo(d, draw))),
@@ -126,56 +131,104 @@ class Finish {
   Vec<T> overflow_;
 };
 
-/// Rounds each value on the grid of its own binade, or of the lowest one. NaN flows through the
-/// arithmetic.
-template <class T, Rounding Mode, bool NegativeZero, bool NoMantissa = false>
-class Grid {
+template <class T>
+HWY_INLINE auto exponent_word(int exponent) {
+  return word<T>(static_cast<std::uint64_t>(exponent) << Carrier<T>::mantissa_bits);
+}
+
+/// The power of two at the foot of the value's binade, or `lowest` if that is more.
+template <class T>
+HWY_INLINE Vec<T> binade_of(Vec<T> x, Vec<T> lowest) {
+  return hn::Max(hn::And(x, splat<T>(HUGE_VAL)), lowest);
+}
+
+/// How much of the carrier's mantissa a format has.
+enum class Mantissa : std::uint8_t { none, some, all };
+
+/// Rounds to nearest by adding and subtracting a magic number, whose last bit is worth one step of
+/// the format at that value. NaN flows through the arithmetic.
+template <class T, bool NegativeZero, Mantissa Kept>
+class Magic {
   using C = Carrier<T>;
 
  public:
-  static constexpr Rounding mode = Mode;
+  static constexpr Rounding mode = Rounding::near;
+
+  HWY_INLINE explicit Magic(const Format& format)
+      : lowest_(splat<T>(format.min_normal())),
+        last_(splat<T>(last_in_range(format))),
+        overflow_(splat<T>(halp::round(HUGE_VAL, format))),
+        overflow_sign_(splat<T>(std::copysign(0.0, halp::round(-HUGE_VAL, format)))) {
+    std::uint64_t offset = std::uint64_t(C::mantissa_bits - format.mantissa_bits) << C::mantissa_bits;
+    // From the middle of its binade, the magic number serves values of either sign.
+    if (!NegativeZero) offset += std::uint64_t{1} << (C::mantissa_bits - 1);
+    if (Kept == Mantissa::none) offset += (format.min_exponent() + C::bias) & 1;
+    to_magic_ = word<T>(offset);
+  }
+
+  HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> /*random*/) const {
+    const auto a = hn::Abs(x);
+    const auto binade = bits_of<T>(binade_of<T>(x, lowest_));
+    auto bits = hn::Add(binade, to_magic_);
+    // With no mantissa a code's parity is its exponent's, and an odd magic number turns ties round.
+    if constexpr (Kept == Mantissa::none) bits = hn::Add(bits, hn::ShiftRight<C::mantissa_bits>(binade));
+    const auto magic =
+        Kept == Mantissa::all ? hn::IfThenElseZero(hn::Lt(a, lowest_), lowest_) : from_bits<T>(bits);
+    // The test is on the input, as the magic number of a huge value is itself out of range.
+    const auto overflows = hn::Gt(a, last_);
+    if constexpr (NegativeZero) {
+      return hn::Or(hn::IfThenElse(overflows, overflow_, hn::Sub(hn::Add(a, magic), magic)),
+                    hn::Xor(x, a));
+    } else {
+      return hn::IfThenElse(overflows, hn::Or(overflow_, hn::And(x, overflow_sign_)),
+                            hn::Sub(hn::Add(x, magic), magic));
+    }
+  }
+
+ private:
+  /// The greatest T that does not overflow.
+  static T last_in_range(const Format& format) {
+    if (Kept == Mantissa::all) return static_cast<T>(format.max());
+    const auto tie =
+        static_cast<T>(format.max() + pow2(format.max_exponent() - format.mantissa_bits) / 2);
+    return std::bit_cast<T>(
+        static_cast<typename C::Bits>(std::bit_cast<typename C::Bits>(tie) - format.max_code() % 2));
+  }
+
+  Vec<T> lowest_, last_, overflow_, overflow_sign_;
+  hn::Vec<Words<T>> to_magic_;
+};
+
+/// Rounds stochastically by counting the format's steps at that value. NaN flows through the
+/// arithmetic. `Capped` is for formats so coarse that the inverse step of a huge value underflows.
+template <class T, bool NegativeZero, bool Capped>
+class Grid {
+ public:
+  static constexpr Rounding mode = Rounding::stoc;
 
   HWY_INLINE explicit Grid(const Format& format)
       : finish_(format),
         lowest_(splat<T>(format.min_normal())),
-        highest_(splat<T>(pow2(format.max_exponent() + 1))),
-        to_magic_(exponent_word(C::mantissa_bits - format.mantissa_bits)),
-        to_step_(exponent_word(format.mantissa_bits)),
-        to_inverse_(exponent_word(2 * C::bias + format.mantissa_bits)),
-        odd_binade_(exponent_word((C::bias + format.min_exponent()) & 1)) {}
+        to_step_(exponent_word<T>(format.mantissa_bits)),
+        to_inverse_(exponent_word<T>(2 * Carrier<T>::bias + format.mantissa_bits)) {}
 
   HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> random) const {
     const auto a = hn::Abs(x);
-    const auto power = hn::And(x, splat<T>(HUGE_VAL));
-    const auto binade = bits_of<T>(hn::Min(hn::Max(power, lowest_), highest_));
-    Vec<T> magnitude;
-    if constexpr (Mode == Rounding::near) {
-      // The sum's last bit is worth one step, so the addition itself rounds.
-      auto magic = hn::Add(binade, to_magic_);
-      if constexpr (NoMantissa) {
-        // The code's parity is now the exponent's: an odd magic number turns the tie round.
-        const auto parity = hn::ShiftRight<C::mantissa_bits>(hn::Xor(binade, odd_binade_));
-        magic = hn::Or(magic, hn::And(parity, word<T>(1)));
-      }
-      magnitude = hn::Sub(hn::Add(a, from_bits<T>(magic)), from_bits<T>(magic));
-    } else {
-      const auto step = from_bits<T>(hn::Sub(binade, to_step_));
-      const auto steps = hn::Mul(a, from_bits<T>(hn::Sub(to_inverse_, binade)));
-      const auto whole = hn::Floor(steps);
-      // The product is exact, so it does not matter whether MulAdd is fused.
-      magnitude = hn::MulAdd(whole, step, step_at_random<T>(hn::Sub(steps, whole), random, step));
-    }
+    auto binade = binade_of<T>(x, lowest_);
+    if constexpr (Capped) binade = hn::Min(binade, splat<T>(1 / std::numeric_limits<T>::min()));
+    const auto step = from_bits<T>(hn::Sub(bits_of<T>(binade), to_step_));
+    const auto steps = hn::Mul(a, from_bits<T>(hn::Sub(to_inverse_, bits_of<T>(binade))));
+    const auto whole = hn::Floor(steps);
+    // The product is exact, so it does not matter whether MulAdd is fused.
+    const auto magnitude =
+        hn::MulAdd(whole, step, step_at_random<T>(hn::Sub(steps, whole), random, step));
     return finish_.template apply<NegativeZero>(magnitude, hn::Xor(x, a), finish_.overflow());
   }
 
  private:
-  HWY_INLINE static auto exponent_word(int exponent) {
-    return word<T>(static_cast<std::uint64_t>(exponent) << C::mantissa_bits);
-  }
-
   Finish<T> finish_;
-  Vec<T> lowest_, highest_;
-  hn::Vec<Words<T>> to_magic_, to_step_, to_inverse_, odd_binade_;
+  Vec<T> lowest_;
+  hn::Vec<Words<T>> to_step_, to_inverse_;
 };
 
 /// How a format's range relates to the carrier's.
@@ -183,6 +236,7 @@ enum class Range : std::uint8_t {
   same,     ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
   floored,  ///< Nothing special happens at the bottom, but overflow needs a test.
   inside,   ///< Values below the least normal number are rounded on a grid of their own.
+  positive,  ///< As `floored`, and whatever is not above zero becomes NaN.
 };
 
 /// Rounds by integer arithmetic on the carrier's bits. A carry out of the mantissa raises the
@@ -228,8 +282,13 @@ class Mask {
         }
         overflow = hn::IfThenElse(passes_max, overflow, finish_.max());
       }
-      result = negative_zero_ ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
-                              : finish_.template apply<false>(result, hn::Xor(x, a), overflow);
+      if constexpr (Extent == Range::positive) {
+        result = hn::IfThenElse(hn::Gt(result, finish_.max()), overflow, result);
+        result = hn::IfThenElse(hn::Gt(x, hn::Zero(d)), result, splat<T>(std::nan("")));
+      } else {
+        result = negative_zero_ ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
+                                : finish_.template apply<false>(result, hn::Xor(x, a), overflow);
+      }
     }
     const auto quiet = hn::BitCast(d, word<T>(std::uint64_t{1} << (C::mantissa_bits - 1)));
     return hn::IfThenElse(hn::Eq(x, x), result, hn::Or(x, quiet));
@@ -310,54 +369,72 @@ HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& j
   const bool stream = in != out && size * sizeof(T) >= streaming_bytes;
   const std::size_t misaligned = reinterpret_cast<std::uintptr_t>(out) / sizeof(T) % lanes;
   const std::size_t head = size < 64 * lanes ? 0 : (lanes - misaligned) % lanes;
-  const std::size_t tail = size - (size - head) % lanes;
-  const auto least = hn::BitCast(Ints<T>(), splat<T>(trusted));
+  const std::size_t tail = size - (size - head) % (2 * lanes);
+  // Doubling a value's bits drops the sign, and this offset then takes zero to the greatest signed
+  // integer and the other magnitudes, in order, to the least.
+  const auto rank = [](Vec<T> x) HWY_ATTR {
+    const auto offset = word<T>((std::uint64_t{1} << (Carrier<T>::width - 1)) - 1);
+    return hn::BitCast(Ints<T>(), hn::Add(hn::Add(bits_of<T>(x), bits_of<T>(x)), offset));
+  };
+  const auto least = trusted > 0 ? rank(splat<T>(trusted)) : hn::Set(Ints<T>(), hwy::LimitsMin<hwy::MakeSigned<T>>());
   Generator<T> generator(job.segment, job.first + static_cast<std::uint32_t>(head));
-
-  const auto one_vector = [&](std::size_t i, auto streaming) HWY_ATTR {
-    const auto x = hn::LoadU(d, in + i);
-    const auto random = Method::mode == Rounding::stoc ? generator.next() : hn::Zero(Draws<T>());
-    if constexpr (Guard) {
-      const auto a = hn::BitCast(Ints<T>(), hn::Abs(x));
-      const auto doubtful = hn::And(hn::Lt(a, least), hn::Gt(a, hn::Zero(Ints<T>())));
-      if (HWY_UNLIKELY(!hn::AllFalse(Ints<T>(), doubtful))) {
-        return round_scalars(in, out, i, i + lanes, job);
-      }
-    }
-    if constexpr (streaming) {
-      hn::Stream(method(x, random), d, out + i);
-    } else {
-      hn::StoreU(method(x, random), d, out + i);
-    }
+  const auto draw = [&]() HWY_ATTR {
+    return Method::mode == Rounding::stoc ? generator.next() : hn::Zero(Draws<T>());
   };
 
+  // Two vectors a turn, as one chain of dependent instructions would leave execution units idle.
+  const auto run = [&](const auto& store) HWY_ATTR {
+    for (std::size_t i = head; i < tail; i += 2 * lanes) {
+      const auto x = hn::LoadU(d, in + i);
+      const auto y = hn::LoadU(d, in + i + lanes);
+      const auto x_random = draw();
+      const auto y_random = draw();
+      if (Guard && HWY_UNLIKELY(!hn::AllFalse(Ints<T>(), hn::Lt(hn::Min(rank(x), rank(y)), least)))) {
+        round_scalars(in, out, i, i + 2 * lanes, job);
+        continue;
+      }
+      const auto x_rounded = method(x, x_random);
+      const auto y_rounded = method(y, y_random);
+      store(x_rounded, out + i);
+      store(y_rounded, out + i + lanes);
+    }
+  };
   if (stream) {
-    for (std::size_t i = head; i < tail; i += lanes) one_vector(i, std::true_type());
+    run([d](Vec<T> x, T* to) HWY_ATTR { hn::Stream(x, d, to); });
     hwy::FlushStream();
   } else {
-    for (std::size_t i = head; i < tail; i += lanes) one_vector(i, std::false_type());
+    run([d](Vec<T> x, T* to) HWY_ATTR { hn::StoreU(x, d, to); });
   }
   round_scalars(in, out, 0, head, job);
   round_scalars(in, out, tail, size, job);
 }
 
-/// Whether the Grid method's magic numbers, steps and inverse steps are all normal in T.
+/// Whether the magic numbers, steps and inverse steps of the format's values are all normal in T.
 template <class T>
-bool suits_grid(const Format& format) {
+bool lies_well_inside(const Format& format) {
   using C = Carrier<T>;
-  const int spare = C::mantissa_bits - format.mantissa_bits;
-  return format.subnormals == Subnormals::gradual && spare >= 2 &&
+  return format.subnormals == Subnormals::gradual &&
          format.min_exponent() - format.mantissa_bits >= C::min_exponent &&
-         format.max_exponent() + 1 + spare < C::max_exponent;
+         format.max_exponent() + 1 + C::mantissa_bits - format.mantissa_bits < C::max_exponent;
 }
 
-template <class T, Rounding Mode, bool NoMantissa>
-void sweep_grid(const T* in, T* out, std::size_t size, const RoundJob& job) {
-  if (job.format.has_negative_zero()) {
-    sweep<Grid<T, Mode, true, NoMantissa>>(in, out, size, job);
+/// Runs the Magic or the Grid method, if it suits the format.
+template <class T, Rounding Mode, bool NegativeZero>
+bool sweep_inside(const T* in, T* out, std::size_t size, const RoundJob& job) {
+  const int kept = job.format.mantissa_bits;
+  const int spare = Carrier<T>::mantissa_bits - kept;
+  if constexpr (Mode == Rounding::stoc) {
+    kept < 2 ? sweep<Grid<T, NegativeZero, true>>(in, out, size, job)
+             : sweep<Grid<T, NegativeZero, false>>(in, out, size, job);
+  } else if (!NegativeZero && spare < 2) {
+    return false;
+  } else if (spare == 0) {
+    sweep<Magic<T, true, Mantissa::all>>(in, out, size, job);
   } else {
-    sweep<Grid<T, Mode, false, NoMantissa>>(in, out, size, job);
+    kept == 0 ? sweep<Magic<T, NegativeZero, Mantissa::none>>(in, out, size, job)
+              : sweep<Magic<T, NegativeZero, Mantissa::some>>(in, out, size, job);
   }
+  return true;
 }
 
 template <class T, Rounding Mode>
@@ -366,7 +443,7 @@ void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
   const Format& format = job.format;
   const bool passes_top = format.max_exponent() > C::max_exponent;
   const auto overflow = static_cast<T>(halp::round(HUGE_VAL, format));
-  if (!format.is_signed() || format.mantissa_bits > C::mantissa_bits ||
+  if (format.mantissa_bits > C::mantissa_bits ||
       format.min_exponent() >= C::max_exponent || format.max_exponent() < C::min_exponent ||
       (passes_top && !std::isinf(overflow))) {
     return round_scalars(in, out, 0, size, job);
@@ -377,12 +454,15 @@ void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
       format.min_exponent() == C::min_exponent && format.subnormals == Subnormals::gradual;
   const double trusted =
       same_floor ? 0 : std::max<double>(format.min_normal(), std::numeric_limits<T>::min());
+  if (!format.is_signed()) {
+    const double least = std::max<double>(format.min_normal(), std::numeric_limits<T>::min());
+    return sweep<Mask<T, Mode, Range::positive>, true>(in, out, size, job, least);
+  }
   if constexpr (Mode == Rounding::near || Mode == Rounding::stoc) {
-    if (suits_grid<T>(format)) {
-      if (Mode == Rounding::near && format.mantissa_bits == 0) {
-        return sweep_grid<T, Rounding::near, true>(in, out, size, job);
-      }
-      return sweep_grid<T, Mode, false>(in, out, size, job);
+    if (lies_well_inside<T>(format) &&
+        (format.has_negative_zero() ? sweep_inside<T, Mode, true>(in, out, size, job)
+                                    : sweep_inside<T, Mode, false>(in, out, size, job))) {
+      return;
     }
     const bool same_top = format.max_exponent() >= C::max_exponent && std::isinf(overflow);
     if (same_top && format.specials == Specials::ieee && (format.bias & 1) == 1) {
