@@ -75,7 +75,7 @@ TEST_F(Conll, GivesPorterStemsInLowerCase) {
 
 TEST_F(Conll, NamesTheFileAndLineOfAFault) {
   using namespace std::string_literals;
-  const auto reading = [&](std::string bytes) { return [this, bytes] { parse(bytes); }; };
+  const auto reading = [&](const std::string& bytes) { return [this, bytes] { parse(bytes); }; };
   EXPECT_THAT(reading("a DT O\r\n\r\nb QQ O\r\n"), fails_with("in.txt", "line 3", "'QQ'"));
   EXPECT_THAT(reading("a DT O\nParis NN"), fails_with("in.txt", "line 2", "3 columns"));
   EXPECT_THAT(reading("a DT O\nNew York NNP O"), fails_with("line 2", "but 4", "New York"));

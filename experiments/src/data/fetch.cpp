@@ -118,7 +118,7 @@ class Fetch {
           "{}. It was left alone: move or delete it and fetch again, or use another --data-dir",
           fault));
     };
-    const std::optional<fs::path> path = find_data_file(folder_, file.name);
+    std::optional<fs::path> path = find_data_file(folder_, file.name);
     if (!path) {
       const fs::path target = folder_ / stored_name(file);
       std::error_code error;
