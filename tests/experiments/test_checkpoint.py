@@ -285,3 +285,22 @@ def test_a_cache_over_its_limit_is_given_up(halp):
     assert "computed on site" not in roomy.stderr
     assert "may take only 1 KiB, so centres are computed on site" in tight.stderr
     assert untimed(tight.rows) == untimed(roomy.rows)
+
+
+def test_a_cache_that_would_exhaust_the_address_space_is_given_up(halp):
+    def run(*args):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        process = halp.start(*args, preexec_fn=limit, **pipes)
+        return process.communicate(timeout=HANG_SECONDS)[1].decode(), process.returncode
+
+    if run("--version")[1] != 0:
+        pytest.skip("a sanitizer needs more address space than this")
+    # bc-sgd keeps a gradient for each batch: 1000 of 130,000 floats are 520 MB.
+    errors, status = run(
+        "train --dataset synthetic --samples 1000 -bs 1 -c 2000 --solver bc-sgd -e 1"
+    )
+    assert status == 0, errors
+    assert "computed on site" in errors
