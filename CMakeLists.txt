@@ -30,5 +30,6 @@ add_subdirectory(experiments)
 
 if(HALP_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

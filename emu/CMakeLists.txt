@@ -9,3 +9,7 @@ halp_layer(emu
   src/simd.cpp)
 target_link_libraries(halp_emu PUBLIC fmt::fmt)
 halp_use_highway(halp_emu)
+
+# Interleaving the two vectors of each turn gains a tenth on stochastic rounding.
+set_source_files_properties(src/round_kernels.cpp PROPERTIES COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>")

@@ -5,9 +5,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 # Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev)
+  zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev)
 test_packages=(libboost-dev libeigen3-dev libgtest-dev libgmock-dev python3-venv python3-numpy)
-benchmark_packages=(libbenchmark-dev libopenblas-dev)
+benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
 oracle_packages=(python3-torch)

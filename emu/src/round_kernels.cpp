@@ -112,23 +112,31 @@ template <class T>
 class Finish {
  public:
   HWY_INLINE explicit Finish(const Format& format)
-      : max_(splat<T>(format.max())), overflow_(splat<T>(halp::round(HUGE_VAL, format))) {}
+      : max_(splat<T>(format.max())),
+        overflow_(splat<T>(halp::round(HUGE_VAL, format))),
+        overflow_is_nan_(!format.clamps() && !format.has_infinity()) {}
 
   HWY_INLINE Vec<T> max() const { return max_; }
   HWY_INLINE Vec<T> overflow() const { return overflow_; }
 
-  /// Where there is no -0 there is also just one NaN, so both lose their sign.
-  template <bool NegativeZero>
+  /// Where there is no -0 there is also just one NaN, so both lose their sign. `Stops` says that
+  /// `overflow` may be the maximum in some lanes.
+  template <bool NegativeZero, bool Stops = false>
   HWY_INLINE Vec<T> apply(Vec<T> magnitude, Vec<T> sign, Vec<T> overflow) const {
-    const auto result = hn::IfThenElse(hn::Gt(magnitude, max_), overflow, magnitude);
-    if constexpr (NegativeZero) return hn::Or(result, sign);
-    const auto keeps_sign = hn::Or(hn::Gt(result, hn::Zero(Floats<T>())), hn::IsNaN(magnitude));
-    return hn::Or(result, hn::IfThenElseZero(keeps_sign, sign));
+    const auto overflows = hn::Gt(magnitude, max_);
+    const auto result = hn::Or(hn::IfThenElse(overflows, overflow, magnitude), sign);
+    if constexpr (NegativeZero) return result;
+    const auto zero = hn::Zero(Floats<T>());  // -0 + 0 is +0.
+    if (!overflow_is_nan_) return hn::Add(result, zero);
+    const auto becomes_nan = Stops ? hn::And(overflows, hn::IsNaN(overflow)) : overflows;
+    return hn::IfThenElse(becomes_nan, overflow_,
+                          hn::Add(Stops ? result : hn::Or(magnitude, sign), zero));
   }
 
  private:
   Vec<T> max_;
   Vec<T> overflow_;
+  bool overflow_is_nan_;
 };
 
 template <class T>
@@ -159,7 +167,8 @@ class Magic {
         last_(splat<T>(last_in_range(format))),
         overflow_(splat<T>(halp::round(HUGE_VAL, format))),
         overflow_sign_(splat<T>(std::copysign(0.0, halp::round(-HUGE_VAL, format)))) {
-    std::uint64_t offset = std::uint64_t(C::mantissa_bits - format.mantissa_bits) << C::mantissa_bits;
+    std::uint64_t offset = std::uint64_t(C::mantissa_bits - format.mantissa_bits)
+                           << C::mantissa_bits;
     // From the middle of its binade, the magic number serves values of either sign.
     if (!NegativeZero) offset += std::uint64_t{1} << (C::mantissa_bits - 1);
     if (Kept == Mantissa::none) offset += (format.min_exponent() + C::bias) & 1;
@@ -171,9 +180,10 @@ class Magic {
     const auto binade = bits_of<T>(binade_of<T>(x, lowest_));
     auto bits = hn::Add(binade, to_magic_);
     // With no mantissa a code's parity is its exponent's, and an odd magic number turns ties round.
-    if constexpr (Kept == Mantissa::none) bits = hn::Add(bits, hn::ShiftRight<C::mantissa_bits>(binade));
-    const auto magic =
-        Kept == Mantissa::all ? hn::IfThenElseZero(hn::Lt(a, lowest_), lowest_) : from_bits<T>(bits);
+    if constexpr (Kept == Mantissa::none)
+      bits = hn::Add(bits, hn::ShiftRight<C::mantissa_bits>(binade));
+    const auto magic = Kept == Mantissa::all ? hn::IfThenElseZero(hn::Lt(a, lowest_), lowest_)
+                                             : from_bits<T>(bits);
     // The test is on the input, as the magic number of a huge value is itself out of range.
     const auto overflows = hn::Gt(a, last_);
     if constexpr (NegativeZero) {
@@ -191,8 +201,8 @@ class Magic {
     if (Kept == Mantissa::all) return static_cast<T>(format.max());
     const auto tie =
         static_cast<T>(format.max() + pow2(format.max_exponent() - format.mantissa_bits) / 2);
-    return std::bit_cast<T>(
-        static_cast<typename C::Bits>(std::bit_cast<typename C::Bits>(tie) - format.max_code() % 2));
+    return std::bit_cast<T>(static_cast<typename C::Bits>(std::bit_cast<typename C::Bits>(tie) -
+                                                          format.max_code() % 2));
   }
 
   Vec<T> lowest_, last_, overflow_, overflow_sign_;
@@ -233,9 +243,9 @@ class Grid {
 
 /// How a format's range relates to the carrier's.
 enum class Range : std::uint8_t {
-  same,     ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
-  floored,  ///< Nothing special happens at the bottom, but overflow needs a test.
-  inside,   ///< Values below the least normal number are rounded on a grid of their own.
+  same,      ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
+  floored,   ///< Nothing special happens at the bottom, but overflow needs a test.
+  inside,    ///< Values below the least normal number are rounded on a grid of their own.
   positive,  ///< As `floored`, and whatever is not above zero becomes NaN.
 };
 
@@ -286,8 +296,9 @@ class Mask {
         result = hn::IfThenElse(hn::Gt(result, finish_.max()), overflow, result);
         result = hn::IfThenElse(hn::Gt(x, hn::Zero(d)), result, splat<T>(std::nan("")));
       } else {
-        result = negative_zero_ ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
-                                : finish_.template apply<false>(result, hn::Xor(x, a), overflow);
+        result = negative_zero_
+                     ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
+                     : finish_.template apply<false, true>(result, hn::Xor(x, a), overflow);
       }
     }
     const auto quiet = hn::BitCast(d, word<T>(std::uint64_t{1} << (C::mantissa_bits - 1)));
@@ -376,7 +387,8 @@ HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& j
     const auto offset = word<T>((std::uint64_t{1} << (Carrier<T>::width - 1)) - 1);
     return hn::BitCast(Ints<T>(), hn::Add(hn::Add(bits_of<T>(x), bits_of<T>(x)), offset));
   };
-  const auto least = trusted > 0 ? rank(splat<T>(trusted)) : hn::Set(Ints<T>(), hwy::LimitsMin<hwy::MakeSigned<T>>());
+  const auto least = trusted > 0 ? rank(splat<T>(trusted))
+                                 : hn::Set(Ints<T>(), hwy::LimitsMin<hwy::MakeSigned<T>>());
   Generator<T> generator(job.segment, job.first + static_cast<std::uint32_t>(head));
   const auto draw = [&]() HWY_ATTR {
     return Method::mode == Rounding::stoc ? generator.next() : hn::Zero(Draws<T>());
@@ -389,7 +401,8 @@ HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& j
       const auto y = hn::LoadU(d, in + i + lanes);
       const auto x_random = draw();
       const auto y_random = draw();
-      if (Guard && HWY_UNLIKELY(!hn::AllFalse(Ints<T>(), hn::Lt(hn::Min(rank(x), rank(y)), least)))) {
+      if (Guard &&
+          HWY_UNLIKELY(!hn::AllFalse(Ints<T>(), hn::Lt(hn::Min(rank(x), rank(y)), least)))) {
         round_scalars(in, out, i, i + 2 * lanes, job);
         continue;
       }
@@ -443,9 +456,8 @@ void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
   const Format& format = job.format;
   const bool passes_top = format.max_exponent() > C::max_exponent;
   const auto overflow = static_cast<T>(halp::round(HUGE_VAL, format));
-  if (format.mantissa_bits > C::mantissa_bits ||
-      format.min_exponent() >= C::max_exponent || format.max_exponent() < C::min_exponent ||
-      (passes_top && !std::isinf(overflow))) {
+  if (format.mantissa_bits > C::mantissa_bits || format.min_exponent() >= C::max_exponent ||
+      format.max_exponent() < C::min_exponent || (passes_top && !std::isinf(overflow))) {
     return round_scalars(in, out, 0, size, job);
   }
 

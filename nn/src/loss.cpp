@@ -6,7 +6,7 @@ Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch&
   // loss = Σ (log Σe^z - z[label]) / count, dz = (softmax z - onehot) / count
   static const Kernel kernel([](auto z, auto label, auto count) {
     const auto onehot = equal(column(), label);
-    return std::array{total(select(onehot, log_sum_exp(z) - z, 0) / count),
+    return std::array{total(select(onehot, log_sum_exp(z) - as_stored(z), 0) / count),
                       select(label >= 0, softmax(z) - onehot, 0) / count};
   });
   const Value labels = pass.input(batch.targets);

@@ -167,6 +167,11 @@ Centered log_sum_exp(const Centered& x) {
       select(terms.near, log1p(terms.s), log_sum_exp(moved(x)) - log_sum_exp(x.center)));
 }
 
+Centered as_stored(const Centered& x) {
+  if (x.rule == DeltaRule::stable || x.delta.is_zero()) return x;
+  return {x.center, moved(x) - x.center, x.rule};
+}
+
 Centered column_sums(const Centered& x) {
   return {column_sums(x.center), column_sums(x.delta), x.rule};
 }

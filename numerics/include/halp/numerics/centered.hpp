@@ -60,6 +60,7 @@ Centered row_sum(const Centered& x);
 Centered row_max(const Centered& x);
 Centered softmax(const Centered& x);
 Centered log_sum_exp(const Centered& x);
+Centered as_stored(const Centered& x);
 Centered column_sums(const Centered& x);
 Centered total(const Centered& x);
 /// \endcond

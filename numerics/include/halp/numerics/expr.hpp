@@ -87,6 +87,10 @@ Expr log_sum_exp(const Expr& x);
 /// x rounded to the working precision, as if it had been stored and loaded again.
 Expr narrow(const Expr& x);
 
+/// x. As a Centered under the subtracting rule, x + δ is rounded as that rule's nonlinear functions
+/// round it, so that x can cancel against one of them without leaving a bias.
+inline Expr as_stored(const Expr& x) { return x; }
+
 /// As a result: one row that holds the sum of each column.
 Expr column_sums(const Expr& x);
 /// As a result: the sum of all elements.

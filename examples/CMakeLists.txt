@@ -1,0 +1,3 @@
+add_executable(custom_activation custom_activation.cpp)
+target_link_libraries(custom_activation PRIVATE halp::experiments)
+add_test(NAME Example.CustomActivation COMMAND custom_activation)
