@@ -1,0 +1,1 @@
+halp_test(numerics backend_test.cpp)
