@@ -1,4 +1,4 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 halp_layer(numerics
   src/centered.cpp
@@ -10,6 +10,7 @@ halp_layer(numerics
   src/cpu/map_kernels.cpp
   src/cpu/memory.cpp
   src/cpu/move.cpp
+  src/cpu/team.cpp
   src/cuda_absent.cpp
   src/engine.cpp
   src/engine_moves.cpp
@@ -23,5 +24,5 @@ halp_layer(numerics
   src/precision.cpp
   src/program.cpp
   src/tensor.cpp)
-target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE Threads::Threads)
 halp_use_highway(halp_numerics)

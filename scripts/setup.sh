@@ -11,7 +11,7 @@ benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
 oracle_packages=(python3-torch)
-lint_packages=(git clang-format-14 clang-tidy-14 libomp-14-dev doxygen shellcheck)
+lint_packages=(git clang-format-14 clang-tidy-14 doxygen shellcheck)
 
 # Python packages. The linters are pinned because their verdicts change between releases.
 test_requirements=('pytest>=7' numpy h5py nltk)

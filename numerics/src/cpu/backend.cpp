@@ -21,7 +21,7 @@ Matrix as_matrix(const Tensor& tensor, std::size_t rows, std::size_t columns, bo
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : team_(threads), mapper_(team_), convolver_(team_) {}
+  explicit CpuBackend(std::size_t threads) : team_(threads), mapper_(team_), convolver_(team_) {}
 
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{})", simd_target(), team_.size(),
@@ -84,7 +84,9 @@ std::unique_ptr<Backend> make_cpu_backend(int threads) {
   if (threads < 0 || threads > most) {
     throw InputError(fmt::format("the number of threads is at most {}, not {}", most, threads));
   }
-  return std::make_unique<cpu::CpuBackend>(threads > 0 ? threads : omp_get_max_threads());
+  return std::make_unique<cpu::CpuBackend>(
+      threads > 0 ? static_cast<std::size_t>(threads)
+                  : std::min<std::size_t>(cpu::Team::default_size(), most));
 }
 
 }  // namespace halp

@@ -180,6 +180,13 @@ HWY_INLINE void copy_rows(const Source* in, const std::size_t* starts, std::size
   }
 }
 
+/// std::copy_n would call memmove, which costs more than these few elements do.
+template <class T>
+HWY_INLINE void copy_short(const T* from, std::size_t size, T* to) {
+  const std::size_t start = 0;
+  copy_rows(from, &start, 1, size, to, 0);
+}
+
 /// Copies columns that each lie in one piece.
 template <class T, class Source>
 HWY_INLINE void copy_columns(const Source* in, const std::size_t* starts, std::size_t height,
@@ -338,7 +345,7 @@ class Worker {
     };
     for (std::size_t i = 0; i < group.size(); ++i) {
       c_rows_[i] = ragged ? edge_[i].data() : c_row(i);
-      if (ragged && depth.begin > 0) std::copy_n(c_row(i), panel.size(), c_rows_[i]);
+      if (ragged && depth.begin > 0) copy_short(c_row(i), panel.size(), c_rows_[i]);
     }
     const std::size_t count = ceil_div(group.size(), max_rows(vectors));
     for (std::size_t t = 0; t < count; ++t) {
@@ -348,7 +355,7 @@ class Worker {
            depth.begin == 0});
     }
     if (!ragged) return;
-    for (std::size_t i = 0; i < group.size(); ++i) std::copy_n(c_rows_[i], panel.size(), c_row(i));
+    for (std::size_t i = 0; i < group.size(); ++i) copy_short(c_rows_[i], panel.size(), c_row(i));
   }
 
   const Product<T>& product_;

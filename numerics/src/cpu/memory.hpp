@@ -12,6 +12,9 @@ namespace halp::cpu {
 /// Uninitialised memory that starts on a cache line and only ever grows.
 class Buffer {
  public:
+  /// Bytes after the end that a vector load may touch.
+  static constexpr std::size_t slack = 64;
+
   /// Room for `count` elements. Growing loses the contents.
   template <class T>
   T* reserve(std::size_t count) {

@@ -1,27 +1,37 @@
 // The threads of the CPU back end.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "cpu/memory.hpp"
 
 namespace halp::cpu {
 
-/// A number of threads, and scratch memory for each.
+/// A number of threads, the caller among them, and scratch memory for each.
+///
+/// A step is many operations of a few microseconds each. An OpenMP loop ends in a barrier that
+/// every thread must reach, so where another program shares the cores, each operation waits for a
+/// time slice and a run takes tens of times longer. Here the caller does any part that its thread
+/// has not yet begun, and never waits for a thread that is not working.
 class Team {
  public:
-  explicit Team(int threads) : scratch_(static_cast<std::size_t>(threads)) {}
+  explicit Team(std::size_t threads);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  /// `$OMP_NUM_THREADS` if that is set, as batch systems do, and else the cores that may be used.
+  static std::size_t default_size();
 
   std::size_t size() const { return scratch_.size(); }
 
-  /// How many threads pay their way on work that takes one core about this many cycles. Starting
-  /// and joining them costs a few thousand.
+  /// How many threads pay their way on work that takes one core about this many cycles. Handing a
+  /// part over, and its data from cache to cache, costs a few thousand.
   std::size_t worthwhile(std::size_t cycles) const {
-    return std::clamp<std::size_t>(cycles / 12000, 1, size());
+    return std::clamp<std::size_t>(cycles / 6000, 1, size());
   }
 
   /// Calls `work(begin, end, scratch)` on up to `threads` threads, for consecutive parts of
@@ -30,16 +40,25 @@ class Team {
   void split(std::size_t count, std::size_t threads, std::size_t bytes, const Work& work) {
     const std::size_t parts = std::min(count, threads);
     for (std::size_t i = 0; i < parts; ++i) scratch_[i].reserve<std::byte>(bytes);
-    if (parts == 1) return work(std::size_t{0}, count, scratch_[0].data<void>());
-      // Always the whole team: changing its size makes the OpenMP runtime end and start threads.
-#pragma omp parallel for schedule(static, 1) num_threads(size())
-    for (std::size_t i = 0; i < parts; ++i) {
+    const auto part = [&](std::size_t i) {
       work(count * i / parts, count * (i + 1) / parts, scratch_[i].data<void>());
-    }
+    };
+    run(parts, {&part, [](const void* context, std::size_t i) {
+                  (*static_cast<decltype(&part)>(context))(i);
+                }});
   }
 
  private:
+  struct Job {
+    const void* context;
+    void (*call)(const void* context, std::size_t part);
+  };
+  class Helper;
+
+  void run(std::size_t parts, Job job);
+
   std::vector<Buffer> scratch_;
+  std::vector<std::unique_ptr<Helper>> helpers_;  // Helper i takes part i + 1.
 };
 
 }  // namespace halp::cpu

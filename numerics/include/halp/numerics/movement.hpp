@@ -1,6 +1,6 @@
 /// \file
 /// Operations that move, pick or add up elements without rounding them to a format. The result
-/// keeps the source's scale. Every back end runs these same bodies.
+/// keeps the source's scale. These bodies define them, and any back end can run them as they are.
 #pragma once
 
 #include <cstddef>
@@ -37,36 +37,28 @@ namespace detail {
 
 /// The pooling moves, on one image.
 template <Move Kind, class T, class Index>
-HALP_INLINE void pool_image(const MovePlan& plan, const T* __restrict from, T* __restrict to,
-                            Index* __restrict indices) {
+HALP_INLINE void pool_image(const MovePlan& plan, const T* from, T* to, Index* indices) {
   const auto [kind, items, height, width, channels, window] = plan;
-  constexpr bool shrinks = Kind == Move::max_pool || Kind == Move::sum_pool;
-  if (!shrinks && (height % window != 0 || width % window != 0)) {
+  if constexpr (Kind == Move::unpool || Kind == Move::spread) {
     for (std::size_t i = 0; i < height * width * channels; ++i) to[i] = T(0);
   }
   const std::size_t across = width / window;
-  for (std::size_t y = 0; y < height / window * window; ++y) {
-    for (std::size_t kx = 0; kx < window; ++kx) {
-      const auto place = static_cast<Index>(y % window * window + kx);
-      const bool first = y % window == 0 && kx == 0;
-      std::size_t large = (y * width + kx) * channels;
-      std::size_t small = y / window * across * channels;
-      for (std::size_t x = 0; x < across; ++x, large += window * channels, small += channels) {
-        for (std::size_t c = 0; c < channels; ++c) {
-          if constexpr (Kind == Move::max_pool) {
-            const T candidate = from[large + c];
-            const T best = first ? candidate : to[small + c];
-            const Index chosen = first ? place : indices[small + c];
-            to[small + c] = candidate > best ? candidate : best;
-            indices[small + c] = candidate > best ? place : chosen;
-          } else if constexpr (Kind == Move::sum_pool) {
-            to[small + c] = first ? from[large + c] : T(to[small + c] + from[large + c]);
-          } else if constexpr (Kind == Move::unpool) {
-            const T value = from[small + c];
-            to[large + c] = indices[small + c] == place ? value : T(0);
-          } else {
-            to[large + c] = from[small + c];
+  for (std::size_t pixel = 0; pixel < height / window * across; ++pixel) {
+    for (std::size_t place = 0; place < window * window; ++place) {
+      const std::size_t y = pixel / across * window + place / window;
+      const std::size_t x = pixel % across * window + place % window;
+      for (std::size_t c = 0; c < channels; ++c) {
+        const std::size_t large = (y * width + x) * channels + c;
+        const std::size_t small = pixel * channels + c;
+        if constexpr (Kind == Move::max_pool) {
+          if (place == 0 || from[large] > to[small]) {
+            to[small] = from[large];
+            indices[small] = static_cast<Index>(place);
           }
+        } else if constexpr (Kind == Move::sum_pool) {
+          to[small] = place == 0 ? from[large] : T(to[small] + from[large]);
+        } else if (Kind == Move::spread || indices[small] == static_cast<Index>(place)) {
+          to[large] = from[small];
         }
       }
     }
