@@ -33,8 +33,48 @@ void require_fitting_output(const Tensor& output, Reduction reduction, const Sha
     throw InputError(fmt::format("a result of {} elements over {} cannot be stored in {}", size,
                                  shape.text(), output ? output.shape().text() : "no tensor"));
   }
-  if (output.precision().scaling != Scaling::none && output.size() != output.storage().size) {
+  // A product's sums carry their factors' scales, though their own precision has none.
+  const bool scaled =
+      output.precision().scaling != Scaling::none || output.contents() == Contents::accumulator;
+  if (scaled && output.size() != output.storage().size) {
     throw InputError("a slice of a scaled tensor cannot be stored to: it shares the whole's scale");
+  }
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  return &a.storage() == &b.storage() && a.offset() < b.offset() + b.size() &&
+         b.offset() < a.offset() + a.size();
+}
+
+/// A back end stores some elements before it has read others, so any overlap but element for
+/// element would make the results depend on the tiling and the threads.
+void require_apart(const Program& program, std::span<const Operand> inputs,
+                   std::span<const Tensor> outputs) {
+  for (std::size_t j = 0; j < outputs.size(); ++j) {
+    const Tensor& output = outputs[j];
+    for (std::size_t other = 0; other < j; ++other) {
+      if (overlap(outputs[other], output)) {
+        throw InputError(fmt::format("results {} and {} of a function overlap", other, j));
+      }
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Tensor* input = inputs[i].tensor;
+      if (input == nullptr || !program.reads(i) || !overlap(*input, output)) continue;
+      if (input->offset() != output.offset() || input->size() != output.size()) {
+        throw InputError(
+            fmt::format("result {} overlaps input {}, but is not the same elements", j, i));
+      }
+    }
+  }
+}
+
+/// Also refuses a shape whose size, or its bytes, would wrap round.
+void require_elements(const Shape& shape) {
+  double size = 1;
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis) size *= static_cast<double>(shape[axis]);
+  if (size == 0 || size > 0x1p56) {
+    throw InputError(
+        fmt::format("shape {} has {} elements", shape.text(), size == 0 ? "no" : "too many"));
   }
 }
 
@@ -52,7 +92,7 @@ Engine::Engine(std::unique_ptr<Backend> backend)
 std::size_t Engine::bytes_in_use() const { return pool_->bytes_in_use; }
 
 Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents contents) {
-  if (shape.size() == 0) throw InputError(fmt::format("shape {} has no elements", shape.text()));
+  require_elements(shape);
   require_valid(precision.format);
   const bool wide = precision.wide();
   const std::size_t capacity = capacity_for(shape.size());
@@ -117,6 +157,7 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
                                  program.input_count(), program.results().size(), inputs.size(),
                                  outputs.size()));
   }
+  require_elements(shape);
   bool only_measures = true;
   for (std::size_t j = 0; j < outputs.size(); ++j) {
     require_fitting_output(outputs[j], program.results()[j].reduction, shape);
@@ -135,6 +176,7 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
     }
   }
   if (outputs.empty()) return;
+  require_apart(program, inputs, outputs);
   backend_->map({program, shape, inputs, outputs, narrowing, site});
   for (const Tensor& output : outputs) {
     const Contents contents = output.contents();

@@ -13,7 +13,7 @@ Precision accumulator_for(const Tensor& tensor) {
 }
 
 void require_indices(const Tensor& indices, std::size_t size) {
-  if (indices.contents() != Contents::indices || indices.precision() != Precision{} ||
+  if (!indices || indices.contents() != Contents::indices || indices.precision() != Precision{} ||
       indices.size() != size) {
     throw InputError(
         fmt::format("expected {} indices, in an fp32 tensor of Contents::indices, but "
@@ -96,12 +96,13 @@ Tensor Engine::concatenate(std::span<const Tensor> parts, std::size_t rows) {
       throw InputError(fmt::format("cannot concatenate {} with {} in {} rows, or in one carrier",
                                    part.shape().text(), parts[0].shape().text(), rows));
     }
-    check(part, {"a concatenation's", "part"});
-    exact = exact && part.precision() == parts[0].precision();
+    if (part.contents() != Contents::accumulator) check(part, {"a concatenation's", "part"});
+    exact =
+        exact && part.precision() == parts[0].precision() && part.contents() == parts[0].contents();
     size += part.size();
   }
   const Shape shape{rows, size / rows};
-  Tensor to = exact ? empty(shape, parts[0].precision())
+  Tensor to = exact ? empty(shape, parts[0].precision(), parts[0].contents())
                     : empty(shape, accumulator_for(parts[0]), Contents::accumulator);
   backend_->concatenate({parts, rows, to});
   return to;

@@ -10,6 +10,9 @@
 /// formula for δy with δ as a factor, whose error therefore shrinks with δ, and these compose as
 /// derivatives do. So, much as a dual number carries a derivative, a Centered carries a finite
 /// difference through any function that is written for Expr. The formulas are in centered.cpp.
+///
+/// x + δ must lie in f's domain as stored, after both have been rounded. A `select` whose condition
+/// moves needs finite branches, since its delta holds the jump between them.
 #pragma once
 
 #include "halp/numerics/expr.hpp"

@@ -3,6 +3,7 @@
 ///
 /// They use only correctly rounded +, -, × and ÷ and integer operations, and they have no branches,
 /// so a loop over one vectorises to exactly the scalar result. Each is within 4 ulp of the truth.
+/// Unlike their namesakes in the C library, expm1, log1p and tanh take -0 to +0.
 #pragma once
 
 #include <bit>

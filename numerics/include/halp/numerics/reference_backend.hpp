@@ -3,10 +3,13 @@
 #pragma once
 
 #include <cmath>
+#include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "halp/emu/error.hpp"
 #include "halp/numerics/map_plan.hpp"
 #include "halp/numerics/reference_products.hpp"
 
@@ -82,6 +85,8 @@ class ReferenceBackend final : public Backend {
   }
 
   void move(const MoveCall& call) override {
+    if (call.plan.kind == Move::gather) require_rows(call.indices, call.from.shape().rows());
+    if (call.plan.kind == Move::scatter_add) require_rows(call.indices, call.to.shape().rows());
     if constexpr (twin) {
       if (!call.to.precision().wide()) return move_in<float>(call);
     }
@@ -131,6 +136,14 @@ class ReferenceBackend final : public Backend {
     }
   }
 
+  static void require_rows(const Tensor& indices, std::size_t rows) {
+    for (const Number& index : std::span(data(indices), indices.size())) {
+      if (!(index >= 0 && index < static_cast<Number>(rows))) {
+        throw InputError("an index is outside a table of " + std::to_string(rows) + " rows");
+      }
+    }
+  }
+
   template <class T>
   static void move_in(const MoveCall& call) {
     const std::vector<T> from(data(call.from), data(call.from) + call.from.size());
@@ -149,7 +162,11 @@ class ReferenceBackend final : public Backend {
     std::vector<std::vector<T>> values;
     for (std::size_t i = 0; i < call.program.instructions().size(); ++i) {
       std::vector<T> value(call.shape.size());
-      for (std::size_t e = 0; e < value.size(); ++e) value[e] = evaluate(call, values, i, e);
+      const bool by_rows = is_row_op(call.program.instructions()[i].op);
+      for (std::size_t e = 0; e < value.size(); ++e) {
+        const bool repeats = by_rows && e % call.shape.columns() != 0;
+        value[e] = repeats ? value[e - 1] : evaluate(call, values, i, e);
+      }
       values.push_back(std::move(value));
     }
     for (std::size_t j = 0; j < call.outputs.size(); ++j) {
