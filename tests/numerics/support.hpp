@@ -1,13 +1,17 @@
 // Seeded inputs and small conveniences that several test files share.
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <random>
+#include <string>
 #include <vector>
 
+#include "halp/emu/error.hpp"
 #include "halp/numerics/engine.hpp"
 
 namespace halp::test {
@@ -31,6 +35,11 @@ constexpr Precision scaled(const Format& format, Rounding mode = Rounding::near)
 inline bool same(double a, double b) {
   return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b) ||
          (std::isnan(a) && std::isnan(b));
+}
+
+/// Matches a call that throws an InputError with this in its message.
+inline auto refuses(const std::string& cause) {
+  return testing::ThrowsMessage<InputError>(testing::HasSubstr(cause));
 }
 
 /// The standard fixes this generator's output, so a seed gives the same cases everywhere.
