@@ -1,12 +1,28 @@
 #include "halp/nn/linear.hpp"
 
+#include <fmt/core.h>
+
+#include "halp/emu/error.hpp"
 #include "kernels.hpp"
 
 namespace halp {
+namespace {
+
+/// Whether the last few dimensions of `shape` hold exactly `size` numbers.
+bool ends_in(const Shape& shape, std::size_t size) {
+  std::size_t product = 1;
+  for (std::size_t axis = shape.rank(); axis > 0 && product < size;) product *= shape[--axis];
+  return product == size;
+}
+
+}  // namespace
 
 Linear::Linear(const std::string& name, Parameters& parameters, const Shape& example,
                std::size_t outputs)
     : Layer(name), inputs_(example.size()) {
+  if (inputs_ == 0) {
+    throw InputError(fmt::format("{} cannot take examples of shape {}", name, example.text()));
+  }
   // An image's weights are drawn a channel at a time, and stored a pixel at a time as the image is.
   const std::size_t channels = example.rank() == 3 ? example[2] : 1;
   const auto drawn = parameters.fan_in_uniform(outputs * inputs_, inputs_);
@@ -16,6 +32,10 @@ Linear::Linear(const std::string& name, Parameters& parameters, const Shape& exa
 }
 
 Value Linear::output(Pass& pass, const Value& x) {
+  if (!ends_in(x.shape(), inputs_)) {
+    throw InputError(fmt::format("{} takes examples of {} numbers, not a batch of shape {}", name(),
+                                 inputs_, x.shape().text()));
+  }
   input_shape_ = x.shape();
   x_ = x.reshaped({x.shape().size() / inputs_, inputs_});
   // y = x·Wᵀ + b

@@ -122,7 +122,10 @@ Tensor Pass::center(const Value& value) {
     }
     return (*record_)[value.id_].reshaped(value.shape_);
   }
-  if (value.given_.contents() != Contents::data) return value.given_.reshaped(value.shape_);
+  const bool is_input = value.id_ >= parameters_.size() + buffers_.size();
+  if (!is_input || value.given_.contents() == Contents::indices) {
+    return value.given_.reshaped(value.shape_);
+  }
   // Rounding examples anew reads no more memory than fetching a cached copy would.
   Tensor& rounded = memo(value).center;
   if (!rounded) {
@@ -144,6 +147,12 @@ Value Pass::input(const Tensor& data) {
   value.tensor_ =
       as_it_is || exact ? data : engine_.convert(data, precision, {"input", "data", site().random});
   return value;
+}
+
+// Sums of examples that input() has left in floats would be taken in floats.
+Tensor Pass::widen(const Tensor& tensor) {
+  if (tensor.contents() != Contents::data || !precision().wide()) return tensor;
+  return engine_.convert(tensor, precision(), {"input", "data"});
 }
 
 Tensor Pass::current(const Value& value) {

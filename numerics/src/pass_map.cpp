@@ -52,11 +52,16 @@ void Pass::map(const Kernel& kernel, std::span<const Argument> arguments,
   if (kind_ == Kind::delta) return map_delta(*form, arguments, shape, results);
 
   const Program& program = form != nullptr ? form->center : plain;
+  parts_.resize(arguments.size());
   std::array<Operand, Program::max_inputs> operands;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Value* value = arguments[i].value;
-    operands[i] = value != nullptr ? Operand(value->tensor_) : Operand(arguments[i].number);
-    if (value != nullptr && form != nullptr && form->delta.reads(i)) record_center(*value);
+    if (value == nullptr) {
+      operands[i] = arguments[i].number;
+      continue;
+    }
+    operands[i] = parts_[i] = widen(value->tensor_);
+    if (form != nullptr && form->delta.reads(i)) record_center(*value);
   }
   std::array<Tensor, Program::max_results> outputs;
   const std::size_t count = program.results().size();
@@ -66,6 +71,7 @@ void Pass::map(const Kernel& kernel, std::span<const Argument> arguments,
   }
   engine_.map(program, shape, {operands.data(), arguments.size()}, {outputs.data(), count},
               policy_[role_], site());
+  parts_.clear();
   for (std::size_t j = 0; j < results.size(); ++j) results[j].tensor_ = outputs[j];
   for (std::size_t j = results.size(); j < count; ++j) {
     Value inner = make(shape, true);

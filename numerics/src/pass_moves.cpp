@@ -18,7 +18,7 @@ const Program& difference() {
 template <class Operation>
 Value Pass::linear(const Value& x, const Shape& shape, const Operation& operation) {
   Value result = make(shape, x.moves_);
-  if (x.tensor_) result.tensor_ = settle(operation(x.tensor_)).reshaped(shape);
+  if (x.tensor_) result.tensor_ = settle(operation(widen(x.tensor_))).reshaped(shape);
   return result;
 }
 

@@ -205,6 +205,7 @@ class Pass {
   Site site();
   Tensor store_sum(const Shape& shape, std::span<const Tensor> terms);
   Tensor settle(const Tensor& tensor);
+  Tensor widen(const Tensor& tensor);
   Tensor share(const Tensor& tensor, std::size_t window);
   Tensor indices(const Value& value) const;
   Tensor& recorded(const Value& value);
@@ -225,7 +226,7 @@ class Pass {
   std::vector<Value> parameters_;
   std::vector<Value> buffers_;
   std::vector<Tensor> gradients_;
-  std::vector<Tensor> parts_;
+  std::vector<Tensor> parts_;  // The operands of one call, kept here to spare an allocation.
   std::vector<Memo> memos_;
 };
 
