@@ -7,7 +7,7 @@
 #include "halp/nn/linear.hpp"
 #include "halp/solvers/train.hpp"
 
-int main() {
+int main() try {
   using namespace halp;
 
   // softplus(x) = log(1 + e^x), and the gradient that it passes back.
@@ -38,4 +38,7 @@ int main() {
   fmt::print("test accuracy {:.1f}%, gradient norm {:.1e}\n", 100 * last.test_accuracy.value(),
              last.full_grad_norm.value());
   return last.full_grad_norm < 1e-12 ? 0 : 1;  // Far below what even fp32 could reach.
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
 }

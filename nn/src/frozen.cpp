@@ -18,7 +18,7 @@ Value Frozen::output(Pass& pass, const Value& x) {
 Tensor Frozen::features(Pass& pass, const Value& x) {
   Engine& engine = pass.engine();
   const auto in_role = [&](const Value& value, Role role) {
-    const Tensor tensor = pass.current(value);
+    Tensor tensor = pass.current(value);
     if (tensor.precision() == policy_[role]) return tensor;
     return engine.convert(tensor, policy_[role], {name(), role_names.name(role)});
   };

@@ -115,6 +115,7 @@ Program::Program(std::span<const Expr> results, std::size_t input_count, std::ve
       instructions_[operand].last_use = static_cast<std::uint16_t>(i);
     }
     sees_rows_ |= instruction.op == Op::column || is_row_op(instruction.op);
+    multiplies_ |= instruction.op == Op::multiply;
   }
   for (Result& result : results_) {
     instructions_[result.instruction].last_use = static_cast<std::uint16_t>(instructions_.size());

@@ -84,15 +84,15 @@ TEST_F(Scales, KeepAnElementWiseProductOfDeltasThatWidenTheRegisters) {
   EXPECT_EQ(engine_.value(delta), 0x9p-200);
 }
 
-// Each factor alone suits `float` registers, in which the product then underflows.
-TEST_F(Scales, DISABLED_KeepAnElementWiseProductOfDeltasThatFitTheRegisters) {
+// Each factor alone suits `float` registers, in which the product would underflow.
+TEST_F(Scales, KeepAnElementWiseProductOfDeltasThatFitTheRegisters) {
   const Tensor delta = tensor_of(engine_, {0x3p-80}, scaled(formats::fp16));
   engine_.map(multiply(), {delta, delta}, {delta}, {});
   EXPECT_EQ(engine_.value(delta), 0x9p-160);
 }
 
-// Zeros have the scale 2^0, which wins as the greatest.
-TEST_F(Scales, DISABLED_KeepTinyValuesThatAreJoinedToZeros) {
+// Zeros have the scale 2^0, which must not win as the greatest.
+TEST_F(Scales, KeepTinyValuesThatAreJoinedToZeros) {
   const Precision precision = scaled(formats::fp16);
   const std::array parts{engine_.zeros({1}, precision), tensor_of(engine_, {0x1p-140}, precision)};
   EXPECT_THAT(engine_.values(engine_.concatenate(parts, 1)), ElementsAre(0, 0x1p-140));

@@ -26,6 +26,15 @@ void plan_inputs(MapJob<T>& job) {
   }
 }
 
+bool is_read(const MapCall& call, const Tensor& output) {
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor* input = call.inputs[i].tensor;
+    if (call.program.reads(i) && input != nullptr && &input->storage() == &output.storage())
+      return true;
+  }
+  return false;
+}
+
 /// Gives each instruction a register, reusing those whose values are no longer needed.
 template <class T>
 void plan_steps(MapJob<T>& job) {
@@ -36,7 +45,7 @@ void plan_steps(MapJob<T>& job) {
   for (std::size_t i = 0; i < code.size(); ++i) {
     const auto operands = std::span(code[i].operands).first(code[i].arity);
     auto& step = job.steps[i];
-    step = {0, code[i].op != Op::narrow, false};
+    step = {0, code[i].op != Op::narrow, false, nullptr};
     for (const std::uint16_t operand : operands) step.invariant &= job.steps[operand].invariant;
     if (code[i].op == Op::input) {
       const auto index = static_cast<std::size_t>(code[i].immediate);
@@ -112,7 +121,8 @@ std::optional<std::size_t> Mapper::run(const MapCall& call) {
   bool wide = formats_need_double(call);
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Tensor* tensor = call.inputs[i].tensor;
-    if (call.program.reads(i) && tensor != nullptr) wide |= scale_needs_double(host(*tensor).scale);
+    if (call.program.reads(i) && tensor != nullptr)
+      wide |= scale_needs_double(host(*tensor).scale, call.program);
   }
   return wide ? run_in<double>(call) : run_in<float>(call);
 }
@@ -140,6 +150,9 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
     if (!is_stored(j)) continue;
     job.outputs[j].values =
         host(out).wide == is_wide<T> ? elements<T>(out) : staging_[j].reserve<T>(tiling.size);
+    auto& step = job.steps[results[j].instruction];
+    if (!step.invariant && !step.in_place && !is_read(call, out))
+      step.output = job.outputs[j].values;
   }
 
   // An instruction takes about a cycle for eight elements, and a store about four times that.

@@ -19,7 +19,7 @@ namespace {
 template <Op Which, class T>
 HWY_NOINLINE void element_op(T* HWY_RESTRICT out, const T* HWY_RESTRICT a, const T* HWY_RESTRICT b,
                              const T* HWY_RESTRICT c, std::size_t size) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (std::size_t i = 0; i < size; ++i) out[i] = apply<Which>(a[i], b[i], c[i]);
 }
 
@@ -41,6 +41,7 @@ template <class T, class Carrier>
 HWY_NOINLINE void load(T* HWY_RESTRICT out, const Carrier* HWY_RESTRICT in, T factor, Spread spread,
                        std::size_t first, std::size_t size, std::size_t columns) {
   if (spread == Spread::full) {
+#pragma GCC unroll 4
     for (std::size_t i = 0; i < size; ++i) out[i] = static_cast<T>(in[first + i]) * factor;
   } else if (spread == Spread::single) {
     fill(out, size, static_cast<T>(*in) * factor);
@@ -56,15 +57,15 @@ HWY_NOINLINE void load(T* HWY_RESTRICT out, const Carrier* HWY_RESTRICT in, T fa
   }
 }
 
-/// Copies, and returns the greatest magnitude. Compared as integers, NaN is the greatest of all.
-template <class T>
-HWY_NOINLINE T copy_and_measure(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, std::size_t size,
-                                T largest) {
+/// The greatest magnitude, `largest` included. Compared as integers, NaN is the greatest of all.
+template <bool Copy, class T>
+HWY_NOINLINE T measure(const T* HWY_RESTRICT in, std::size_t size, T largest,
+                       T* HWY_RESTRICT copy = nullptr) {
   using Int = hwy::MakeSigned<T>;
   auto greatest = std::bit_cast<Int>(largest);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (std::size_t i = 0; i < size; ++i) {
-    out[i] = in[i];
+    if constexpr (Copy) copy[i] = in[i];
     const Int magnitude = std::bit_cast<Int>(in[i]) & std::numeric_limits<Int>::max();
     greatest = magnitude > greatest ? magnitude : greatest;
   }
@@ -111,7 +112,9 @@ class Interpreter {
       for (std::size_t j = 0; j < results.size(); ++j) {
         const T* value = values_[results[j].instruction];
         if (results[j].reduction == Reduction::none) {
-          largest[j] = copy_and_measure(job_.outputs[j].values + first, value, size, largest[j]);
+          T* const to = job_.outputs[j].values + first;
+          largest[j] = to == value ? measure<false>(value, size, largest[j])
+                                   : measure<true>(value, size, largest[j], to);
         } else {
           accumulate(sums(j), value, size, results[j].reduction == Reduction::total_squares);
         }
@@ -134,20 +137,20 @@ class Interpreter {
   T* register_of(std::size_t i) const { return registers_ + job_.steps[i].slot * job_.stride(); }
   double* sums(std::size_t result) const { return sums_ + result * job_.stride(); }
 
-  void read_input(std::size_t i, std::size_t first, std::size_t size) {
+  void read_input(std::size_t i, T* out, std::size_t first, std::size_t size) {
     const auto& [elements, factor, spread] =
         job_.inputs[static_cast<std::size_t>(code_[i].immediate)];
     const std::size_t columns = job_.tiling.columns;
     if (job_.steps[i].in_place) {
       values_[i] = static_cast<const T*>(elements.first) + first;
     } else if (elements.first == nullptr) {
-      fill(register_of(i), size, factor);
+      fill(out, size, factor);
     } else if (elements.wide) {
       const auto* in = static_cast<const double*>(elements.first);
-      load(register_of(i), in, factor, spread, first, size, columns);
+      load(out, in, factor, spread, first, size, columns);
     } else {
       const auto* in = static_cast<const float*>(elements.first);
-      load(register_of(i), in, factor, spread, first, size, columns);
+      load(out, in, factor, spread, first, size, columns);
     }
   }
 
@@ -155,13 +158,14 @@ class Interpreter {
   void execute(std::size_t i, std::size_t first, std::size_t size) {
     const Program::Instruction& instruction = code_[i];
     const std::size_t columns = job_.tiling.columns;
-    T* out = register_of(i);
+    T* const out = job_.steps[i].output != nullptr ? job_.steps[i].output + first : register_of(i);
+    values_[i] = out;
     // Operands beyond the arity name instruction 0, and are never read.
     const T* a = values_[instruction.operands[0]];
     const T* b = values_[instruction.operands[1]];
     const T* c = values_[instruction.operands[2]];
     switch (instruction.op) {
-      case Op::input: return read_input(i, first, size);
+      case Op::input: return read_input(i, out, first, size);
       case Op::constant: return fill(out, size, static_cast<T>(instruction.immediate));
       case Op::column:
         for (std::size_t e = 0; e < size; ++e) {

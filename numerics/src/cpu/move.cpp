@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/numerics/map_plan.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/move.cpp"
@@ -137,7 +138,7 @@ void concatenate_as(const ConcatenateCall& call, int scale) {
   T* to = elements<T>(call.to);
   for (const Tensor& part : call.parts) {
     const T* from = elements<T>(part);
-    const T factor = std::ldexp(T{1}, host(part).scale - scale);
+    const T factor = std::ldexp(T{1}, std::min(host(part).scale - scale, 0));
     const std::size_t width = part.size() / call.rows;
     for (std::size_t row = 0; row < call.rows; ++row) {
       for (std::size_t i = 0; i < width; ++i) to[row * pitch + i] = from[row * width + i] * factor;
@@ -188,8 +189,13 @@ void move(const MoveCall& call, Team& team) {
 }
 
 void concatenate(const ConcatenateCall& call) {
-  int scale = host(call.parts[0]).scale;
-  for (const Tensor& part : call.parts) scale = std::max(scale, host(part).scale);
+  const int scale = common_scale(call.parts, [](const Tensor& part) {
+    bool zero = false;
+    with_elements(part, [&](const auto* first) {
+      zero = std::all_of(first, first + part.size(), [](auto x) { return x == 0; });
+    });
+    return zero ? std::nullopt : std::optional(host(part).scale);
+  });
   HWY_DYNAMIC_DISPATCH(concatenate_parts)(call, scale);
   host(call.to).scale = scale;
 }

@@ -87,7 +87,7 @@ struct MoveCall {
 };
 
 /// Tensors of the same carrier, each seen as `rows` rows, set side by side. The result takes the
-/// greatest of their scales. Engine has checked it.
+/// greatest of their scales, leaving out parts that are all zeros. Engine has checked it.
 struct ConcatenateCall {
   std::span<const Tensor> parts;  ///< From left to right.
   std::size_t rows;               ///< With 1, the parts follow each other whole.

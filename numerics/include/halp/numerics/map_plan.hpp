@@ -59,13 +59,24 @@ HALP_INLINE void fold_rows(T* rows, std::size_t count, std::size_t width) {
 /// eight bits to spare for every result that is not itself fp32 rounded to nearest.
 bool formats_need_double(const MapCall& call);
 
-/// Whether an input with this scale needs `double` registers, lest its lesser elements underflow.
-HALP_INLINE bool scale_needs_double(int scale) { return scale < -96 || scale > 96; }
+/// Whether an input with this scale needs `double` registers, lest its lesser elements leave the
+/// range of `float`, or, if the program multiplies, the product of two such inputs.
+inline bool scale_needs_double(int scale, const Program& program) {
+  return std::abs(scale) > (program.multiplies() ? 56 : 96);
+}
 
 /// The exponent of the scale for a tensor whose greatest magnitude is `largest`: the least that
 /// brings it within the format, or within 2^16 if that is less, so that sums of products are far
 /// from overflowing fp32. It is 0 for an unscaled tensor, and if `largest` is 0 or not finite.
 int choose_scale(double largest, const Precision& precision, bool double_registers);
+
+/// The scale of a concatenation. `scale_of` gives a part's, or nothing if the part is all zeros.
+template <class ScaleOf>
+int common_scale(std::span<const Tensor> parts, const ScaleOf& scale_of) {
+  std::optional<int> greatest;
+  for (const Tensor& part : parts) greatest = std::max(greatest, scale_of(part));
+  return greatest.value_or(0);
+}
 
 /// What Op::narrow rounds to. A tensor's scale is not known until all of it has been computed, so
 /// with scaling this is the format's precision with the registers' range.

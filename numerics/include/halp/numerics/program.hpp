@@ -106,6 +106,8 @@ class Program {
   bool reads(std::size_t input) const { return ((inputs_read_ >> input) & 1) != 0; }
   /// Whether the results depend on where rows begin and end.
   bool sees_rows() const { return sees_rows_; }
+  /// Whether any instruction is a product.
+  bool multiplies() const { return multiplies_; }
 
  private:
   std::vector<Instruction> instructions_;
@@ -113,6 +115,7 @@ class Program {
   std::size_t input_count_ = 0;
   std::uint64_t inputs_read_ = 0;
   bool sees_rows_ = false;
+  bool multiplies_ = false;
 };
 
 }  // namespace halp

@@ -49,7 +49,8 @@ class ReferenceBackend final : public Backend {
       bool wide = formats_need_double(call);
       for (std::size_t i = 0; i < call.inputs.size(); ++i) {
         const Tensor* tensor = call.inputs[i].tensor;
-        if (call.program.reads(i) && tensor) wide |= scale_needs_double(numbers(*tensor).scale);
+        if (call.program.reads(i) && tensor)
+          wide |= scale_needs_double(numbers(*tensor).scale, call.program);
       }
       if (!wide) return run<float>(call);
     }
@@ -95,13 +96,16 @@ class ReferenceBackend final : public Backend {
 
   void concatenate(const ConcatenateCall& call) override {
     using std::ldexp;
-    int scale = numbers(call.parts[0]).scale;
-    for (const Tensor& part : call.parts) scale = std::max(scale, numbers(part).scale);
+    const int scale = common_scale(call.parts, [](const Tensor& part) {
+      const bool zero =
+          std::count(data(part), data(part) + part.size(), 0) == std::ptrdiff_t(part.size());
+      return zero ? std::nullopt : std::optional(numbers(part).scale);
+    });
     Number* to = data(call.to);
     for (std::size_t row = 0; row < call.rows; ++row) {
       for (const Tensor& part : call.parts) {
         const std::size_t width = part.size() / call.rows;
-        const Number factor = ldexp(Number(1), numbers(part).scale - scale);
+        const Number factor = ldexp(Number(1), std::min(numbers(part).scale - scale, 0));
         for (std::size_t i = 0; i < width; ++i) {
           *to = -Number(0);  // The identity of addition, which keeps the sign of a zero.
           accumulate(*to++, data(part)[row * width + i], factor, call.to);

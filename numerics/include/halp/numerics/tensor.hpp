@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "halp/emu/error.hpp"
 #include "halp/numerics/precision.hpp"
 #include "halp/numerics/shape.hpp"
 
@@ -46,11 +47,14 @@ class Tensor {
   /// The number of elements.
   std::size_t size() const { return shape_.size(); }
   /// What a store does.
-  const Precision& precision() const { return storage_->precision; }
+  const Precision& precision() const { return storage().precision; }
   /// What the tensor is for.
-  Contents contents() const { return storage_->contents; }
-  /// For back ends: the memory.
-  Storage& storage() const { return *storage_; }
+  Contents contents() const { return storage().contents; }
+  /// For back ends: the memory. \throws InputError if there is no tensor.
+  Storage& storage() const {
+    if (!storage_) throw InputError("an operation was given no tensor");
+    return *storage_;
+  }
   /// For back ends: the place of the first element in the memory.
   std::size_t offset() const { return offset_; }
 
