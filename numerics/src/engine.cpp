@@ -4,8 +4,6 @@
 
 #include <bit>
 #include <cmath>
-#include <memory_resource>
-#include <unordered_map>
 
 #include "halp/emu/array.hpp"
 #include "halp/emu/error.hpp"
@@ -80,14 +78,8 @@ void require_elements(const Shape& shape) {
 
 }  // namespace
 
-/// Storage that is waiting to be used again, by its size in bytes and its width.
-struct Engine::Pool {
-  std::unordered_map<std::size_t, std::vector<std::unique_ptr<Storage>>> idle;
-  std::size_t bytes_in_use = 0;
-};
-
 Engine::Engine(std::unique_ptr<Backend> backend)
-    : backend_(std::move(backend)), pool_(std::make_shared<Pool>()) {}
+    : backend_(std::move(backend)), pool_(std::make_shared<StoragePool>()) {}
 
 std::size_t Engine::bytes_in_use() const { return pool_->bytes_in_use; }
 
@@ -105,14 +97,15 @@ Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents co
   storage->contents = contents;
   storage->size = shape.size();
   pool_->bytes_in_use += bytes;
+  storage->handles_ = 1;
+  storage->bytes_ = bytes;
+  storage->pool_ = pool_;
+  storage->home_ = &idle;
 
-  const auto give_back = [pool = pool_, &idle, bytes](Storage* used) {
-    pool->bytes_in_use -= bytes;
-    idle.emplace_back(used);
-  };
-  // The handles' own blocks are pooled too. Tensors may outlive any engine, and so must this.
-  static auto* const handles = new std::pmr::synchronized_pool_resource();
-  return {{storage, give_back, std::pmr::polymorphic_allocator<>(handles)}, shape};
+  Tensor tensor;
+  tensor.storage_ = storage;
+  tensor.shape_ = shape;
+  return tensor;
 }
 
 Tensor Engine::zeros(const Shape& shape, const Precision& precision) {

@@ -20,6 +20,13 @@ std::string Shape::text() const {
   return fmt::format("[{}]", fmt::join(dimensions_.data(), dimensions_.data() + rank_, ", "));
 }
 
+void Tensor::give_back() noexcept {
+  // If this was the pool's last holder, both go at the closing brace.
+  const std::shared_ptr<StoragePool> pool = std::move(storage_->pool_);
+  pool->bytes_in_use -= storage_->bytes_;
+  storage_->home_->emplace_back(storage_);
+}
+
 Tensor Tensor::reshaped(const Shape& shape) const {
   if (shape.size() != size()) {
     throw InputError(fmt::format("cannot reshape {} to {}", shape_.text(), shape.text()));

@@ -74,19 +74,31 @@ void plan_steps(MapJob<T>& job) {
   }
 }
 
-/// The last stage of result `result`: scales and rounds `values`, the elements from `first` on, and
-/// leaves them in the output, where they may already lie.
+/// Elements of a result that are yet to be scaled and rounded: `from` times `factor`.
 template <class T>
-void settle(const MapCall& call, std::size_t result, T* values, std::size_t first, std::size_t size,
-            int scale) {
+struct Unsettled {
+  const T* from;
+  T factor;
+  std::size_t first;  // The place of the first of them in the result.
+  std::size_t size;
+};
+
+/// The last stage of result `result`: scales and rounds by way of `values`, which may be the source
+/// or the output itself, and leaves the elements in the output.
+template <class T>
+void settle(const MapCall& call, std::size_t result, Unsettled<T> source, T* values, int scale) {
+  auto [from, factor, first, size] = source;
   const Tensor& out = call.outputs[result];
   const Precision& precision = out.precision();
-  if (scale != 0) multiply(values, size, std::ldexp(T{1}, -scale));
-  const bool by_conversion =
-      precision.format == formats::fp32 && precision.rounding == Rounding::near;
-  if (!by_conversion && precision.format != formats::fp64) {
-    round(std::span<const T>(values, size), std::span(values, size), precision.format,
-          precision.rounding, {call.site.random.fork(result), first});
+  const bool rounds = precision.format != formats::fp64 &&
+                      (precision.format != formats::fp32 || precision.rounding != Rounding::near);
+  if (scale != 0 || factor != 1 || (!rounds && from != values)) {
+    multiply(from, values, size, factor, static_cast<T>(detail::pow2(-scale)));
+    from = values;
+  }
+  if (rounds) {
+    round(std::span(from, size), std::span(values, size), precision.format, precision.rounding,
+          {call.site.random.fork(result), first});
   }
   if constexpr (is_wide<T>) {
     if (!host(out).wide) {
@@ -97,11 +109,18 @@ void settle(const MapCall& call, std::size_t result, T* values, std::size_t firs
   }
 }
 
-/// The greatest magnitude, or NaN if there is one.
-double largest_of(const double* values, std::size_t size) {
-  double largest = 0;
-  for (std::size_t i = 0; i < size; ++i) largest = apply<Op::max>(largest, std::abs(values[i]), 0.);
-  return largest;
+/// The input, if the program only copies it, from carriers of the registers' type. Most stores are
+/// such copies, and they go from the input to the output without passing through a register.
+template <class T>
+const typename MapJob<T>::Input* copied_input(const MapJob<T>& job) {
+  const auto code = job.call.program.instructions();
+  const auto results = job.call.program.results();
+  if (code.size() != 1 || code[0].op != Op::input || results.size() != 1 ||
+      results[0].reduction != Reduction::none) {
+    return nullptr;
+  }
+  const auto& input = job.inputs[static_cast<std::size_t>(code[0].immediate)];
+  return input.spread == Spread::full && input.elements.wide == is_wide<T> ? &input : nullptr;
 }
 
 /// Whether a stored result is finite, given its greatest magnitude before it was rounded.
@@ -138,10 +157,15 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
   const auto is_scaled = [&](std::size_t j) {
     return call.outputs[j].precision().scaling != Scaling::none;
   };
-  const auto settle_band = [&](std::size_t j, std::size_t band, int scale) {
+  const auto* const copied = copied_input(job);
+  const auto unsettled = [&](std::size_t j, std::size_t band) {
     const std::size_t first = band * tiling.band;
-    settle(call, j, job.outputs[j].values + first, first,
-           std::min(tiling.band, tiling.size - first), scale);
+    const T* from = copied ? static_cast<const T*>(copied->elements.first) : job.outputs[j].values;
+    return Unsettled<T>{from + first, copied ? copied->factor : T{1}, first,
+                        std::min(tiling.band, tiling.size - first)};
+  };
+  const auto settle_band = [&](std::size_t j, std::size_t band, int scale) {
+    settle(call, j, unsettled(j, band), job.outputs[j].values + band * tiling.band, scale);
   };
   for (std::size_t j = 0; j < results.size(); ++j) {
     const Tensor& out = call.outputs[j];
@@ -161,7 +185,12 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
   team_.split(tiling.bands, threads, job.scratch_bytes(),
               [&](std::size_t begin, std::size_t end, void* scratch) {
                 for (std::size_t band = begin; band < end; ++band) {
-                  run_band(job, band, scratch, band == begin);
+                  if (copied) {
+                    const auto [from, factor, first, size] = unsettled(0, band);
+                    job.outputs[0].bands[band] = largest_of(from, size) * factor;
+                  } else {
+                    run_band(job, band, scratch, band == begin);
+                  }
                   // Without a scale to wait for, the band is rounded while it is in the cache.
                   for (std::size_t j = 0; j < results.size(); ++j) {
                     if (is_stored(j) && !is_scaled(j)) settle_band(j, band, 0);
@@ -182,7 +211,7 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
     const int scale = choose_scale(largest, out.precision(), is_wide<T> || !is_stored(j));
     host(out).scale = scale;
     if (!is_stored(j)) {
-      settle(call, j, bands, 0, out.size(), scale);
+      settle<double>(call, j, {bands, 1, 0, out.size()}, bands, scale);
     } else if (is_scaled(j)) {
       team_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
         // Backwards, as the bands that were written last are the likeliest to be in the cache.

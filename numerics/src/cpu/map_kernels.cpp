@@ -83,6 +83,12 @@ HWY_NOINLINE void accumulate(double* HWY_RESTRICT sums, const T* HWY_RESTRICT in
 }
 
 template <class T>
+HWY_INLINE void multiply_twice(const T* from, T* to, std::size_t size, T first, T second) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < size; ++i) to[i] = from[i] * first * second;
+}
+
+template <class T>
 class Interpreter {
  public:
   Interpreter(const MapJob<T>& job, void* scratch)
@@ -204,12 +210,18 @@ void run_floats(const MapJob<float>& job, std::size_t band, void* scratch, bool 
 void run_doubles(const MapJob<double>& job, std::size_t band, void* scratch, bool prepare) {
   Interpreter<double>(job, scratch).run(band, prepare);
 }
-void multiply_floats(float* values, std::size_t size, float factor) {
-#pragma GCC unroll 2
-  for (std::size_t i = 0; i < size; ++i) values[i] *= factor;
+void multiply_floats(const float* from, float* to, std::size_t size, float first, float second) {
+  multiply_twice(from, to, size, first, second);
 }
-void multiply_doubles(double* values, std::size_t size, double factor) {
-  for (std::size_t i = 0; i < size; ++i) values[i] *= factor;
+void multiply_doubles(const double* from, double* to, std::size_t size, double first,
+                      double second) {
+  multiply_twice(from, to, size, first, second);
+}
+float largest_float(const float* values, std::size_t size) {
+  return measure<false>(values, size, 0.F);
+}
+double largest_double(const double* values, std::size_t size) {
+  return measure<false>(values, size, 0.);
 }
 void convert_doubles(const double* from, float* to, std::size_t size) {
   for (std::size_t i = 0; i < size; ++i) to[i] = static_cast<float>(from[i]);
@@ -225,6 +237,8 @@ HWY_EXPORT(run_floats);
 HWY_EXPORT(run_doubles);
 HWY_EXPORT(multiply_floats);
 HWY_EXPORT(multiply_doubles);
+HWY_EXPORT(largest_float);
+HWY_EXPORT(largest_double);
 HWY_EXPORT(convert_doubles);
 
 void run_band(const MapJob<float>& job, std::size_t band, void* scratch, bool prepare) {
@@ -233,11 +247,17 @@ void run_band(const MapJob<float>& job, std::size_t band, void* scratch, bool pr
 void run_band(const MapJob<double>& job, std::size_t band, void* scratch, bool prepare) {
   HWY_DYNAMIC_DISPATCH(run_doubles)(job, band, scratch, prepare);
 }
-void multiply(float* values, std::size_t size, float factor) {
-  HWY_DYNAMIC_DISPATCH(multiply_floats)(values, size, factor);
+void multiply(const float* from, float* to, std::size_t size, float first, float second) {
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(from, to, size, first, second);
 }
-void multiply(double* values, std::size_t size, double factor) {
-  HWY_DYNAMIC_DISPATCH(multiply_doubles)(values, size, factor);
+void multiply(const double* from, double* to, std::size_t size, double first, double second) {
+  HWY_DYNAMIC_DISPATCH(multiply_doubles)(from, to, size, first, second);
+}
+float largest_of(const float* values, std::size_t size) {
+  return HWY_DYNAMIC_DISPATCH(largest_float)(values, size);
+}
+double largest_of(const double* values, std::size_t size) {
+  return HWY_DYNAMIC_DISPATCH(largest_double)(values, size);
 }
 void convert(const double* from, float* to, std::size_t size) {
   HWY_DYNAMIC_DISPATCH(convert_doubles)(from, to, size);

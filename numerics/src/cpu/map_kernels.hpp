@@ -56,9 +56,13 @@ struct MapJob {
 void run_band(const MapJob<float>& job, std::size_t band, void* scratch, bool prepare);
 void run_band(const MapJob<double>& job, std::size_t band, void* scratch, bool prepare);
 
-/// values[i] *= factor.
-void multiply(float* values, std::size_t size, float factor);
-void multiply(double* values, std::size_t size, double factor);
+/// to[i] = from[i]·first·second, in that order. The arrays are either the same or apart.
+void multiply(const float* from, float* to, std::size_t size, float first, float second);
+void multiply(const double* from, double* to, std::size_t size, double first, double second);
+
+/// The greatest magnitude, or NaN if there is one.
+float largest_of(const float* values, std::size_t size);
+double largest_of(const double* values, std::size_t size);
 
 /// to[i] = from[i].
 void convert(const double* from, float* to, std::size_t size);

@@ -98,14 +98,12 @@ class Engine {
   std::size_t bytes_in_use() const;
 
  private:
-  struct Pool;
-
   void check(const Tensor& tensor, const Site& site);
   Tensor sums_for(const Tensor& a, const Tensor& b, const Shape& shape, Accumulator accumulator);
   Tensor move(const MovePlan& plan, const Tensor& from, const Shape& shape, const Tensor& indices);
 
   std::unique_ptr<Backend> backend_;
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<StoragePool> pool_;
   const PrecisionPolicy* checked_policy_ = nullptr;
   std::size_t checks_passed_ = 0;
 };

@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "halp/emu/error.hpp"
 #include "halp/numerics/precision.hpp"
@@ -21,6 +24,15 @@ enum class Contents : std::uint8_t {
   measurement,  ///< A loss or a norm, which is reported and never fed back.
 };
 
+struct Storage;
+
+/// Storage that is waiting to be used again. It lives while its Engine or any of its tensors does.
+struct StoragePool {
+  /// By size in bytes and width.
+  std::unordered_map<std::size_t, std::vector<std::unique_ptr<Storage>>> idle;
+  std::size_t bytes_in_use = 0;  ///< In the storage that is not idle.
+};
+
 /// A back end's memory for one tensor. Each back end derives its own, with the numbers and their
 /// scale, so that neither has to be on the host.
 struct Storage {
@@ -29,16 +41,43 @@ struct Storage {
   Precision precision;                   ///< What a store does.
   Contents contents = Contents::values;  ///< What it is for.
   std::size_t size = 0;                  ///< The elements in use.
+
+ private:
+  friend class Engine;
+  friend class Tensor;
+
+  std::size_t handles_ = 0;  // Not atomic: a step copies thousands of handles, all on one thread.
+  std::size_t bytes_ = 0;
+  std::shared_ptr<StoragePool> pool_;                      // Only while it is in use.
+  std::vector<std::unique_ptr<Storage>>* home_ = nullptr;  // Its list in the pool.
 };
 
 /// A dense array of numbers of one format, times a power of two. Copies share the numbers.
+/// An Engine makes tensors, and only one thread at a time may use it or any of them.
 class Tensor {
  public:
   /// No tensor.
   Tensor() = default;
-  /// All of `storage`, which must hold as many elements as `shape`.
-  Tensor(std::shared_ptr<Storage> storage, const Shape& shape)
-      : storage_(std::move(storage)), shape_(shape) {}
+  /// Another handle to the same numbers.
+  Tensor(const Tensor& other)
+      : storage_(other.storage_), offset_(other.offset_), shape_(other.shape_) {
+    if (storage_ != nullptr) ++storage_->handles_;
+  }
+  /// Leaves the other with no tensor.
+  Tensor(Tensor&& other) noexcept
+      : storage_(std::exchange(other.storage_, nullptr)),
+        offset_(other.offset_),
+        shape_(other.shape_) {}
+  /// Lets go of these numbers, and takes the other's.
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(storage_, other.storage_);
+    offset_ = other.offset_;
+    shape_ = other.shape_;
+    return *this;
+  }
+  ~Tensor() {
+    if (storage_ != nullptr && --storage_->handles_ == 0) give_back();
+  }
 
   /// Whether there is a tensor.
   explicit operator bool() const { return storage_ != nullptr; }
@@ -52,7 +91,7 @@ class Tensor {
   Contents contents() const { return storage().contents; }
   /// For back ends: the memory. \throws InputError if there is no tensor.
   Storage& storage() const {
-    if (!storage_) throw InputError("an operation was given no tensor");
+    if (storage_ == nullptr) throw InputError("an operation was given no tensor");
     return *storage_;
   }
   /// For back ends: the place of the first element in the memory.
@@ -64,7 +103,11 @@ class Tensor {
   Tensor slice(std::size_t first, std::size_t count) const;
 
  private:
-  std::shared_ptr<Storage> storage_;
+  friend class Engine;
+
+  void give_back() noexcept;
+
+  Storage* storage_ = nullptr;
   std::size_t offset_ = 0;
   Shape shape_;
 };
