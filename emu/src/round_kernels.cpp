@@ -112,31 +112,20 @@ template <class T>
 class Finish {
  public:
   HWY_INLINE explicit Finish(const Format& format)
-      : max_(splat<T>(format.max())),
-        overflow_(splat<T>(halp::round(HUGE_VAL, format))),
-        overflow_is_nan_(!format.clamps() && !format.has_infinity()) {}
+      : max_(splat<T>(format.max())), overflow_(splat<T>(halp::round(HUGE_VAL, format))) {}
 
   HWY_INLINE Vec<T> max() const { return max_; }
   HWY_INLINE Vec<T> overflow() const { return overflow_; }
 
-  /// Where there is no -0 there is also just one NaN, so both lose their sign. `Stops` says that
-  /// `overflow` may be the maximum in some lanes.
-  template <bool NegativeZero, bool Stops = false>
+  template <bool NegativeZero>
   HWY_INLINE Vec<T> apply(Vec<T> magnitude, Vec<T> sign, Vec<T> overflow) const {
-    const auto overflows = hn::Gt(magnitude, max_);
-    const auto result = hn::Or(hn::IfThenElse(overflows, overflow, magnitude), sign);
-    if constexpr (NegativeZero) return result;
-    const auto zero = hn::Zero(Floats<T>());  // -0 + 0 is +0.
-    if (!overflow_is_nan_) return hn::Add(result, zero);
-    const auto becomes_nan = Stops ? hn::And(overflows, hn::IsNaN(overflow)) : overflows;
-    return hn::IfThenElse(becomes_nan, overflow_,
-                          hn::Add(Stops ? result : hn::Or(magnitude, sign), zero));
+    const auto result = hn::Or(hn::IfThenElse(hn::Gt(magnitude, max_), overflow, magnitude), sign);
+    return NegativeZero ? result : hn::Add(result, hn::Zero(Floats<T>()));  // -0 + 0 is +0.
   }
 
  private:
   Vec<T> max_;
   Vec<T> overflow_;
-  bool overflow_is_nan_;
 };
 
 template <class T>
@@ -165,8 +154,7 @@ class Magic {
   HWY_INLINE explicit Magic(const Format& format)
       : lowest_(splat<T>(format.min_normal())),
         last_(splat<T>(last_in_range(format))),
-        overflow_(splat<T>(halp::round(HUGE_VAL, format))),
-        overflow_sign_(splat<T>(std::copysign(0.0, halp::round(-HUGE_VAL, format)))) {
+        overflow_(splat<T>(halp::round(HUGE_VAL, format))) {
     std::uint64_t offset = std::uint64_t(C::mantissa_bits - format.mantissa_bits)
                            << C::mantissa_bits;
     // From the middle of its binade, the magic number serves values of either sign.
@@ -190,7 +178,7 @@ class Magic {
       return hn::Or(hn::IfThenElse(overflows, overflow_, hn::Sub(hn::Add(a, magic), magic)),
                     hn::Xor(x, a));
     } else {
-      return hn::IfThenElse(overflows, hn::Or(overflow_, hn::And(x, overflow_sign_)),
+      return hn::IfThenElse(overflows, hn::Or(overflow_, hn::Xor(x, a)),
                             hn::Sub(hn::Add(x, magic), magic));
     }
   }
@@ -205,7 +193,7 @@ class Magic {
                                                           format.max_code() % 2));
   }
 
-  Vec<T> lowest_, last_, overflow_, overflow_sign_;
+  Vec<T> lowest_, last_, overflow_;
   hn::Vec<Words<T>> to_magic_;
 };
 
@@ -296,9 +284,8 @@ class Mask {
         result = hn::IfThenElse(hn::Gt(result, finish_.max()), overflow, result);
         result = hn::IfThenElse(hn::Gt(x, hn::Zero(d)), result, splat<T>(std::nan("")));
       } else {
-        result = negative_zero_
-                     ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
-                     : finish_.template apply<false, true>(result, hn::Xor(x, a), overflow);
+        result = negative_zero_ ? finish_.template apply<true>(result, hn::Xor(x, a), overflow)
+                                : finish_.template apply<false>(result, hn::Xor(x, a), overflow);
       }
     }
     const auto quiet = hn::BitCast(d, word<T>(std::uint64_t{1} << (C::mantissa_bits - 1)));
@@ -439,7 +426,7 @@ bool sweep_inside(const T* in, T* out, std::size_t size, const RoundJob& job) {
   if constexpr (Mode == Rounding::stoc) {
     kept < 2 ? sweep<Grid<T, NegativeZero, true>>(in, out, size, job)
              : sweep<Grid<T, NegativeZero, false>>(in, out, size, job);
-  } else if (!NegativeZero && spare < 2) {
+  } else if (!NegativeZero && (spare < 2 || job.format.max() == 0)) {
     return false;
   } else if (spare == 0) {
     sweep<Magic<T, true, Mantissa::all>>(in, out, size, job);

@@ -127,8 +127,10 @@ def main() -> None:
     print("| Model | Run | Seconds | PyTorch's | Ratio | Peak MB |\n|---|---|---|---|---|---|")
     for model in options.models:
         task = TASKS[model]
-        peer = peer_seconds(task, peer_batches(task, options.data_dir), options.epochs)
+        batches = peer_batches(task, options.data_dir)
         for name, flags in (RUNS | (LOGREG_RUNS if model == "logreg" else {})).items():
+            # Anew for each row, as a shared machine's speed drifts.
+            peer = peer_seconds(task, batches, options.epochs)
             seconds, memory = halp_cost(model, flags, options)
             figures = f"{seconds:.3f} | {peer:.3f} | {seconds / peer:.2f} | {memory:.0f}"
             print(f"| {model} | {name} | {figures} |", flush=True)

@@ -190,8 +190,9 @@ HALP_INLINE constexpr std::uint64_t encode(T x, const Format& format,
   return detail::encode(detail::unpack(x), format, mode, random);
 }
 
-/// The value of `x` rounded once to `format`: `decode(encode(x))`, except that a NaN stays the same
-/// NaN, made quiet, whether or not the format has one.
+/// The value of `x` rounded once to `format`: `decode(encode(x))`, except for NaN. A NaN stays the
+/// same NaN, made quiet, whether or not the format has one, and a NaN from overflow has the sign of
+/// `x` even if the format's has none.
 template <Roundable T>
 HALP_INLINE constexpr double round(T x, const Format& format, Rounding mode = Rounding::near,
                                    std::uint32_t random = 0) {
@@ -200,7 +201,9 @@ HALP_INLINE constexpr double round(T x, const Format& format, Rounding mode = Ro
     return std::bit_cast<double>(std::bit_cast<std::uint64_t>(static_cast<double>(x)) |
                                  std::uint64_t{1} << 51);
   }
-  return decode(detail::encode(exact, format, mode, random), format);
+  const std::uint64_t code = detail::encode(exact, format, mode, random);
+  const bool loses_sign = format.specials == Specials::fnuz && code == format.nan_code();
+  return loses_sign && exact.negative ? -decode(code, format) : decode(code, format);
 }
 
 }  // namespace halp
