@@ -13,6 +13,7 @@ halp_layer(nn
   src/lstm.cpp
   src/model.cpp
   src/models.cpp
+  src/packing.cpp
   src/parameters.cpp
   src/pooling.cpp
   src/resnet.cpp)

@@ -7,6 +7,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/available_memory.hpp"
+#include "halp/nn/packing.hpp"
 
 namespace halp {
 namespace {
@@ -44,6 +45,12 @@ Experiment::Experiment(TrainConfig config)
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
       model_(make_model(config_, data_)) {
+  // The original's LSTM steps across sentences, so there the padding is not at the ends.
+  if (config_.data.intake == Intake::words && !config_.data.paper) {
+    for (auto* batches : {&data_.train, &data_.test}) {
+      for (Batch& batch : *batches) batch = pack_sequences(engine_, batch);
+    }
+  }
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
   config_.solver.cache_limit = [given = config_.cache_limit_bytes] {
     return given ? *given : default_cache_limit();

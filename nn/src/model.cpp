@@ -3,6 +3,7 @@
 namespace halp {
 
 Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
+  pass.set_widths(batch.widths);
   const Value output = network_.forward(pass, pass.input(batch.inputs));
   const auto [loss, gradient] = loss_->compare(pass, output, batch);
   if (wanted.gradients) network_.backward(pass, gradient);

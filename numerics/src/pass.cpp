@@ -38,6 +38,7 @@ void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& stat
   kind_ = kind;
   policy_ = policy;
   state_ = state;
+  widths_ = {};
   random_ = random;
   record_ = record;
   values_made_ = stores_made_ = 0;

@@ -168,9 +168,29 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EachModel,
-                         testing::Values("Logreg", "Linreg", "Mlp", "Lenet", "Lstm", "Blocks",
-                                         "Resnet", "Resnet_tuned"),
+                         testing::Values("Logreg", "Linreg", "Mlp", "Lenet", "Lstm", "Lstm_packed",
+                                         "Blocks", "Resnet", "Resnet_tuned"),
                          [](const auto& model) { return model.param; });
+
+TEST(Packing, ChangesOnlyTheOrderOfSums) {
+  // Ten steps of sums of at most 108 terms, each rounded to 1e-16.
+  constexpr double tolerance = 1e-13;
+  Workload padded("lstm", all_fp64);
+  Workload packed("lstm_packed", all_fp64);
+  EXPECT_EQ(packed.batches[1].widths, (std::vector<std::size_t>{2, 1, 1, 1}));
+  Losses expected;
+  Losses losses;
+  const Summary wanted = padded.train(ten_steps("sgd", all_fp64), expected);
+  const Summary got = packed.train(ten_steps("sgd", all_fp64), losses);
+  EXPECT_LE(relative_error(losses.steps, expected.steps), tolerance);
+  EXPECT_LE(relative_error(losses.tests, expected.tests), tolerance);
+  for (std::size_t i = 0; i < wanted.parameters.size(); ++i) {
+    EXPECT_LE(relative_error(packed.engine.values(got.parameters[i]),
+                             padded.engine.values(wanted.parameters[i])),
+              tolerance)
+        << padded.model.parameters()[i].name;
+  }
+}
 
 std::size_t count(std::span<const Parameter> list) {
   return std::accumulate(list.begin(), list.end(), std::size_t{0},

@@ -7,6 +7,7 @@
 #include "halp/nn/branches.hpp"
 #include "halp/nn/conv2d.hpp"
 #include "halp/nn/linear.hpp"
+#include "halp/nn/packing.hpp"
 #include "halp/nn/pooling.hpp"
 #include "halp/numerics/normal.hpp"
 
@@ -91,8 +92,10 @@ Workload::Workload(std::string_view name, const PrecisionPolicy& policy, int thr
   const auto counts = name.starts_with("resnet") ? std::array<std::size_t, 3>{2, 1, 1}
                                                  : std::array<std::size_t, 3>{7, 4, 3};
   for (std::size_t i = 0; i < 3; ++i) {
-    batches.push_back(name == "lstm" ? sentences(engine, lengths.at(i), RandomStream(i))
-                                     : examples(engine, name, counts.at(i), RandomStream(i)));
+    batches.push_back(name.starts_with("lstm")
+                          ? sentences(engine, lengths.at(i), RandomStream(i))
+                          : examples(engine, name, counts.at(i), RandomStream(i)));
+    if (name == "lstm_packed") batches[i] = pack_sequences(engine, batches[i]);
   }
 }
 

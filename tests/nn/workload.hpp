@@ -11,8 +11,9 @@ namespace halp::test {
 
 /// A model, two training batches and one test batch.
 ///
-/// Its name is a model's, or `lenet_mnist`, `resnet_tuned` (fine-tuned, on MNIST-shaped images) or
-/// `blocks`: a network of all ResNet's kinds of layer, small enough to run in every configuration.
+/// Its name is a model's, or `lstm_packed`, `lenet_mnist`, `resnet_tuned` (fine-tuned, on
+/// MNIST-shaped images) or `blocks`: a network of all ResNet's kinds of layer, small enough to run
+/// in every configuration.
 struct Workload {
   /// A frozen trunk follows `policy`.
   Workload(std::string_view name, const PrecisionPolicy& policy, int threads = 1);

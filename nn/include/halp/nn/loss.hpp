@@ -13,6 +13,8 @@ struct Batch {
   Tensor inputs;   ///< One entry of the first dimension for each example.
   Tensor targets;  ///< One row for each row of the model's output.
   double count;    ///< How many targets count: the loss is a mean over these.
+  /// For packed sequences, how many of them each step has; else empty. See pack_sequences().
+  std::vector<std::size_t> widths{};
 };
 
 /// A mean of per-target losses.

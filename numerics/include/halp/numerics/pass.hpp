@@ -108,8 +108,15 @@ class Pass {
   /// Names the values that follow, for error messages, and gives them a role.
   void enter(std::string_view owner, Role role);
 
+  /// The precision in which the values that follow are stored.
+  Precision precision() const;
   /// Why the pass is made.
   Purpose purpose() const { return state_.purpose; }
+  /// Says that this pass's rows are packed sequences, so many to each step. `widths` must outlive
+  /// it.
+  void set_widths(std::span<const std::size_t> widths) { widths_ = widths; }
+  /// The rows of each step, if they are packed sequences; else empty.
+  std::span<const std::size_t> widths() const { return widths_; }
   /// A parameter or a buffer.
   const Value& parameter(Slot slot) const {
     return (slot.trained ? parameters_ : buffers_).at(slot.index);
@@ -201,7 +208,6 @@ class Pass {
 
   Value make(const Shape& shape, bool moves);
   Tensor storage_for(const Shape& shape, Reduction reduction = Reduction::none);
-  Precision precision() const;
   Site site();
   Tensor store_sum(const Shape& shape, std::span<const Tensor> terms);
   Tensor settle(const Tensor& tensor);
@@ -217,6 +223,7 @@ class Pass {
   Kind kind_ = Kind::plain;
   PrecisionPolicy policy_;
   PassState state_;
+  std::span<const std::size_t> widths_;
   RandomStream random_;
   CenterRecord* record_ = nullptr;
   std::string_view owner_;
