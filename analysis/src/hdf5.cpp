@@ -1,9 +1,13 @@
 #include "halp/analysis/hdf5.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 
@@ -65,6 +69,26 @@ hid_t check(hid_t result, std::string_view action) {
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
   throw std::runtime_error(fmt::format("could not {}: {}", action, shorten(cause)));
+}
+
+Reservation::Reservation(hid_t file, std::size_t bytes) : file_(file) {
+  void* descriptor = nullptr;
+  hsize_t size = 0;
+  check(H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor), "find the file");
+  check(H5Fget_filesize(file, &size), "measure the file");
+  descriptor_ = *static_cast<int*>(descriptor);
+  const int error =
+      posix_fallocate(descriptor_, static_cast<off_t>(size), static_cast<off_t>(bytes));
+  if (error != ENOSPC && error != EDQUOT && error != EFBIG) return;  // Any other: it cannot tell.
+  release();
+  throw std::runtime_error(fmt::format("could not make room: {}", std::strerror(error)));
+}
+
+void Reservation::release() const {
+  hsize_t size = 0;
+  if (H5Fget_filesize(file_, &size) < 0) return;
+  // Bytes past HDF5's end do no harm, so neither does a failure here.
+  [[maybe_unused]] const int ignored = ftruncate(descriptor_, static_cast<off_t>(size));
 }
 
 void set_attribute(hid_t object, const char* name, const std::string& value) {

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <vector>
 
 #include "halp/analysis/hdf5.hpp"
@@ -45,14 +46,25 @@ void require_writable_trace(const fs::path& path, IfExists if_exists) {
   if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(std::strerror(errno));
 }
 
-std::optional<std::string> read_trace_config(const fs::path& path) {
+std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
   hdf5::initialize();
   try {
     const hdf5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open the file");
-    return hdf5::text_attribute(file, "config");
+    const hdf5::Handle column(H5Dopen2(file, "/epochs/epoch", H5P_DEFAULT), "open a column");
+    const hdf5::Handle space(H5Dget_space(column), "measure a column");
+    return TraceOutline{hdf5::text_attribute(file, "config"),
+                        static_cast<std::size_t>(H5Sget_simple_extent_npoints(space))};
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
+}
+
+bool could_be_trace(const fs::path& path) {
+  constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+  std::string start(signature.size(), '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
+  return signature.starts_with(start) || start.find_first_not_of('\0') == std::string::npos;
 }
 
 struct TraceWriter::File {
@@ -76,6 +88,11 @@ struct TraceWriter::File {
 
   void flush() {
     try {
+      // Each column may start a chunk, and a node or two of its index.
+      constexpr std::size_t overhead = 16 << 10;
+      std::size_t bytes = 0;
+      for (const auto& column : waiting.columns()) bytes += overhead + 9 * column.values.size();
+      const hdf5::Reservation room(handle, bytes);
       for (std::size_t i = 0; i < columns.size(); ++i) {
         hdf5::append(columns[i], waiting.columns()[i].values);
         waiting.columns()[i].values.clear();

@@ -103,6 +103,17 @@ Format parse_format(std::string_view name) {
   if (const auto format = parse_ieee(lower)) return *format;
   if (const auto format = parse_p3109(lower)) return *format;
 
+  if (lower.starts_with("mx") || lower.starts_with("int") || lower == "nvfp4") {
+    throw InputError(
+        fmt::format("unknown format '{}': block and fixed-point formats are not supported. `halp "
+                    "formats` lists those that are",
+                    name));
+  }
+  // Several formats share each of these widths, so they are not names. The usual one is suggested.
+  std::string_view meant = lower;
+  if (lower == "fp8" || lower == "float8") meant = "e4m3fn";
+  if (lower == "fp6") meant = "e3m2fn";
+  if (lower == "fp4") meant = "e2m1fn";
   std::vector<std::string_view> names{"binary8p4se", "binary8p4sf"};
   for (const NamedFormat& row : table) {
     names.push_back(row.name);
@@ -111,7 +122,7 @@ Format parse_format(std::string_view name) {
   throw InputError(
       fmt::format("unknown format '{}': did you mean '{}'? Any eXmY, binaryKpPse or binaryKpPsf "
                   "works, and `halp formats` lists the other names",
-                  name, nearest_name(lower, names)));
+                  name, nearest_name(meant, names)));
 }
 
 std::string format_name(const Format& format) {

@@ -17,6 +17,12 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
+/// Other programs' words for our flags, which spelling alone would lead astray.
+std::string_view usual_meaning(std::string_view flag) {
+  if (flag == "--lr" || flag == "--learning-rate") return "--alpha";
+  return flag == "--weight-decay" ? "--reg" : flag;
+}
+
 bool is_number(const std::string& text) {
   char* end = nullptr;
   std::strtod(text.c_str(), &end);
@@ -113,7 +119,7 @@ bool CommandLine::parse(std::span<const std::string> arguments) {
     if (!contains(names_, name)) {
       const std::vector<std::string_view> names(names_.begin(), names_.end());
       throw InputError(fmt::format("unknown flag '{}': did you mean '{}'? See `{} --help`", name,
-                                   nearest_name(name, names), app_->get_name()));
+                                   nearest_name(usual_meaning(name), names), app_->get_name()));
     }
     if (contains(valued_names_, name)) {
       if (!value && i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -57,7 +59,15 @@ Status report(Status status, const char* message) {
   return status;
 }
 
+/// If a standard stream is closed, the next file to be opened takes its place, and is printed into.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 Status run(int argc, char** argv) {
+  fill_closed_streams();
   try {
     const Status status = dispatch(std::vector<std::string>(argv + 1, argv + argc));
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -143,7 +143,8 @@ Checkpoint load_checkpoint(const fs::path& path) {
     }
     return read_contents(file);
   } catch (const std::runtime_error& error) {
-    throw refusal(fmt::format("it is damaged, or is no checkpoint ({})", error.what()));
+    throw refusal(fmt::format("it is damaged, or is no checkpoint ({}). To start again, remove it",
+                              error.what()));
   }
 }
 

@@ -47,6 +47,7 @@ std::optional<SolverState> CheckpointFolder::match(std::string config, std::size
   if (saved_->state.epochs > epochs) {
     refuse(fmt::format("it is after epoch {}, but --n-epochs is {}", saved_->state.epochs, epochs));
   }
+  saved_epochs_ = saved_->state.epochs;
   rows_ = std::move(saved_->rows);
   return std::move(std::exchange(saved_, {})->state);
 }
@@ -66,10 +67,11 @@ bool CheckpointFolder::owns_trace(const fs::path& trace) const {
   std::string note;
   std::ifstream file(note_path());
   std::getline(file, note, '\0');
-  const std::optional<std::string> config = read_trace_config(trace);
+  const std::optional<TraceOutline> outline = read_trace_outline(trace);
   // A kill can leave the trace unreadable. Then only the note can vouch for it.
-  if (note == note_for(trace)) return !config || run_differences(*config, config_).empty();
-  return config && is_part_of_run(*config, config_);
+  if (!outline) return note == note_for(trace) && could_be_trace(trace);
+  // An epoch is saved before it is traced, so a trace that goes further is another run's.
+  return outline->epochs <= saved_epochs_ && run_differences(outline->config, config_).empty();
 }
 
 void CheckpointFolder::begin(const std::optional<fs::path>& trace) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "halp/emu/error.hpp"
@@ -126,7 +127,8 @@ std::string Experiment::describe() const {
   for (std::size_t role = 0; role < policy.formats.size(); ++role) {
     json[fmt::format("{}_format", role_names.names.at(role))] = flag_name(policy.formats.at(role));
   }
-  json["saturate"] = config_.precision.saturate || policy.rounding == Rounding::stoc;
+  json["saturate"] = std::any_of(policy.formats.begin(), policy.formats.end(),
+                                 [](const Format& format) { return format.saturate; });
   json["rounding"] = config_.precision.rounding ? rounding_names.name(policy.rounding) : "void";
   json["scaling"] = scaling_names.name(policy.scaling);
   json["delta_rule"] = delta_rule_names.name(policy.delta_rule);

@@ -40,9 +40,4 @@ std::string run_differences(const std::string& there, const std::string& here) {
   return text;
 }
 
-bool is_part_of_run(const std::string& there, const std::string& here) {
-  return run_differences(there, here).empty() &&
-         json::parse(there)["n_epochs"] <= json::parse(here)["n_epochs"];
-}
-
 }  // namespace halp

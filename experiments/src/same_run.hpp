@@ -9,7 +9,4 @@ namespace halp {
 /// in "alpha is 0.1 there and 0.2 here". Empty if there is none.
 std::string run_differences(const std::string& there, const std::string& here);
 
-/// Whether the run described `there` is the same as that `here`, and was to be no longer.
-bool is_part_of_run(const std::string& there, const std::string& here);
-
 }  // namespace halp

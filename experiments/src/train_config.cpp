@@ -25,7 +25,8 @@ void resolve_debug(TrainConfig& config) {
   if (config.double_debug) {
     if (request.rounding) throw InputError("--double-debug needs --rounding void");
     if (request.center.value_or(formats::fp64) != formats::fp64 ||
-        request.format == formats::fp32) {
+        request.format == formats::fp32 ||
+        std::count(request.role_formats.begin(), request.role_formats.end(), formats::fp32) > 0) {
       throw InputError("--double-debug runs in fp64, so it excludes any other format");
     }
     request.center = formats::fp64;
@@ -55,11 +56,13 @@ void resolve_formats(const PrecisionRequest& request, Family family, PrecisionPo
 
   Format fallback = family == Family::plain ? formats::fp32 : formats::fp16;
   if (!request.rounding) fallback = policy.center;
-  // As in the original simulator, stochastic rounding stops at the largest value.
-  const bool saturate = request.saturate || request.rounding == Rounding::stoc;
   for (std::size_t role = 0; role < asked.size(); ++role) {
     const Format format = asked.at(role).value_or(fallback);
-    policy.formats.at(role) = saturate && !is_native(format) ? format.saturating() : format;
+    // As in the original simulator, stochastic rounding to a narrow format stops at its largest
+    // value.
+    const bool saturate =
+        request.saturate || (request.rounding == Rounding::stoc && !is_native(format));
+    policy.formats.at(role) = saturate ? format.saturating() : format;
   }
 }
 
@@ -142,6 +145,10 @@ PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::st
     warnings.push_back(fmt::format("{} has no centre, so {} has no effect", config.solver.solver,
                                    request.delta_rule ? "--delta-rule" : "--on-site-compute"));
   }
+  if (request.center && request.rounding && !find_solver(config.solver.solver).recenters) {
+    warnings.push_back(
+        fmt::format("{} has no centre, so --center-format has no effect", config.solver.solver));
+  }
   if (config.cache_limit_bytes && (family != Family::bit_centered || config.solver.on_site)) {
     warnings.emplace_back("this run caches no centres, so --cache-limit has no effect");
   }
@@ -166,6 +173,14 @@ std::vector<std::string> resolve(TrainConfig& config) {
   }
   // The published accuracies of the tagger are those on its training set.
   if (config.solver.paper && config.data.name == "conll2000") config.solver.train_accuracy = true;
+  if (config.data.name != "synthetic" &&
+      std::exchange(config.data.synthetic, {}) != SyntheticOptions()) {
+    warnings.push_back(
+        fmt::format("the flags for synthetic data have no effect on {}", config.data.name));
+  }
+  if (model.prediction == Prediction::numbers && config.data.classes) {
+    warnings.push_back(fmt::format("--n-classes has no effect on {}", config.model));
+  }
   resolve_hidden(config, warnings);
   resolve_resnet(config, warnings);
   if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {

@@ -62,7 +62,12 @@ Format narrowing_format(const Precision& precision, bool double_registers) {
 }
 
 std::string store_name(const Site& site, const Tensor& tensor) {
+  if (tensor.contents() == Contents::measurement)
+    return fmt::format("{} (a reported sum)", site.owner);
   const Format& format = tensor.precision().format;
+  if (tensor.precision().scaling != Scaling::none) {
+    return fmt::format("{} {} ({}, beyond any scale)", site.owner, site.what, format_name(format));
+  }
   return fmt::format("{} {} ({}, largest value {:g})", site.owner, site.what, format_name(format),
                      format.max());
 }

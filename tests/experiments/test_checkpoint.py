@@ -227,6 +227,18 @@ def test_resume_spares_files_that_are_not_its_trace(halp, flags, saved, trace, t
     assert read_trace(trace)["epochs"]["epoch"].tolist() == [1, 2, 3]
 
 
+def test_resume_spares_what_has_taken_its_traces_place(halp, flags, saved, trace):
+    halp.train(RUN, "-e 9 --force --trace", trace)
+    assert_refused(halp, "not this run's", *flags, "--resume -e 20", untouched=[trace, saved])
+    trace.write_text("notes")
+    assert_refused(halp, "not this run's", *flags, "--resume -e 20", untouched=[trace, saved])
+
+
+def test_resume_without_a_checkpoint_spares_a_finished_trace(halp, flags, trace):
+    halp.train(RUN, "-e 2 --trace", trace)
+    assert_refused(halp, "not this run's", *flags, "--resume -e 2", untouched=[trace])
+
+
 def test_two_runs_cannot_share_a_folder(halp, folder):
     flags = RUN, "--checkpoint-dir", folder
     with endless_run(halp, *flags):

@@ -251,3 +251,14 @@ def test_a_terminal_gets_a_progress_bar_with_the_time_left(halp, small, terminal
 def test_a_pipe_gets_no_progress_bar(halp, small):
     result = halp.ok("train", *small, env={"TERM": "xterm"})
     assert not re.search(r"\x1b| left ", result.stdout + result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--center-format fp64", "--center-format has no effect"),
+        ("--model linreg -c 5", "--n-classes has no effect"),
+    ],
+)
+def test_a_flag_that_changes_nothing_is_pointed_out(halp, flags, warning):
+    assert warning in halp.ok("train --dataset synthetic --samples 100 -e 1", flags).stderr

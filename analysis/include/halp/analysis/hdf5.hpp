@@ -50,6 +50,23 @@ class Handle {
   hid_t id_ = H5I_INVALID_HID;
 };
 
+/// While it lives, a file has room to grow. HDF5 leaves a file unreadable if the disk fills up in
+/// the middle of a write, so it is better to find out before.
+class Reservation {
+ public:
+  /// \throws std::runtime_error, with the file as it was, if there is no room for `bytes` more.
+  Reservation(hid_t file, std::size_t bytes);
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() { release(); }
+
+ private:
+  void release() const;
+
+  hid_t file_;
+  int descriptor_;
+};
+
 /// Sets a UTF-8 attribute, which h5py reads as a `str`.
 void set_attribute(hid_t object, const char* name, const std::string& value);
 /// Sets an integer attribute.

@@ -21,8 +21,17 @@ enum class IfExists : std::uint8_t { refuse, replace };
 /// \throws InputError if it exists and may not be replaced, is being written, or has no folder.
 void require_writable_trace(const std::filesystem::path& path, IfExists if_exists);
 
-/// The `config` attribute of a trace, or nothing if the file cannot be read as one.
-std::optional<std::string> read_trace_config(const std::filesystem::path& path);
+/// Whose a trace is, and how far it goes.
+struct TraceOutline {
+  std::string config;  ///< The attribute of that name.
+  std::size_t epochs;  ///< The rows of `/epochs`.
+};
+
+/// The outline of a trace, or nothing if the file cannot be read as one.
+std::optional<TraceOutline> read_trace_outline(const std::filesystem::path& path);
+
+/// Whether a file could be what a kill left of a trace: it begins as HDF5 does, or is still blank.
+bool could_be_trace(const std::filesystem::path& path);
 
 /// An observer that writes a row for every recentering, step and epoch.
 class TraceWriter final : public Observer {

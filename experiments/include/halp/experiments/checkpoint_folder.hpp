@@ -52,6 +52,7 @@ class CheckpointFolder final : public Observer {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_{nullptr, std::fclose};
   std::optional<Checkpoint> saved_;
   std::string config_;
+  std::size_t saved_epochs_ = 0;
   TraceRows rows_;
 };
 

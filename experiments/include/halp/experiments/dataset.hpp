@@ -21,6 +21,9 @@ struct SyntheticOptions {
   double condition_number = 10;  ///< At least 1.
   double noise = 0.1;            ///< The standard deviation added to the linear model's outputs.
   std::uint64_t seed = 0;        ///< Picks the problem.
+
+  /// Options are equal when all their fields are.
+  bool operator==(const SyntheticOptions&) const = default;
 };
 
 /// Which data to load, and how to cut it.
