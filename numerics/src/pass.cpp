@@ -159,7 +159,7 @@ Tensor Pass::widen(const Tensor& tensor) {
 Tensor Pass::current(const Value& value) {
   record_center(value);
   if (kind_ != Kind::delta) return value.tensor_;
-  const Tensor centre = center(value);
+  Tensor centre = center(value);
   if (!value.moves_) return centre;
   if (!memo(value).current) {
     const Tensor sum = engine_.empty(value.shape_, policy_[value.role_]);

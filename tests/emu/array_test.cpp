@@ -111,6 +111,7 @@ void check_encode(std::vector<T> in, const Format& format, Rounding mode,
 template <class T, class Code>
 void check_decode(const std::vector<Code>& codes, const Format& format) {
   std::vector<T> expected;
+  expected.reserve(codes.size());
   for (const Code code : codes) expected.push_back(static_cast<T>(decode(code, format)));
   for_each_simd_target([&] {
     std::vector<T> out(codes.size(), T{0.3F});

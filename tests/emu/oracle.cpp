@@ -115,7 +115,7 @@ Placed place(const Dyadic& x, const Dyadic& y, bool root, const Format& format) 
   const Layout layout(format);
   result.inner = static_cast<std::uint64_t>(steps);
   if (binade >= lowest) {
-    const auto field = static_cast<std::uint64_t>(binade + format.bias);
+    const auto field = static_cast<std::uint64_t>(std::int64_t{binade} + format.bias);
     result.inner = field * layout.binade + (result.inner - layout.binade);
   }
   result.outer = in_gap ? layout.binade : result.inner + 1;

@@ -288,7 +288,7 @@ TEST_P(Deltas, FollowEveryChangeOfBranch) {
     a.push_back(i % 5 - 2);
     b.push_back(i / 5 % 5 - 2);
     da.push_back(i / 25 % 5 - 2);
-    db.push_back(i / 125 - 2);
+    db.push_back(i / 125 % 5 - 2);
   }
   const auto expect_exact = [&](const Kernel& kernel, double (*f)(double, double)) {
     Numbers expected(a.size());

@@ -142,6 +142,7 @@ TEST_F(Stores, DrawIndependentlyForEachResultNarrowingAndSite) {
     engine_.map(program, {midpoints}, {out[0], out[1], out[2], out[3]},
                 {"", "", RandomStream(1).fork(site)});
     std::vector<Numbers> result;
+    result.reserve(out.size());
     for (const Tensor& tensor : out) result.push_back(engine_.values(tensor));
     return result;
   };

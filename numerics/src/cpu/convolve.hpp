@@ -23,7 +23,7 @@ class Convolver {
   struct Loop {
     std::size_t count;
     std::ptrdiff_t step;
-    auto operator<=>(const Loop&) const = default;
+    auto operator<=>(const Loop&) const = default;  // NOLINT(modernize-use-nullptr): no pointer.
   };
 
   /// Images with a border of zeros.

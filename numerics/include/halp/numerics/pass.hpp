@@ -177,7 +177,7 @@ class Pass {
   void track(Slot buffer, const Value& statistic, double rate, double gain = 1);
 
   /// Sets the gradient of the loss with respect to a parameter; with no value, to zero.
-  void set_gradient(Slot parameter, const Value& gradient);
+  void set_gradient(Slot slot, const Value& gradient);
   /// The gradients that were set, or in a delta pass their deltas.
   std::span<const Tensor> gradients() const { return gradients_; }
 

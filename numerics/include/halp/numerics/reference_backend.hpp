@@ -234,7 +234,7 @@ class ReferenceBackend final : public Backend {
     for (std::size_t first = 0; first < tiling.size; first += tiling.band) {
       std::vector<Number> places(tiling.tile, Number(0));
       for (std::size_t e = first; e < std::min(first + tiling.band, tiling.size); ++e) {
-        const Number x = values[e];
+        const Number& x = values[e];
         places[e % tiling.tile] += reduction == Reduction::total_squares ? Number(x * x) : x;
       }
       fold_rows(places.data(), tiling.tile / tiling.columns, tiling.columns);
