@@ -11,25 +11,17 @@
 #include "halp/experiments/dataset.hpp"
 #include "halp/experiments/fetch.hpp"
 #include "progress.hpp"
+#include "stop_signal.hpp"
 
 namespace halp::cli {
 namespace {
-
-volatile std::sig_atomic_t stop_signal = 0;
 
 /// Reports on standard error, and lets Ctrl-C end the fetch with its temporary files removed. The
 /// same signal again ends the program at once.
 class FetchReport final : public FetchObserver {
  public:
   FetchReport() {
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-      struct sigaction action {};
-      sigaction(number, nullptr, &action);
-      if (action.sa_handler == SIG_IGN) continue;  // As under nohup.
-      action.sa_handler = [](int caught) { stop_signal = caught; };
-      action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-      sigaction(number, &action, nullptr);
-    }
+    catch_stop_signals({SIGINT, SIGTERM, SIGHUP});
     // These become errors of the write that caused them, and so unwind the stack.
     for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   }
@@ -55,7 +47,7 @@ class FetchReport final : public FetchObserver {
     bar_.reset();
     fmt::print(stderr, "verified {}{}\n", path.string(), downloaded ? "" : " (already there)");
   }
-  bool should_stop() override { return stop_signal != 0; }
+  bool should_stop() override { return stop_signalled(); }
 
   std::optional<ProgressBar> bar_;
 };

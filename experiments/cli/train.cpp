@@ -7,6 +7,7 @@
 
 #include "commands.hpp"
 #include "reports.hpp"
+#include "stop_signal.hpp"
 #include "train_files.hpp"
 #include "train_flags.hpp"
 #include "train_header.hpp"
@@ -15,24 +16,13 @@
 namespace halp::cli {
 namespace {
 
-volatile std::sig_atomic_t stop_signal = 0;
-
 /// Ends the run at its next batch, with its trace whole, on Ctrl-C, SIGTERM, a hang-up or a closed
 /// pipe. The same signal again ends the program at once.
 class StopOnSignal final : public Observer {
  public:
-  StopOnSignal() {
-    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
-      struct sigaction action {};
-      sigaction(number, nullptr, &action);
-      if (action.sa_handler == SIG_IGN) continue;  // As under nohup.
-      action.sa_handler = [](int caught) { stop_signal = caught; };
-      action.sa_flags = static_cast<int>(number == SIGPIPE ? 0 : SA_RESETHAND | SA_RESTART);
-      sigaction(number, &action, nullptr);
-    }
-  }
+  StopOnSignal() { catch_stop_signals({SIGINT, SIGTERM, SIGHUP, SIGPIPE}); }
 
-  bool should_stop() override { return stop_signal != 0 || std::ferror(stdout) != 0; }
+  bool should_stop() override { return stop_signalled() || std::ferror(stdout) != 0; }
 };
 
 /// Says so if the centre cache does not fit.
