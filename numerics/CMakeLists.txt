@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
 halp_layer(numerics
+  src/backend.cpp
   src/centered.cpp
   src/convolution.cpp
   src/cpu/backend.cpp
@@ -16,6 +17,7 @@ halp_layer(numerics
   src/engine_moves.cpp
   src/expr.cpp
   src/kernel.cpp
+  src/ledger.cpp
   src/map_plan.cpp
   src/pass.cpp
   src/pass_map.cpp

@@ -17,12 +17,16 @@ Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch&
 
 std::optional<double> CrossEntropy::accuracy(Engine& engine, const Tensor& output,
                                              const Batch& batch) const {
+  return engine.value(count_right(engine, output, batch)) / batch.count;
+}
+
+Tensor CrossEntropy::count_right(Engine& engine, const Tensor& output, const Batch& batch) const {
   static const Program program = Program::trace([](const Expr& z, const Expr& label) {
     return total(equal(column(), label) * equal(row_argmax(z), label));
   });
-  const Tensor right = engine.measurement();
+  Tensor right = engine.measurement();
   engine.map(program, {output, batch.targets}, {right}, {"the", "accuracy"});
-  return engine.value(right) / batch.count;
+  return right;
 }
 
 Loss::Result SquaredLoss::compare(Pass& pass, const Value& output, const Batch& batch) const {

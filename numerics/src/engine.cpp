@@ -88,9 +88,11 @@ Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents co
   require_valid(precision.format);
   const bool wide = precision.wide();
   const std::size_t capacity = capacity_for(shape.size());
-  const std::size_t bytes = capacity * (wide ? sizeof(double) : sizeof(float));
+  const std::size_t bytes = capacity * backend_->element_bytes(precision);
   auto& idle = pool_->idle[2 * bytes + (wide ? 1 : 0)];
-  if (idle.empty()) idle.push_back(backend_->allocate(capacity, wide));
+  if (idle.empty()) {
+    idle.push_back(backend_->allocate(bytes / (wide ? sizeof(double) : sizeof(float)), wide));
+  }
   Storage* storage = idle.back().release();
   idle.pop_back();
   storage->precision = precision;
@@ -193,11 +195,12 @@ Tensor Engine::convert(const Tensor& tensor, const Precision& precision, const S
   return result;
 }
 
-double Engine::squared_norm(const Tensor& tensor) {
-  static const Program program = Program::trace([](const Expr& x) { return total_squares(x); });
-  const Tensor result = measurement();
+Tensor Engine::total_squares(const Tensor& tensor) {
+  static const Program program =
+      Program::trace([](const Expr& x) { return halp::total_squares(x); });
+  Tensor result = measurement();
   map(program, {tensor}, {result}, {"a", "norm"});
-  return value(result);
+  return result;
 }
 
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {

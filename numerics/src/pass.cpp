@@ -171,9 +171,16 @@ Tensor Pass::current(const Value& value) {
 }
 
 double Pass::read(const Value& total) {
+  Ledger ledger(engine_.backend());
+  return ledger.read(post(total, ledger));
+}
+
+Ledger::Entry Pass::post(const Value& total, Ledger& ledger) {
   record_center(total);
-  if (kind_ != Kind::delta) return engine_.value(total.tensor_);
-  return engine_.value(center(total)) + (total.moves_ ? engine_.value(total.tensor_) : 0);
+  const std::size_t first = ledger.size();
+  if (kind_ == Kind::delta) ledger.post(center(total));
+  if (kind_ != Kind::delta || total.moves_) ledger.post(total.tensor_);
+  return ledger.since(first);
 }
 
 Value Pass::constant(const Shape& shape, const std::function<Tensor()>& compute) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <bit>
 #include <map>
 #include <tuple>
@@ -90,6 +91,8 @@ std::vector<Expr> detail::inputs(std::size_t count) {
 }
 
 Program::Program(std::span<const Expr> results, std::size_t input_count, std::vector<Expr>* kept) {
+  static std::atomic<std::uint64_t> made{0};
+  id_ = ++made;
   Flattener flattener(input_count, kept);
   for (const Expr& result : results) {
     const Reduction reduction = reduction_of(result);

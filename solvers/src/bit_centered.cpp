@@ -42,15 +42,15 @@ class BitCentered final : public Solver {
     const SolverOptions& options = objective_.options();
     const std::size_t batch = objective_.batch_at(step);
     BatchCenters& centers = *caches_ ? cache_[batch] : on_site_;
-    const Score score = objective_.run(batch, Pass::Kind::delta, objective_.policy(),
-                                       objective_.state(Purpose::step, delta_, copies_),
-                                       objective_.random(Use::gradient, step), &centers.record,
-                                       options.step_accuracy);
+    const PendingScore score = objective_.run(batch, Pass::Kind::delta, objective_.policy(),
+                                              objective_.state(Purpose::step, delta_, copies_),
+                                              objective_.random(Use::gradient, step),
+                                              &centers.record, options.step_accuracy);
     const double alpha = objective_.learning_rate(step);
-    const double norm = descent_.apply(
+    const Ledger::Entry squares = descent_.apply(
         delta_, "delta", {objective_.gradients(), variance_reduced_ ? offset_ : centers.offset},
         step, alpha / objective_.learning_rate(recentered_at_));
-    return {score, norm / alpha, objective_.regularizer(center_, delta_)};
+    return {score, squares, objective_.post_squared_weights(center_, delta_), alpha};
   }
 
   // o + δ
@@ -110,8 +110,8 @@ class BitCentered final : public Solver {
 
   /// Its random bits depend on the period and the batch, not on when it runs, so that centres come
   /// out the same on site as in the cache.
-  Score center_pass(std::size_t batch, BatchCenters& centers) {
-    const Score score = objective_.run(
+  PendingScore center_pass(std::size_t batch, BatchCenters& centers) {
+    const PendingScore score = objective_.run(
         batch, Pass::Kind::center, objective_.policy(),
         objective_.state(Purpose::gradient, center_, copies_),
         objective_.random(Use::center_pass, recentered_at_).fork(batch), &centers.record);

@@ -1,7 +1,5 @@
 #include "descent.hpp"
 
-#include <cmath>
-
 namespace halp {
 
 Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rate rate)
@@ -23,9 +21,9 @@ Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rat
   second_ = Program::trace([](auto w, auto v, auto length) { return w - length * v; });
 }
 
-double Descent::apply(const Tensors& w, std::string_view what,
-                      std::initializer_list<std::span<const Tensor>> tensors, std::size_t step,
-                      double factor) {
+Ledger::Entry Descent::apply(const Tensors& w, std::string_view what,
+                             std::initializer_list<std::span<const Tensor>> tensors,
+                             std::size_t step, double factor) {
   Engine& engine = objective_.engine();
   const SolverOptions& options = objective_.options();
   const RandomStream random = objective_.random(Use::update, step);
@@ -33,24 +31,25 @@ double Descent::apply(const Tensors& w, std::string_view what,
   const double length = rate_ == Rate::in_update ? alpha : 1;
   // Where v contains α, a step with a new α exchanges the old one for it.
   const double rho = options.momentum * (momentum_factor(step + 1) / momentum_factor(step));
-  const Tensor part = engine.measurement();
-  double squared_norm = 0;
+  Ledger& ledger = objective_.ledger();
+  const std::size_t first_part = ledger.size();
   for (std::size_t i = 0; i < objective_.trained(); ++i) {
     const auto tensor = [&](std::size_t which) {
       return which < tensors.size() ? Operand(std::data(tensors)[which][i]) : Operand();
     };
     const Tensor& first = velocity_.empty() ? w[i] : velocity_[i];
+    const Tensor part = engine.measurement();
     engine.map(first_,
                {w[i], first, tensor(0), tensor(1), tensor(2), alpha, options.weight_decay, factor,
                 rho, length},
                {first, part},
                objective_.site(i, velocity_.empty() ? what : "momentum", random.fork(0)));
-    squared_norm += engine.value(part);
+    ledger.post(part);
     if (velocity_.empty()) continue;
     engine.map(second_, {w[i], velocity_[i], length}, {w[i]},
                objective_.site(i, what, random.fork(1)));
   }
-  return std::sqrt(squared_norm);
+  return ledger.since(first_part);
 }
 
 }  // namespace halp

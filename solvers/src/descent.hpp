@@ -31,10 +31,10 @@ class Descent {
 
   Descent(Objective& objective, Direction (*direction)(const Terms&), Rate rate = Rate::in_update);
 
-  /// Updates the parameters in `w`, which error messages call `what`, and returns ‖d‖.
-  double apply(const Tensors& w, std::string_view what,
-               std::initializer_list<std::span<const Tensor>> tensors, std::size_t step,
-               double factor = 1);
+  /// Updates the parameters in `w`, which error messages call `what`, and posts ‖d‖².
+  Ledger::Entry apply(const Tensors& w, std::string_view what,
+                      std::initializer_list<std::span<const Tensor>> tensors, std::size_t step,
+                      double factor = 1);
 
   Tensors& velocity() { return velocity_; }
   /// The ratio of v to SGD's momentum, once this many steps are taken.

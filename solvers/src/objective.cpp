@@ -42,26 +42,18 @@ Tensors Objective::convert(const Tensors& tensors, const Precision& precision,
   return result;
 }
 
-double Objective::squared_norm(const Tensors& a, double sign, const Tensors& b) const {
+Ledger::Entry Objective::post_squared_norm(const Tensors& a, double sign, const Tensors& b) {
   static const Program program =
       Program::trace([](const Expr& x, const Expr& factor, const Expr& y) {
         return total_squares(x + factor * y);
       });
-  const Tensor part = engine().measurement();
-  double sum = 0;
+  const std::size_t first = ledger_.size();
   for (std::size_t i = 0; i < trained(); ++i) {
-    if (b.empty()) {
-      sum += engine().squared_norm(a[i]);
-    } else {
-      engine().map(program, {a[i], sign, b[i]}, {part}, site(i, "norm"));
-      sum += engine().value(part);
-    }
+    const Tensor part = b.empty() ? engine().total_squares(a[i]) : engine().measurement();
+    if (!b.empty()) engine().map(program, {a[i], sign, b[i]}, {part}, site(i, "norm"));
+    ledger_.post(part);
   }
-  return sum;
-}
-
-double Objective::regularizer(const Tensors& w, const Tensors& delta) const {
-  return options_.weight_decay == 0 ? 0 : options_.weight_decay / 2 * squared_norm(w, 1, delta);
+  return ledger_.since(first);
 }
 
 PassState Objective::state(Purpose purpose, const Tensors& w, const Tensors& centers) const {
@@ -73,31 +65,33 @@ PassState Objective::state(Purpose purpose, const Tensors& w, const Tensors& cen
           .purpose = purpose};
 }
 
-Score Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
-                     const PassState& state, RandomStream random, CenterRecord* record,
-                     bool accuracy) {
+PendingScore Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
+                            const PassState& state, RandomStream random, CenterRecord* record,
+                            bool accuracy) {
   pass_.begin(kind, policy, state, random, record);
-  return problem_.model.run(pass_, problem_.train[batch], {.accuracy = accuracy});
+  return problem_.model.start(pass_, problem_.train[batch], ledger_, {.accuracy = accuracy});
 }
 
-Objective::Mean Objective::mean(const std::function<Score(std::size_t)>& run_batch,
+Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& run_batch,
                                 const Precision& precision, bool by_targets, RandomStream random) {
   static const Program add = Program::trace(
       [](const Expr& sum, const Expr& weight, const Expr& x) { return sum + weight * x; });
   static const Program divide = Program::trace([](const Expr& x, const Expr& y) { return x / y; });
   Mean result{0, zeros(precision, trained())};
   Tensors& sums = result.gradient;
+  std::vector<std::pair<double, Ledger::Entry>> losses;
   double total_weight = 0;
   for (std::size_t batch = 0; batch < batches(); ++batch) {
     // Relative to the first batch, so that equal batches weigh exactly 1.
     const double weight = by_targets ? problem_.train[batch].count / problem_.train[0].count : 1;
-    result.loss += weight * run_batch(batch).loss;
+    losses.emplace_back(weight, run_batch(batch).loss);
     total_weight += weight;
     for (std::size_t i = 0; i < sums.size(); ++i) {
       engine().map(add, {sums[i], weight, gradients()[i]}, {sums[i]},
                    site(i, "sum of gradients", random.fork(batch)));
     }
   }
+  for (const auto& [weight, loss] : losses) result.loss += weight * ledger_.read(loss);
   result.loss /= total_weight;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     engine().map(divide, {sums[i], total_weight}, {sums[i]},
@@ -106,11 +100,11 @@ Objective::Mean Objective::mean(const std::function<Score(std::size_t)>& run_bat
   return result;
 }
 
-Objective::Mean Objective::full_pass(const std::function<Score(std::size_t)>& run_batch,
+Objective::Mean Objective::full_pass(const std::function<PendingScore(std::size_t)>& run_batch,
                                      const Precision& precision, RandomStream random) {
   const auto watched = [&](std::size_t batch) {
     audience_.stop_if_asked();
-    const Score score = run_batch(batch);
+    const PendingScore score = run_batch(batch);
     audience_.tell(&Observer::on_full_pass, {batch + 1, batches()});
     return score;
   };
@@ -130,17 +124,21 @@ double Objective::exact_gradient_norm(const Tensors& w) {
 
 Score Objective::evaluate(std::span<const Batch> batches, const Tensors& w,
                           const PrecisionPolicy& policy, RandomStream random) {
+  std::vector<PendingScore> scores;
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    pass_.begin(Pass::Kind::plain, policy, state(Purpose::evaluation, w), random.fork(i));
+    scores.push_back(
+        problem_.model.start(pass_, batches[i], ledger_, {.gradients = false, .accuracy = true}));
+  }
   Score sum;
   double count = 0;
-  for (std::size_t i = 0; i < batches.size(); ++i) {
-    const Batch& batch = batches[i];
-    pass_.begin(Pass::Kind::plain, policy, state(Purpose::evaluation, w), random.fork(i));
-    const Score score = problem_.model.run(pass_, batch, {.gradients = false, .accuracy = true});
-    sum.loss += score.loss * batch.count;
+  for (const PendingScore& pending : scores) {
+    const Score score = pending.read(ledger_);
+    sum.loss += score.loss * pending.count;
     if (score.accuracy) {
-      sum.accuracy = sum.accuracy.value_or(0) + std::round(*score.accuracy * batch.count);
+      sum.accuracy = sum.accuracy.value_or(0) + std::round(*score.accuracy * pending.count);
     }
-    count += batch.count;
+    count += pending.count;
   }
   sum.loss = sum.loss / count + regularizer(w);
   if (sum.accuracy) *sum.accuracy /= count;

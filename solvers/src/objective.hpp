@@ -31,11 +31,17 @@ enum class Use : std::uint8_t {
 class Objective {
  public:
   Objective(const Problem& problem, const SolverOptions& options, Audience audience)
-      : problem_(problem), options_(options), audience_(audience), pass_(problem.engine) {}
+      : problem_(problem),
+        options_(options),
+        audience_(audience),
+        pass_(problem.engine),
+        ledger_(problem.engine.backend()) {}
 
   const Problem& problem() const { return problem_; }
   const Audience& audience() const { return audience_; }
   Engine& engine() const { return problem_.engine; }
+  /// Where scores and norms wait to be read back. train() clears it between steps.
+  Ledger& ledger() { return ledger_; }
   const SolverOptions& options() const { return options_; }
   const PrecisionPolicy& policy() const { return options_.precision; }
   std::size_t batches() const { return problem_.train.size(); }
@@ -71,16 +77,25 @@ class Objective {
                   RandomStream random = RandomStream()) const;
 
   /// ‖a + sign·b‖², or ‖a‖² without b, over the parameters alone.
-  double squared_norm(const Tensors& a, double sign = 0, const Tensors& b = {}) const;
-  /// ½λ‖w + delta‖².
-  double regularizer(const Tensors& w, const Tensors& delta = {}) const;
+  double squared_norm(const Tensors& a, double sign = 0, const Tensors& b = {}) {
+    return ledger_.read(post_squared_norm(a, sign, b));
+  }
+  /// ‖w + delta‖², if the regulariser needs it.
+  Ledger::Entry post_squared_weights(const Tensors& w, const Tensors& delta = {}) {
+    return options_.weight_decay == 0 ? Ledger::Entry() : post_squared_norm(w, 1, delta);
+  }
+  /// ½λ‖w‖².
+  double regularizer(Ledger::Entry squared_weights) {
+    return options_.weight_decay / 2 * ledger_.read(squared_weights);
+  }
+  double regularizer(const Tensors& w) { return regularizer(post_squared_weights(w)); }
 
   /// Weights, or their deltas, and any copies of their centres, as a pass takes them.
   PassState state(Purpose purpose, const Tensors& w, const Tensors& centers = {}) const;
   /// Runs a training batch forward and back. gradients() then holds the result.
-  Score run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
-            const PassState& state, RandomStream random, CenterRecord* record = nullptr,
-            bool accuracy = false);
+  PendingScore run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
+                   const PassState& state, RandomStream random, CenterRecord* record = nullptr,
+                   bool accuracy = false);
   std::span<const Tensor> gradients() const { return pass_.gradients(); }
 
   /// The mean loss and its gradient, without the regulariser.
@@ -90,10 +105,10 @@ class Objective {
   };
   /// The mean over the training batches of what `run_batch` finds by calling run(), summed in
   /// `precision`. Batches weigh as much as their targets, or else all the same.
-  Mean mean(const std::function<Score(std::size_t batch)>& run_batch, const Precision& precision,
-            bool by_targets, RandomStream random = RandomStream());
+  Mean mean(const std::function<PendingScore(std::size_t batch)>& run_batch,
+            const Precision& precision, bool by_targets, RandomStream random = RandomStream());
   /// The same for a recentering, weighted as the options say. Observers follow it, and may stop it.
-  Mean full_pass(const std::function<Score(std::size_t batch)>& run_batch,
+  Mean full_pass(const std::function<PendingScore(std::size_t batch)>& run_batch,
                  const Precision& precision, RandomStream random = RandomStream());
 
   /// The norm of the regularised objective's gradient at w, wholly in fp64.
@@ -103,10 +118,13 @@ class Objective {
                  RandomStream random);
 
  private:
+  Ledger::Entry post_squared_norm(const Tensors& a, double sign, const Tensors& b);
+
   Problem problem_;
   const SolverOptions& options_;
   Audience audience_;
   Pass pass_;
+  Ledger ledger_;
   std::vector<std::size_t> order_;
   std::optional<std::size_t> order_epoch_;
 };

@@ -19,12 +19,12 @@ class Sgd final : public Solver {
 
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();
-    const Score score =
+    const PendingScore score =
         objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(),
                        objective_.state(Purpose::step, w_), objective_.random(Use::gradient, step),
                        nullptr, options.step_accuracy);
-    const double norm = descent_.apply(w_, "value", {objective_.gradients()}, step);
-    return {score, norm, objective_.regularizer(w_)};
+    const Ledger::Entry squares = descent_.apply(w_, "value", {objective_.gradients()}, step);
+    return {score, squares, objective_.post_squared_weights(w_)};
   }
 
   Tensors weights() const override { return w_; }

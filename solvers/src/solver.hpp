@@ -13,17 +13,19 @@ namespace halp {
 
 class Solver {
  public:
+  /// What a step reports. Its numbers wait in the objective's ledger.
   struct Step {
-    Score score;         // Before the step, without the regulariser.
-    double grad_norm;    // Of the gradient estimate, before momentum.
-    double regularizer;  // After the step.
+    PendingScore score;               // Before the step, without the regulariser.
+    Ledger::Entry squared_direction;  // Before momentum.
+    Ledger::Entry squared_weights;    // After the step.
+    double direction_factor = 1;      // The ratio of the direction to the gradient estimate.
   };
 
   virtual ~Solver() = default;
 
   /// The wide work, if any is due, that comes before a step.
   virtual std::optional<RecenteringEvent> prepare(std::size_t /*step*/) { return std::nullopt; }
-  /// One step of the inner loop.
+  /// One step of the inner loop. It reads nothing back from the device.
   virtual Step step(std::size_t step) = 0;
 
   /// The parameters and then the buffers as they stand, in the precision of evaluation_policy().

@@ -51,12 +51,12 @@ class Svrg final : public Solver {
                    objective_.state(Purpose::gradient, snapshot_),
                    objective_.random(Use::second_gradient, step));
     at_snapshot_.assign(objective_.gradients().begin(), objective_.gradients().end());
-    const Score score = objective_.run(
+    const PendingScore score = objective_.run(
         batch, Pass::Kind::plain, objective_.policy(), objective_.state(Purpose::step, w_),
         objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
-    const double norm =
+    const Ledger::Entry squares =
         descent_.apply(w_, "value", {objective_.gradients(), at_snapshot_, full_}, step);
-    return {score, norm, objective_.regularizer(w_)};
+    return {score, squares, objective_.post_squared_weights(w_)};
   }
 
   Tensors weights() const override { return w_; }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <cmath>
 
 #include "halp/emu/error.hpp"
 #include "solver.hpp"
@@ -44,7 +45,7 @@ class Run {
       std::size_t epoch = summary_.steps / objective_.batches();
       while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
     } catch (const Audience::Stop&) {
-      summary_.outcome = Outcome::stopped;
+      if (report_steps()) summary_.outcome = Outcome::stopped;
     }
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
     const Tensors weights = solver_->weights();
@@ -59,9 +60,9 @@ class Run {
   // Each bool here is whether the run goes on.
 
   bool run_epoch(std::size_t epoch) {
-    EpochEvent event{epoch, 0, {}, {}, 0, {}};
+    EpochEvent& event = epoch_ = {epoch, 0, {}, {}, 0, {}};
     for (std::size_t iteration = 0; iteration < objective_.batches(); ++iteration) {
-      if (!run_step(event, iteration)) return false;
+      if (!run_step()) return false;
     }
     event.train_loss /= static_cast<double>(objective_.batches());
 
@@ -83,7 +84,7 @@ class Run {
       event.full_grad_norm = objective_.exact_gradient_norm(weights);
     }
     summary_.last_epoch = event;
-    const bool finite = stayed_finite("in the evaluation before", epoch);
+    const bool finite = stayed_finite("in the evaluation before");
     if (finite) offer_state(event);
     audience_.tell(&Observer::on_epoch, event);
     return finite;
@@ -98,51 +99,91 @@ class Run {
     }
   }
 
-  bool run_step(EpochEvent& epoch, std::size_t iteration) {
+  bool run_step() {
     audience_.stop_if_asked();
     const SolverOptions& options = objective_.options();
+    const Backend& backend = objective_.engine().backend();
+    const std::size_t step = summary_.steps + queued_.size();
     const auto recentering = [&] {
-      const Stopwatch stopwatch(epoch.train_seconds);
-      return solver_->prepare(summary_.steps);
+      const Stopwatch stopwatch(epoch_.train_seconds);
+      return solver_->prepare(step);
     }();
     if (recentering) audience_.tell(&Observer::on_recentering, *recentering);
-    if (!stayed_finite("before", epoch.epoch)) return false;
-
-    const auto [score, grad_norm, regularizer] = [&] {
-      const Stopwatch stopwatch(epoch.train_seconds);
+    if ((recentering || backend.steps_ahead() == 1) && !stayed_finite("before")) return false;
+    {
+      const Stopwatch stopwatch(epoch_.train_seconds);
       const Engine::Check check(objective_.engine(),
                                 options.check_representable ? &options.precision : nullptr);
-      return solver_->step(summary_.steps);
-    }();
-    if (!stayed_finite("at", epoch.epoch)) return false;
+      queued_.push_back({solver_->step(step), backend.stores()});
+    }
+    // Observers hear of every step before they hear of the epoch or the recentering that follows.
+    const bool due = queued_.size() == backend.steps_ahead() ||
+                     (step + 1) % objective_.batches() == 0 ||
+                     (step + 1) % objective_.period() == 0;
+    return !due || report_steps();
+  }
 
-    const StepEvent event{epoch.epoch,
-                          iteration,
+  /// Waits for the steps that are queued, and reports those that came before any overflow.
+  bool report_steps() {
+    if (queued_.empty()) return true;
+    Backend& backend = objective_.engine().backend();
+    const auto overflow = [&] {
+      const Stopwatch stopwatch(epoch_.train_seconds);
+      objective_.ledger().fetch();
+      return backend.take_overflow();
+    }();
+    for (const Queued& queued : queued_) {
+      const bool last = &queued == &queued_.back();
+      if (overflow && (last || queued.stores > backend.stores_before_overflow())) break;
+      report(queued.step);
+    }
+    queued_.clear();
+    objective_.ledger().clear();
+    if (overflow) diverge("at", *overflow);
+    return !overflow;
+  }
+
+  void report(const Solver::Step& step) {
+    Ledger& ledger = objective_.ledger();
+    const Score score = step.score.read(ledger);
+    const double regularizer = objective_.regularizer(step.squared_weights);
+    const StepEvent event{epoch_.epoch,
+                          summary_.steps % objective_.batches(),
                           objective_.learning_rate(summary_.steps),
                           score.loss + regularizer,
                           regularizer,
-                          grad_norm,
+                          std::sqrt(ledger.read(step.squared_direction)) / step.direction_factor,
                           score.accuracy,
                           summary_.steps};
-    epoch.train_loss += event.loss;
+    epoch_.train_loss += event.loss;
     ++summary_.steps;
     audience_.tell(&Observer::on_step, event);
-    return true;
   }
 
-  bool stayed_finite(std::string_view when, std::size_t epoch) {
+  bool stayed_finite(std::string_view when) {
     const auto tensor = objective_.engine().backend().take_overflow();
-    if (!tensor) return true;
+    if (tensor) diverge(when, *tensor);
+    return !tensor;
+  }
+
+  void diverge(std::string_view when, const std::string& tensor) {
     summary_.outcome = Outcome::diverged;
     summary_.divergence =
         fmt::format("diverged {} step {} (epoch {}): the first tensor to overflow was {}", when,
-                    summary_.steps, epoch + 1, *tensor);
-    return false;
+                    summary_.steps, epoch_.epoch + 1, tensor);
   }
+
+  /// A step that the device may not have reached yet.
+  struct Queued {
+    Solver::Step step;
+    std::uint64_t stores;  // The back end's count after it.
+  };
 
   Audience audience_;
   Objective objective_;
   std::unique_ptr<Solver> solver_;
+  std::vector<Queued> queued_;
+  EpochEvent epoch_{};
   Summary summary_;
 };
 

@@ -47,7 +47,8 @@ class CpuBackend final : public Backend {
 
   void map(const MapCall& call) override {
     const std::optional<std::size_t> result = mapper_.run(call);
-    if (result && !overflow_) overflow_ = store_name(call.site, call.outputs[*result]);
+    if (!result || overflow_ || call.site.may_overflow) return;
+    overflow_ = store_name(call.site, call.outputs[*result]);
   }
 
   void gemm(const GemmCall& call) override {

@@ -33,6 +33,12 @@ class Loss {
   /// The share of the targets that `output` gets right, if there is such a thing.
   virtual std::optional<double> accuracy(Engine& engine, const Tensor& output,
                                          const Batch& batch) const = 0;
+  /// How many of them it gets right, as a measurement that is yet to be read back. If this gives no
+  /// tensor, accuracy() is asked instead, and a GPU's queue has to run dry.
+  virtual Tensor count_right(Engine& /*engine*/, const Tensor& /*output*/,
+                             const Batch& /*batch*/) const {
+    return {};
+  }
 };
 
 /// The cross-entropy of the softmax of each row. A target is a class from 0, or -1 for none.
@@ -41,6 +47,7 @@ class CrossEntropy final : public Loss {
   Result compare(Pass& pass, const Value& output, const Batch& batch) const override;
   std::optional<double> accuracy(Engine& engine, const Tensor& output,
                                  const Batch& batch) const override;
+  Tensor count_right(Engine& engine, const Tensor& output, const Batch& batch) const override;
 };
 
 /// Half the squared distance of each row from its target.

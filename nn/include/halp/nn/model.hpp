@@ -16,6 +16,19 @@ struct Score {
   std::optional<double> accuracy;  ///< From 0 to 1, if it was asked for and the loss has one.
 };
 
+/// A Score whose numbers wait in a Ledger.
+struct PendingScore {
+  Ledger::Entry loss;              ///< The mean loss.
+  Ledger::Entry right;             ///< The targets that were got right, if the loss counts them,
+  double count = 1;                ///< out of this many.
+  std::optional<double> accuracy;  ///< The accuracy, if the loss could only give it at once.
+
+  /// The score.
+  Score read(Ledger& ledger) const {
+    return {ledger.read(loss), right.count > 0 ? ledger.read(right) / count : accuracy};
+  }
+};
+
 /// What a run of a model is to find, beside the loss.
 struct Wanted {
   bool gradients = true;  ///< The parameters' gradients, which are left in the Pass.
@@ -36,6 +49,8 @@ class Model {
 
   /// Runs a batch through a pass that has just begun.
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
+  /// The same, without waiting for the device.
+  PendingScore start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted wanted = {});
 
  private:
   Parameters parameters_;

@@ -7,6 +7,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "halp/emu/random.hpp"
 #include "halp/numerics/convolution.hpp"
@@ -33,9 +35,10 @@ struct Operand {
 
 /// The identity of a store: its name for error messages, and its own random bits.
 struct Site {
-  std::string_view owner;  ///< Such as "linear.weight".
-  std::string_view what;   ///< Such as "momentum".
-  RandomStream random{};   ///< Result j uses `random.fork(j)`.
+  std::string_view owner;     ///< Such as "linear.weight".
+  std::string_view what;      ///< Such as "momentum".
+  RandomStream random{};      ///< Result j uses `random.fork(j)`.
+  bool may_overflow = false;  ///< Keeps the store from Backend::take_overflow.
 };
 
 /// One run of a program over a shape. Engine has checked it.
@@ -94,6 +97,17 @@ struct ConcatenateCall {
   const Tensor& to;               ///< The result.
 };
 
+/// A device's own ways of doing what its back end does: the peers of its speed.
+class Yardstick {
+ public:
+  virtual ~Yardstick() = default;
+
+  /// Copies the bytes of one tensor to another of the same size and precision.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
+  /// Has the vendor's library multiply square matrices of one precision, with its default settings.
+  virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
+};
+
 /// A device. All back ends compute what map_plan.hpp and the calls above define. One thread at a
 /// time may use a back end.
 class Backend {
@@ -103,12 +117,25 @@ class Backend {
   /// Such as "cpu (AVX2, 2 threads)".
   virtual std::string description() const = 0;
 
-  /// Memory for `capacity` elements, of doubles if `wide` and else of floats.
+  /// The names and versions of the hardware and libraries on which results may depend.
+  virtual std::vector<std::pair<std::string, std::string>> versions() const { return {}; }
+  /// The bytes that can yet be allocated, if the device has a memory of its own.
+  virtual std::optional<std::size_t> available_memory() const { return std::nullopt; }
+  /// The device's own peers, if it has any.
+  virtual Yardstick* yardstick() { return nullptr; }
+
+  /// The bytes in which an element of this precision is stored.
+  virtual std::size_t element_bytes(const Precision& precision) const {
+    return precision.wide() ? sizeof(double) : sizeof(float);
+  }
+  /// Memory the size of `capacity` doubles if `wide`, and else of as many floats.
   virtual std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) = 0;
   /// Sets the elements, which must be values of the tensor's format, and the scale's exponent.
   virtual void upload(std::span<const double> elements, int scale, const Tensor& to) = 0;
   /// Gets the elements, and returns the exponent of the scale by which they are to be multiplied.
   virtual int download(const Tensor& from, std::span<double> elements) = 0;
+  /// Gets the number in each of some one-element tensors, scale included.
+  virtual void download_numbers(std::span<const Tensor> from, std::span<double> numbers);
 
   /// Runs a program.
   virtual void map(const MapCall& call) = 0;
@@ -123,6 +150,14 @@ class Backend {
 
   /// The name of the first tensor, since this was last called, that was given an infinity or a NaN.
   virtual std::optional<std::string> take_overflow() = 0;
+
+  /// How many steps are worth queueing before anything is read back. If it is more than 1, the next
+  /// two functions tell to which of them an overflow belongs.
+  virtual std::size_t steps_ahead() const { return 1; }
+  /// How many stores have been queued so far.
+  virtual std::uint64_t stores() const { return 0; }
+  /// How many came before the one that take_overflow last named.
+  virtual std::uint64_t stores_before_overflow() const { return 0; }
 };
 
 /// The devices.

@@ -44,8 +44,10 @@ class Engine {
            std::initializer_list<Tensor> outputs, const Site& site);
   /// A new tensor of the same numbers, each rounded to `precision`.
   Tensor convert(const Tensor& tensor, const Precision& precision, const Site& site);
-  /// The sum of a tensor's squares.
-  double squared_norm(const Tensor& tensor);
+  /// The sum of a tensor's squares, as a measurement().
+  Tensor total_squares(const Tensor& tensor);
+  /// The same, read back.
+  double squared_norm(const Tensor& tensor) { return value(total_squares(tensor)); }
   /// The sums of a matrix product, not yet rounded. They are in fp64 if a factor is wide.
   Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes, Accumulator accumulator);
 

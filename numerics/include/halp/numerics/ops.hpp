@@ -10,24 +10,24 @@
 
 /// Calls `X(name, expression)` for each operation on single elements `a`, `b` and `c` of type `T`.
 /// A condition is 1 or 0.
-#define HALP_ELEMENT_OPS(X)           \
-  X(add, a + b)                       \
-  X(subtract, a - b)                  \
-  X(multiply, (a * b))                \
-  X(divide, a / b)                    \
-  X(negate, -a)                       \
-  X(abs, abs(a))                      \
-  X(min, (b < a) | (b != b) ? b : a)  \
-  X(max, (b > a) | (b != b) ? b : a)  \
-  X(less, a < b ? T(1) : T(0))        \
-  X(less_equal, a <= b ? T(1) : T(0)) \
-  X(equal, a == b ? T(1) : T(0))      \
-  X(select, a != T(0) ? b : c)        \
-  X(sqrt, sqrt(a))                    \
-  X(exp, exp(a))                      \
-  X(expm1, expm1(a))                  \
-  X(log, log(a))                      \
-  X(log1p, log1p(a))                  \
+#define HALP_ELEMENT_OPS(X)            \
+  X(add, a + b)                        \
+  X(subtract, a - b)                   \
+  X(multiply, (a * b))                 \
+  X(divide, a / b)                     \
+  X(negate, -a)                        \
+  X(abs, abs(a))                       \
+  X(min, ((b < a) | (b != b)) ? b : a) \
+  X(max, ((b > a) | (b != b)) ? b : a) \
+  X(less, a < b ? T(1) : T(0))         \
+  X(less_equal, a <= b ? T(1) : T(0))  \
+  X(equal, a == b ? T(1) : T(0))       \
+  X(select, a != T(0) ? b : c)         \
+  X(sqrt, sqrt(a))                     \
+  X(exp, exp(a))                       \
+  X(expm1, expm1(a))                   \
+  X(log, log(a))                       \
+  X(log1p, log1p(a))                   \
   X(tanh, tanh(a))
 
 namespace halp {

@@ -11,6 +11,7 @@
 
 #include "halp/numerics/engine.hpp"
 #include "halp/numerics/kernel.hpp"
+#include "halp/numerics/ledger.hpp"
 
 namespace halp {
 
@@ -185,6 +186,8 @@ class Pass {
   Tensor current(const Value& value);
   /// The number in a `total`, whatever the kind of pass.
   double read(const Value& total);
+  /// The same, to be read later.
+  Ledger::Entry post(const Value& total, Ledger& ledger);
 
   /// The engine, for measurements on current().
   Engine& engine() const { return engine_; }

@@ -96,6 +96,8 @@ class Program {
     return {detail::call<Expr>(function, inputs), inputs.size()};
   }
 
+  /// A number that only this program and its copies have, by which back ends can keep their plans.
+  std::uint64_t id() const { return id_; }
   /// The steps.
   std::span<const Instruction> instructions() const { return instructions_; }
   /// The outputs.
@@ -112,6 +114,7 @@ class Program {
  private:
   std::vector<Instruction> instructions_;
   std::vector<Result> results_;
+  std::uint64_t id_ = 0;
   std::size_t input_count_ = 0;
   std::uint64_t inputs_read_ = 0;
   bool sees_rows_ = false;

@@ -259,7 +259,7 @@ class ReferenceBackend final : public Backend {
         finite = finite && std::isfinite(data(out)[e]);
       }
       numbers(out).scale = scale;
-      if (!finite && !overflow_) overflow_ = store_name(call.site, out);
+      if (!finite && !overflow_ && !call.site.may_overflow) overflow_ = store_name(call.site, out);
     } else {
       std::copy(values.begin(), values.end(), data(out));
       numbers(out).scale = 0;

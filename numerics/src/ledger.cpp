@@ -1,0 +1,36 @@
+#include "halp/numerics/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+namespace halp {
+
+Ledger::Entry Ledger::post(const Tensor& number) {
+  if (!number || number.size() != 1) {
+    throw InputError(fmt::format("a tensor of shape {} is not one number", number.shape().text()));
+  }
+  unread_.push_back(number);
+  numbers_.emplace_back();
+  return since(size() - 1);
+}
+
+void Ledger::fetch() {
+  if (unread_.empty()) return;
+  backend_.download_numbers(unread_, std::span(numbers_).last(unread_.size()));
+  unread_.clear();
+}
+
+double Ledger::read(Entry entry) {
+  if (entry.first + entry.count > size()) throw std::logic_error("an entry outlived its ledger");
+  if (entry.first + entry.count > size() - unread_.size()) fetch();
+  const auto terms = std::span(numbers_).subspan(entry.first, entry.count);
+  return std::accumulate(terms.begin(), terms.end(), 0.0);
+}
+
+void Ledger::clear() {
+  unread_.clear();
+  numbers_.clear();
+}
+
+}  // namespace halp
