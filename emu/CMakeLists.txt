@@ -4,6 +4,7 @@ halp_layer(emu
   src/array.cpp
   src/choice.cpp
   src/code_kernels.cpp
+  src/modifiers.cpp
   src/names.cpp
   src/round_kernels.cpp
   src/simd.cpp)

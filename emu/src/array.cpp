@@ -18,6 +18,7 @@ constexpr std::size_t strip = 1024;
 
 void check_arrays(std::size_t in, std::size_t out, const Format& format) {
   require_valid(format);
+  if (format.blocks) throw InputError(fmt::format("{} is a block format", format_name(format)));
   if (in != out) {
     throw InputError(fmt::format("the input has {} elements, but the output has {}", in, out));
   }

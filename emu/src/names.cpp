@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halp/emu/error.hpp"
+#include "modifiers.hpp"
 
 namespace halp {
 namespace {
@@ -31,8 +32,29 @@ constexpr std::array table{
     NamedFormat{"e2m1fn", formats::e2m1fn, "float4_e2m1fn"},
 };
 
-constexpr std::array<std::string_view, 6> specials_names{"IEEE specials",  "no infinity", "fnuz",
-                                                         "P3109 specials", "finite",      "scale"};
+constexpr std::array block_table{
+    NamedFormat{"mxfp8_e4m3", formats::mxfp8_e4m3, ""},
+    NamedFormat{"mxfp8_e5m2", formats::mxfp8_e5m2, ""},
+    NamedFormat{"mxint8", formats::mxint8, ""},
+    NamedFormat{"mxfp6_e3m2", formats::mxfp6_e3m2, ""},
+    NamedFormat{"mxfp6_e2m3", formats::mxfp6_e2m3, ""},
+    NamedFormat{"nvfp4", formats::nvfp4, ""},
+    NamedFormat{"mxfp4", formats::mxfp4, "mxfp4_e2m1"},
+};
+
+constexpr std::array<std::string_view, 7> specials_names{
+    "IEEE specials", "no infinity", "fnuz", "P3109 specials", "finite", "scale", "integer"};
+constexpr std::array<std::string_view, 3> subnormals_suffixes{"", " without subnormals",
+                                                              ", flushing to zero"};
+
+const std::vector<NamedFormat>& all_rows() {
+  static const std::vector<NamedFormat> rows = [] {
+    std::vector<NamedFormat> both(table.begin(), table.end());
+    both.insert(both.end(), block_table.begin(), block_table.end());
+    return both;
+  }();
+  return rows;
+}
 
 /// Takes `prefix` and the digits after it off the front of `text`.
 std::optional<int> take_number(std::string_view& text, std::string_view prefix) {
@@ -72,15 +94,51 @@ std::optional<Format> parse_p3109(const std::string_view name) {
       name));
 }
 
-/// The name that parse_format reads as exactly this format, if there is one.
+std::optional<Format> parse_integer(const std::string_view name) {
+  std::string_view rest = name;
+  const auto bits = take_number(rest, "int");
+  if (!bits || !rest.empty()) return std::nullopt;
+  if (formats::integer(*bits).valid()) return formats::integer(*bits);
+  throw InputError(fmt::format("format '{}' is out of range: intB takes 2 to 32 bits", name));
+}
+
+/// The format of a name without modifiers.
+Format parse_base(std::string_view name) {
+  const std::string lower = lower_case(name);
+  for (const NamedFormat& row : all_rows()) {
+    if (lower == row.name || (!row.alias.empty() && lower == row.alias)) return row.format;
+  }
+  if (const auto format = parse_ieee(lower)) return *format;
+  if (const auto format = parse_p3109(lower)) return *format;
+  if (const auto format = parse_integer(lower)) return *format;
+
+  // Several formats share each of these widths, so they are not names. The usual one is suggested.
+  std::string_view meant = lower;
+  if (lower == "fp8" || lower == "float8") meant = "e4m3fn";
+  if (lower == "fp6") meant = "e3m2fn";
+  if (lower == "fp4") meant = "e2m1fn";
+  std::vector<std::string_view> names{"binary8p4se", "binary8p4sf", "int8"};
+  for (const NamedFormat& row : all_rows()) {
+    names.push_back(row.name);
+    if (!row.alias.empty()) names.push_back(row.alias);
+  }
+  throw InputError(
+      fmt::format("unknown format '{}': did you mean '{}'? Any eXmY, intB, binaryKpPse or "
+                  "binaryKpPsf works, and `halp formats` lists the other names",
+                  name, nearest_name(meant, names)));
+}
+
+/// The name without modifiers that is exactly this format, if there is one.
 std::optional<std::string> exact_name(const Format& format) {
-  for (const NamedFormat& row : table) {
+  for (const NamedFormat& row : all_rows()) {
     if (row.format == format) return std::string(row.name);
   }
   if (!format.valid()) return std::nullopt;
+  if (format == formats::integer(format.bits())) return fmt::format("int{}", format.bits());
+  if (format.is_integer()) return std::nullopt;
   if (format == Format::make(format.exponent_bits, format.mantissa_bits)) {
     const std::string name = fmt::format("e{}m{}", format.exponent_bits, format.mantissa_bits);
-    return parse_format(name) == format ? std::optional(name) : std::nullopt;
+    return parse_base(name) == format ? std::optional(name) : std::nullopt;
   }
   const int precision = format.mantissa_bits + 1;
   if (format.is_signed() && format.bits() >= 3 && format.bits() <= 16 &&
@@ -91,58 +149,106 @@ std::optional<std::string> exact_name(const Format& format) {
   return std::nullopt;
 }
 
+/// The name from which few modifiers lead to this format.
+std::string base_name(const Format& format) {
+  if (const auto name = exact_name(format)) return *name;
+  for (const NamedFormat& row : block_table) {
+    const bool same_kind =
+        (row.format.blocks.scale == BlockScale::e4m3) == (format.blocks.scale == BlockScale::e4m3);
+    if (format.blocks && same_kind && row.format.element() == format.element()) {
+      return std::string(row.name);
+    }
+  }
+  if (format.is_integer()) return fmt::format("int{}", format.bits());
+  Format plain = format.element();
+  plain.subnormals = Subnormals::gradual;
+  if (const auto name = exact_name(plain)) return *name;
+  plain.saturate = false;
+  if (const auto name = exact_name(plain)) return *name;
+  for (const NamedFormat& row : table) {
+    plain.bias = row.format.bias;
+    if (row.format == plain) return std::string(row.name);
+  }
+  return fmt::format("e{}m{}", format.exponent_bits, format.mantissa_bits);
+}
+
+std::string spec_of(const Format& format) {
+  const std::string base = base_name(format);
+  return base + detail::modifiers_between(parse_base(base), format);
+}
+
+/// What valid() asks of a format of this kind.
+std::string_view rule_for(const Format& format) {
+  if (format.element().valid()) {
+    return "a block has 1 to 65536 elements, which are signed, saturate, have a value above zero "
+           "and exponents within ±512, and under an e4m3 scale have at most 15 mantissa bits";
+  }
+  if (format.is_integer()) {
+    return "a fixed-point format has 2 to 32 bits, no subnormals to drop, and values that all fit "
+           "in a double";
+  }
+  return "a format has 1 to 11 exponent bits, 0 to 52 mantissa bits (none in a scale format), "
+         "normal numbers if it has no subnormals, and values that all fit in a double";
+}
+
 }  // namespace
 
 std::span<const NamedFormat> named_formats() { return table; }
 
-Format parse_format(std::string_view name) {
-  const std::string lower = lower_case(name);
-  for (const NamedFormat& row : table) {
-    if (lower == row.name || (!row.alias.empty() && lower == row.alias)) return row.format;
-  }
-  if (const auto format = parse_ieee(lower)) return *format;
-  if (const auto format = parse_p3109(lower)) return *format;
+std::span<const NamedFormat> named_block_formats() { return block_table; }
 
-  if (lower.starts_with("mx") || lower.starts_with("int") || lower == "nvfp4") {
-    throw InputError(
-        fmt::format("unknown format '{}': block and fixed-point formats are not supported. `halp "
-                    "formats` lists those that are",
-                    name));
-  }
-  // Several formats share each of these widths, so they are not names. The usual one is suggested.
-  std::string_view meant = lower;
-  if (lower == "fp8" || lower == "float8") meant = "e4m3fn";
-  if (lower == "fp6") meant = "e3m2fn";
-  if (lower == "fp4") meant = "e2m1fn";
-  std::vector<std::string_view> names{"binary8p4se", "binary8p4sf"};
-  for (const NamedFormat& row : table) {
-    names.push_back(row.name);
-    if (!row.alias.empty()) names.push_back(row.alias);
-  }
-  throw InputError(
-      fmt::format("unknown format '{}': did you mean '{}'? Any eXmY, binaryKpPse or binaryKpPsf "
-                  "works, and `halp formats` lists the other names",
-                  name, nearest_name(meant, names)));
+Format parse_format(std::string_view name) {
+  const std::size_t colon = std::min(name.find(':'), name.size());
+  const Format format = detail::modified(parse_base(name.substr(0, colon)), name.substr(colon));
+  if (format.valid()) return format;
+  throw InputError(fmt::format("format '{}' is out of range: {}", name, rule_for(format)));
+}
+
+std::string format_spec(const Format& format) {
+  require_valid(format);
+  return spec_of(format);
 }
 
 std::string format_name(const Format& format) {
   if (const auto name = exact_name(format)) return *name;
-  Format plain = format;
+  if ((format.blocks || format.is_integer()) && format.valid()) return spec_of(format);
+  Format plain = format.element();
   plain.saturate = false;
   plain.subnormals = Subnormals::gradual;
   const std::string base = exact_name(plain).value_or(
       fmt::format("e{}m{} (bias {}, {})", format.exponent_bits, format.mantissa_bits, format.bias,
                   specials_names.at(static_cast<std::size_t>(format.specials))));
-  return base + (format.subnormals == Subnormals::none ? " without subnormals" : "") +
-         (format.saturate ? ", saturating" : "");
+  return fmt::format("{}{}{}{}", base,
+                     subnormals_suffixes.at(static_cast<std::size_t>(format.subnormals)),
+                     format.saturate ? ", saturating" : "",
+                     format.blocks ? fmt::format(", in blocks of {}", format.blocks.size) : "");
 }
 
 void require_valid(const Format& format) {
   if (format.valid()) return;
-  throw InputError(fmt::format(
-      "invalid format {}: a format has 1 to 11 exponent bits, 0 to 52 mantissa bits (none in a "
-      "scale format), normal numbers if it has no subnormals, and values that all fit in a double",
-      format_name(format)));
+  throw InputError(fmt::format("invalid format {}: {}", format_name(format), rule_for(format)));
+}
+
+Rounding parse_rounding(std::string_view name) {
+  const std::string lower = lower_case(name);
+  if (!lower.starts_with("stoc-")) return rounding_names.parse(name);
+  for (const std::string_view variant : stochastic_variant_names.names) {
+    std::string_view rest = std::string_view(lower).substr(5);
+    const auto bits = take_number(rest, variant);
+    if (bits && rest.empty() && *bits >= 1 && *bits <= max_random_bits) {
+      return few_bit(stochastic_variant_names.parse(variant), *bits);
+    }
+  }
+  throw InputError(
+      fmt::format("unknown rounding '{}': a few-bit mode has a variant, a, b or c, and 1 to {} "
+                  "random bits, as in stoc-b4",
+                  name, max_random_bits));
+}
+
+std::string rounding_name(Rounding mode) {
+  if (!is_few_bit(mode)) return std::string(rounding_names.name(mode));
+  return fmt::format("stoc-{}{}", stochastic_variant_names.name(stochastic_variant(mode)),
+                     random_bit_count(mode));
 }
 
 }  // namespace halp

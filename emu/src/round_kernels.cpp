@@ -477,6 +477,10 @@ void round_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job) {
 
 template <class T>
 void round_any(const T* in, T* out, std::size_t size, const RoundJob& job) {
+  if (is_few_bit(job.mode) || job.format.is_integer() ||
+      job.format.subnormals == Subnormals::flush) {
+    return round_scalars(in, out, 0, size, job);
+  }
   switch (job.mode) {
     case Rounding::near: return round_in_mode<T, Rounding::near>(in, out, size, job);
     case Rounding::away: return round_in_mode<T, Rounding::away>(in, out, size, job);

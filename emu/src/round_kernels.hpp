@@ -48,7 +48,8 @@ void unpack_kernel(const std::uint64_t* codes, double* values, std::size_t size,
 template <class T>
 constexpr bool can_pack(const Format& format) {
   using C = Carrier<T>;
-  return format.is_signed() && format.fits_in<T>() && format.min_exponent() >= C::min_exponent &&
+  return format.is_signed() && !format.is_integer() && format.fits_in<T>() &&
+         format.min_exponent() >= C::min_exponent &&
          format.min_exponent() - format.mantissa_bits + C::mantissa_bits < C::max_exponent;
 }
 

@@ -10,7 +10,7 @@ std::string specials_text(const Format& format) {
   const std::string text =
       fmt::format("{}{}{}", format.has_infinity() ? " inf" : "", format.has_nan() ? " nan" : "",
                   format.has_negative_zero() ? " -0" : "");
-  return text.substr(1);
+  return text.empty() ? "none" : text.substr(1);
 }
 
 std::string_view overflow_text(const Format& format) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/multiprecision/cpp_int.hpp>
 #include <cmath>
+#include <stdexcept>
 
 namespace halp::oracle {
 namespace {
@@ -40,6 +41,7 @@ struct Layout {
         nan = ones;
         break;
       case Specials::none: top = ones; break;
+      case Specials::integer: throw std::logic_error("the oracle is for floating-point formats");
     }
   }
 

@@ -38,7 +38,7 @@ def refuses_to_train(halp, data, tmp_path):
     [
         ("--format fp61", "unknown format 'fp61'"),
         ("--format fp8", "did you mean 'e4m3fn'"),
-        ("--format mxfp4", "not supported"),
+        ("--format mxfp5", "did you mean 'mxfp4'"),
         ("--lr 0.1", "did you mean '--alpha'"),
         ("--format e4m3fnn", "did you mean 'e4m3fn'"),
         ("--gradient-format bf166", "--gradient-format.*did you mean 'bf16'"),

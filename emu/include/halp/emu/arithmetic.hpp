@@ -5,7 +5,6 @@
 /// values and the sign of zero follow IEEE 754.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -16,9 +15,6 @@ namespace detail {
 
 /// Wide enough for the product of two significands.
 __extension__ using Uint128 = unsigned __int128;
-
-/// The result of an invalid operation.
-inline constexpr Unpacked invalid{Unpacked::Kind::nan};
 
 /// ±integer·2^exponent: an exact product of two doubles, or one double.
 struct Term {
@@ -31,8 +27,8 @@ struct Term {
 /// ±integer·2^exponent, cut to 96 bits. The integer is not zero.
 HALP_INLINE constexpr Unpacked cut(bool negative, Uint128 integer, int exponent) {
   const auto high = static_cast<std::uint64_t>(integer >> 64);
-  const int spare = high != 0 ? std::countl_zero(high)
-                              : 64 + std::countl_zero(static_cast<std::uint64_t>(integer));
+  const int spare =
+      high != 0 ? leading_zeros(high) : 64 + leading_zeros(static_cast<std::uint64_t>(integer));
   const Uint128 bits = integer << spare;
   return {
       Unpacked::Kind::finite, negative, exponent + 127 - spare,
@@ -69,9 +65,9 @@ HALP_HOST_DEVICE constexpr Unpacked fused(double a, double b, double c, Rounding
   const Term y = product(c, 1.0);
   const bool opposed = x.negative != y.negative;
   const Unpacked cancelled{Kind::zero, mode == Rounding::down};
-  if (x.kind == Kind::nan || y.kind == Kind::nan) return invalid;
+  if (x.kind == Kind::nan || y.kind == Kind::nan) return {Kind::nan};
   if (opposed && x.kind == y.kind && x.kind != Kind::finite) {
-    return x.kind == Kind::zero ? cancelled : invalid;
+    return x.kind == Kind::zero ? cancelled : Unpacked{Kind::nan};
   }
   if (x.kind == Kind::infinite || y.kind == Kind::zero) return cut(x);
   if (y.kind == Kind::infinite || x.kind == Kind::zero) return cut(y);
@@ -95,7 +91,7 @@ HALP_HOST_DEVICE constexpr Unpacked quotient(double a, double b) {
   const Unpacked y = unpack(b);
   const bool negative = x.negative != y.negative;
   if (x.kind == Kind::nan || y.kind == Kind::nan || (x.kind == y.kind && x.kind != Kind::finite)) {
-    return invalid;
+    return {Kind::nan};
   }
   if (x.kind == Kind::infinite || y.kind == Kind::zero) return {Kind::infinite, negative};
   if (x.kind == Kind::zero || y.kind == Kind::infinite) return {Kind::zero, negative};
@@ -113,7 +109,7 @@ HALP_HOST_DEVICE inline Unpacked root(double a) {
   using Kind = Unpacked::Kind;
   const Unpacked x = unpack(a);
   if (x.kind == Kind::zero) return x;
-  if (x.kind == Kind::nan || x.negative) return invalid;
+  if (x.kind == Kind::nan || x.negative) return {Kind::nan};
   if (x.kind == Kind::infinite) return x;
   // a = square·2^(2h), with square in [2^122, 2^124). A double gives 52 bits of its 62-bit root,
   // and one integer Newton step lands on floor(root) or one above.

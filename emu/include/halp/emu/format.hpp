@@ -1,5 +1,5 @@
 /// \file
-/// A floating-point format, as a value.
+/// A number format, as a value.
 #pragma once
 
 #include <bit>
@@ -18,12 +18,35 @@ enum class Specials : std::uint8_t {
   p3109,     ///< The code of -0 is NaN, and the largest magnitude is ±inf (`binary8p4se`).
   none,      ///< Every code is a number, so overflow always clamps (`e2m1fn`).
   scale,     ///< No sign, zero or mantissa. The last code is NaN (`e8m0`).
+  integer,   ///< No exponent field: two's complement, with no -0. Overflow always clamps (`int8`).
 };
 
 /// What lies between zero and the least normal number.
 enum class Subnormals : std::uint8_t {
   gradual,  ///< Evenly spaced subnormal numbers.
   none,     ///< Nothing: a value in the gap rounds, by the usual rules, to one of its two ends.
+  flush,    ///< Nothing: a value is rounded as under `gradual`, and a subnormal result becomes ±0.
+};
+
+/// How the scale that a block of elements shares is chosen. block.hpp has the formulas.
+enum class BlockScale : std::uint8_t {
+  none,   ///< There are no blocks.
+  floor,  ///< MX's power of two, which may clip the greatest elements.
+  up,     ///< The least power of two that clips nothing.
+  e4m3,   ///< NVFP4's: an `e4m3fn` number, times one fp32 factor for the whole tensor.
+};
+
+/// How the elements of an array share scales.
+struct Blocks {
+  static constexpr int max_size = 1 << 16;  ///< The limit on `size`.
+
+  BlockScale scale = BlockScale::none;  ///< The kind of scale.
+  int size = 0;  ///< The elements that share one. The last block may be short.
+
+  /// Whether there are blocks.
+  HALP_HOST_DEVICE constexpr explicit operator bool() const { return scale != BlockScale::none; }
+  /// Equal when both fields are.
+  constexpr bool operator==(const Blocks&) const = default;
 };
 
 /// The choices that a format makes beyond its two widths.
@@ -51,6 +74,9 @@ HALP_INLINE constexpr double pow2(int exponent) {
 ///
 /// A *code* is the bit pattern of a value, and a *magnitude* is a code without its sign bit.
 /// Magnitudes are in the same order as the values that they stand for.
+///
+/// A fixed-point format has no exponent bits, so that its values are spaced like subnormal numbers.
+/// In a block format the other fields describe an element, and scalar functions see only that.
 struct Format {
   int exponent_bits = 8;                        ///< Width of the exponent field.
   int mantissa_bits = 23;                       ///< Stored bits, without the hidden one.
@@ -58,6 +84,7 @@ struct Format {
   Specials specials = Specials::ieee;           ///< Where infinity and NaN are coded.
   Subnormals subnormals = Subnormals::gradual;  ///< Whether underflow is gradual.
   bool saturate = false;                        ///< Overflow and infinity become ±max.
+  Blocks blocks{};                              ///< The scales that elements share, if any.
 
   /// The format with these widths, IEEE-style unless `options` says otherwise.
   HALP_HOST_DEVICE static constexpr Format make(int exponent_bits, int mantissa_bits,
@@ -77,29 +104,55 @@ struct Format {
     return result;
   }
 
+  /// Blocks of this format's values, which saturate, each with an 8-bit scale.
+  HALP_HOST_DEVICE constexpr Format in_blocks(int size,
+                                              BlockScale scale = BlockScale::floor) const {
+    Format result = saturating();
+    result.blocks = {scale, size};
+    return result;
+  }
+
+  /// The format of one element: this one without its blocks.
+  HALP_HOST_DEVICE constexpr Format element() const {
+    Format result = *this;
+    result.blocks = {};
+    return result;
+  }
+
   /// Formats are equal when all their fields are.
   constexpr bool operator==(const Format&) const = default;
 
+  /// Whether this is a fixed-point format.
+  HALP_HOST_DEVICE constexpr bool is_integer() const { return specials == Specials::integer; }
   /// Whether codes have a sign bit.
   HALP_HOST_DEVICE constexpr bool is_signed() const { return specials != Specials::scale; }
   /// Whether some code is infinity.
   HALP_HOST_DEVICE constexpr bool has_infinity() const {
     return specials == Specials::ieee || specials == Specials::p3109;
   }
+  /// Whether the scheme for special values has none.
+  HALP_HOST_DEVICE constexpr bool all_numbers() const {
+    return specials == Specials::none || is_integer();
+  }
   /// Whether some code is NaN.
   HALP_HOST_DEVICE constexpr bool has_nan() const {
-    return specials == Specials::ieee ? mantissa_bits > 0 : specials != Specials::none;
+    return specials == Specials::ieee ? mantissa_bits > 0 : !all_numbers();
   }
   /// Whether some code is -0.
   HALP_HOST_DEVICE constexpr bool has_negative_zero() const {
-    return is_signed() && specials != Specials::fnuz && specials != Specials::p3109;
+    return is_signed() && !is_integer() && specials != Specials::fnuz &&
+           specials != Specials::p3109;
   }
   /// Whether overflow gives ±max in every rounding mode.
-  HALP_HOST_DEVICE constexpr bool clamps() const { return saturate || specials == Specials::none; }
+  HALP_HOST_DEVICE constexpr bool clamps() const { return saturate || all_numbers(); }
 
   /// Width of a code.
   HALP_HOST_DEVICE constexpr int bits() const {
     return exponent_bits + mantissa_bits + (is_signed() ? 1 : 0);
+  }
+  /// The bits that a value takes, with its share of a full block's scale.
+  HALP_HOST_DEVICE constexpr double bits_per_value() const {
+    return bits() + (blocks ? 8.0 / blocks.size : 0);
   }
   /// The bit above the magnitude.
   HALP_HOST_DEVICE constexpr std::uint64_t sign_bit() const {
@@ -108,7 +161,7 @@ struct Format {
   /// The code of the largest finite value. Infinity, if there is one, is the next.
   HALP_HOST_DEVICE constexpr std::uint64_t max_code() const {
     if (specials == Specials::ieee) return sign_bit() - (std::uint64_t{1} << mantissa_bits) - 1;
-    return sign_bit() - (specials == Specials::fnuz || specials == Specials::none ? 1 : 2);
+    return sign_bit() - (specials == Specials::fnuz || all_numbers() ? 1 : 2);
   }
   /// The code of the quiet NaN with a clear sign. Requires has_nan().
   HALP_HOST_DEVICE constexpr std::uint64_t nan_code() const {
@@ -132,18 +185,21 @@ struct Format {
       return static_cast<double>(hidden | (magnitude & (hidden - 1))) *
              detail::pow2(field - bias - mantissa_bits);
     }
-    return subnormals == Subnormals::none
+    return subnormals != Subnormals::gradual
                ? 0.0
                : static_cast<double>(magnitude) * detail::pow2(min_exponent() - mantissa_bits);
   }
 
   /// The largest finite value.
   HALP_HOST_DEVICE constexpr double max() const { return magnitude_value(max_code()); }
-  /// 2^min_exponent(). With one exponent bit and IEEE specials this exceeds max().
+  /// The least finite value of a signed format. Two's complement reaches one step past -max().
+  HALP_HOST_DEVICE constexpr double lowest() const { return is_integer() ? -min_normal() : -max(); }
+  /// 2^min_exponent(). In fixed point, or with one exponent bit and IEEE specials, it exceeds
+  /// max().
   HALP_HOST_DEVICE constexpr double min_normal() const { return detail::pow2(min_exponent()); }
   /// The spacing of the values below min_normal(): the least positive value.
   HALP_HOST_DEVICE constexpr double min_positive() const {
-    return detail::pow2(min_exponent() - (subnormals == Subnormals::none ? 0 : mantissa_bits));
+    return detail::pow2(min_exponent() - (subnormals == Subnormals::gradual ? mantissa_bits : 0));
   }
   /// The spacing of the values in a binade, relative to its lower end.
   HALP_HOST_DEVICE constexpr double epsilon() const { return detail::pow2(-mantissa_bits); }
@@ -159,12 +215,24 @@ struct Format {
   /// Whether the fields describe a format whose values all fit in a double. Every other function
   /// that takes a Format requires this.
   HALP_HOST_DEVICE constexpr bool valid() const {
-    if (exponent_bits < 1 || exponent_bits > 11 || mantissa_bits < 0 || mantissa_bits > 52 ||
-        bias < -4096 || bias > 4096 || (!is_signed() && mantissa_bits != 0)) {
+    const bool widths = is_integer()
+                            ? exponent_bits == 0 && mantissa_bits >= 1 && mantissa_bits <= 31
+                            : exponent_bits >= 1 && exponent_bits <= 11 && mantissa_bits >= 0 &&
+                                  mantissa_bits <= 52;
+    if (!widths || bias < -4096 || bias > 4096 || (!is_signed() && mantissa_bits != 0))
       return false;
-    }
     const bool has_normals = (max_code() >> mantissa_bits) > 0;
-    return fits_in<double>() && (subnormals == Subnormals::gradual || has_normals);
+    return fits_in<double>() && (subnormals == Subnormals::gradual || has_normals) &&
+           valid_blocks();
+  }
+
+ private:
+  /// The limits keep every product of an element and its scales exact in a double.
+  HALP_HOST_DEVICE constexpr bool valid_blocks() const {
+    if (!blocks) return blocks.size == 0;
+    return blocks.size >= 1 && blocks.size <= Blocks::max_size && saturate && is_signed() &&
+           max() > 0 && min_exponent() >= -512 && max_exponent() <= 512 &&
+           (blocks.scale != BlockScale::e4m3 || mantissa_bits <= 15);
   }
 };
 
@@ -203,6 +271,19 @@ constexpr Format p3109(int bits, int precision, bool infinities) {
                        .specials = infinities ? Specials::p3109 : Specials::fnuz,
                        .saturate = !infinities});
 }
+
+/// `intB`: two's complement of `bits` bits, from 2 to 32, in units of 2^-fraction_bits.
+HALP_HOST_DEVICE constexpr Format integer(int bits, int fraction_bits = 0) {
+  return {0, bits - 1, 2 - bits + fraction_bits, Specials::integer};
+}
+
+inline constexpr Format mxfp8_e4m3 = e4m3fn.in_blocks(32);     ///< OCP MXFP8, with E4M3 elements.
+inline constexpr Format mxfp8_e5m2 = e5m2.in_blocks(32);       ///< OCP MXFP8, with E5M2 elements.
+inline constexpr Format mxfp6_e3m2 = e3m2fn.in_blocks(32);     ///< OCP MXFP6, with E3M2 elements.
+inline constexpr Format mxfp6_e2m3 = e2m3fn.in_blocks(32);     ///< OCP MXFP6, with E2M3 elements.
+inline constexpr Format mxfp4 = e2m1fn.in_blocks(32);          ///< OCP MXFP4.
+inline constexpr Format mxint8 = integer(8, 6).in_blocks(32);  ///< OCP MXINT8.
+inline constexpr Format nvfp4 = e2m1fn.in_blocks(16, BlockScale::e4m3);  ///< NVIDIA's NVFP4.
 
 }  // namespace formats
 }  // namespace halp

@@ -21,6 +21,7 @@ namespace halp {
 template <Format F>
 class BasicFloat {
   static_assert(F.valid(), "a format needs 1-11 exponent bits and values that fit in a double");
+  static_assert(!F.blocks && !F.is_integer(), "a block or fixed-point format is no LowFloat");
 
  public:
   static constexpr Format format = F;  ///< The run-time face of this type.

@@ -12,7 +12,7 @@
 
 namespace halp {
 
-/// How a value between two neighbours of a format picks one.
+/// How a value between two neighbours of a format picks one. few_bit() gives further values.
 enum class Rounding : std::uint8_t {
   near,  ///< The nearer; at a tie, the one whose code is even.
   away,  ///< The nearer; at a tie, the one further from zero.
@@ -24,6 +24,32 @@ enum class Rounding : std::uint8_t {
   /// of the gap that the value has covered: that is, with probability f, to within 2^-31.
   stoc,
 };
+
+/// P3109's ways to round stochastically with N random bits, R. With f as in Rounding::stoc, each
+/// takes the neighbour further from zero when its condition holds.
+enum class StochasticVariant : std::uint8_t {
+  a,  ///< floor(f·2^N) + R ≥ 2^N, which is biased toward zero.
+  b,  ///< floor(f·2^(N+1)) + 2R + 1 ≥ 2^(N+1).
+  c,  ///< f·2^N rounded to nearest even, plus R, ≥ 2^N.
+};
+
+/// The most random bits of a few-bit mode. With more, its thresholds would not be floats.
+inline constexpr int max_random_bits = 23;
+
+/// The mode that rounds with the top `bits` bits of `random`, from 1 to max_random_bits.
+HALP_INLINE constexpr Rounding few_bit(StochasticVariant variant, int bits) {
+  return static_cast<Rounding>(32 * (static_cast<int>(variant) + 1) + bits);
+}
+/// Whether a mode is one of few_bit()'s.
+HALP_INLINE constexpr bool is_few_bit(Rounding mode) { return static_cast<int>(mode) >= 32; }
+/// Whether a mode reads random bits.
+HALP_INLINE constexpr bool is_stochastic(Rounding mode) { return mode >= Rounding::stoc; }
+/// The variant of a few-bit mode.
+HALP_INLINE constexpr StochasticVariant stochastic_variant(Rounding mode) {
+  return static_cast<StochasticVariant>(static_cast<int>(mode) / 32 - 1);
+}
+/// The N of a few-bit mode.
+HALP_INLINE constexpr int random_bit_count(Rounding mode) { return static_cast<int>(mode) % 32; }
 
 /// The types that can be rounded, each of them straight from its own bits.
 template <class T>
@@ -48,10 +74,22 @@ struct Unpacked {
   std::uint32_t tail = 0;         ///< The bits after those. Only arithmetic produces any.
 };
 
+/// std::countl_zero, which a CUDA device lacks.
+HALP_INLINE constexpr int leading_zeros(std::uint64_t x) {
+#ifdef __CUDA_ARCH__
+  if (!__builtin_is_constant_evaluated()) return __clzll(static_cast<long long>(x));
+  int count = 64;
+  for (; x != 0; x >>= 1) --count;
+  return count;
+#else
+  return std::countl_zero(x);
+#endif
+}
+
 /// ±integer·2^exponent.
 HALP_INLINE constexpr Unpacked unpack(bool negative, std::uint64_t integer, int exponent) {
   if (integer == 0) return {Unpacked::Kind::zero, negative};
-  const int spare = std::countl_zero(integer);
+  const int spare = leading_zeros(integer);
   return {Unpacked::Kind::finite, negative, exponent + 63 - spare, integer << spare};
 }
 
@@ -77,6 +115,21 @@ HALP_INLINE constexpr Unpacked unpack(T x) {
   }
 }
 
+/// rounds_outward() for a few-bit mode.
+HALP_INLINE constexpr bool few_bits_round_outward(Rounding mode, std::uint64_t fraction,
+                                                  std::uint32_t random) {
+  constexpr std::uint64_t half = std::uint64_t{1} << 63;
+  const int bits = random_bit_count(mode);
+  const std::uint64_t whole = fraction >> 1 >> (63 - bits);
+  const std::uint64_t rest = fraction << bits;
+  bool carry = false;
+  if (stochastic_variant(mode) == StochasticVariant::b) carry = rest >= half;
+  if (stochastic_variant(mode) == StochasticVariant::c) {
+    carry = rest > half || (rest == half && (whole & 1) != 0);
+  }
+  return (whole + (carry ? 1 : 0) + (std::uint64_t{random} >> (32 - bits))) >> bits != 0;
+}
+
 /// Whether to take the neighbour further from zero. `fraction` is f·2^64, where f is the part of
 /// the gap covered, and `odd` tells the parity of the nearer-to-zero neighbour's code.
 HALP_INLINE constexpr bool rounds_outward(Rounding mode, bool negative, bool odd,
@@ -91,7 +144,7 @@ HALP_INLINE constexpr bool rounds_outward(Rounding mode, bool negative, bool odd
     case Rounding::odd: return fraction != 0 && !odd;
     case Rounding::stoc: return (fraction >> 33) + (random >> 1) >= (std::uint64_t{1} << 31);
   }
-  return false;
+  return few_bits_round_outward(mode, fraction, random);
 }
 
 /// Whether a finite value stays finite in this mode, as in IEEE 754.
@@ -138,6 +191,15 @@ HALP_INLINE constexpr std::uint64_t round_magnitude(const Unpacked& x, const For
 #endif
 }
 
+/// The two's complement code that `x`, which is not NaN, rounds to.
+HALP_INLINE constexpr std::uint64_t integer_code(const Unpacked& x, std::uint64_t rounded,
+                                                 const Format& format) {
+  const std::uint64_t limit = format.max_code() + (x.negative ? 1 : 0);
+  const std::uint64_t magnitude =
+      x.kind == Unpacked::Kind::infinite || rounded > limit ? limit : rounded;
+  return (x.negative ? 0 - magnitude : magnitude) & (2 * format.sign_bit() - 1);
+}
+
 /// The code that `x` rounds to.
 HALP_INLINE constexpr std::uint64_t encode(const Unpacked& x, const Format& format, Rounding mode,
                                            std::uint32_t random) {
@@ -150,6 +212,11 @@ HALP_INLINE constexpr std::uint64_t encode(const Unpacked& x, const Format& form
   }
   std::uint64_t magnitude = 0;
   if (x.kind == Kind::finite) magnitude = round_magnitude(x, format, mode, random);
+  if (format.is_integer()) return integer_code(x, magnitude, format);
+  if (format.subnormals == Subnormals::flush && format.is_signed() &&
+      magnitude >> format.mantissa_bits == 0) {
+    magnitude = 0;
+  }
   if (x.kind == Kind::infinite || magnitude > format.max_code()) {
     if (format.clamps() || (x.kind == Kind::finite && stops_at_max(mode, x.negative))) {
       magnitude = format.max_code();
@@ -167,6 +234,8 @@ HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
   using Limits = std::numeric_limits<double>;
   const std::uint64_t magnitude = code & (format.sign_bit() - 1);
   const bool negative = format.is_signed() && (code & format.sign_bit()) != 0;
+  if (format.is_integer())
+    return format.magnitude_value(magnitude) + (negative ? format.lowest() : 0);
   if (negative && magnitude == 0 && !format.has_negative_zero()) return Limits::quiet_NaN();
   double value = Limits::quiet_NaN();
   if (magnitude <= format.max_code()) {
@@ -177,7 +246,7 @@ HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
   return negative ? -value : value;
 }
 
-/// The code of `x` rounded once to `format`. Only Rounding::stoc reads `random`.
+/// The code of `x` rounded once to `format`. Only stochastic modes read `random`.
 ///
 /// Rounding comes first and the test for overflow second. Overflow gives ±max if the format clamps
 /// or the mode leads toward zero, else infinity if the format has one, else NaN.
