@@ -1,6 +1,7 @@
 find_package(fmt REQUIRED)
 
 halp_layer(emu
+  src/accumulate.cpp
   src/array.cpp
   src/choice.cpp
   src/code_kernels.cpp
