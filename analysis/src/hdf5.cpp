@@ -52,6 +52,44 @@ std::string shorten(const std::string& message) {
   return message.substr(start, message.find('\'', start) - start);
 }
 
+std::vector<hsize_t> dimensions_of(hid_t data_set) {
+  const Handle space(H5Dget_space(data_set), "measure an array");
+  std::vector<hsize_t> dimensions(
+      static_cast<std::size_t>(check(H5Sget_simple_extent_ndims(space), "measure an array")));
+  check(H5Sget_simple_extent_dims(space, dimensions.data(), nullptr), "measure an array");
+  return dimensions;
+}
+
+/// The number of elements in these dimensions of a data set. A damaged one can claim any.
+std::size_t plausible_size(hid_t data_set, std::span<const hsize_t> dimensions,
+                           std::size_t element_bytes = 1) {
+  constexpr double best_deflation = 1032;
+  const auto stored = static_cast<double>(H5Dget_storage_size(data_set));
+  double size = 1;
+  for (const hsize_t dimension : dimensions) size *= static_cast<double>(dimension);
+  if (size * static_cast<double>(element_bytes) > best_deflation * stored) {
+    throw std::runtime_error(fmt::format("an array claims {} elements in {} bytes", size, stored));
+  }
+  return static_cast<std::size_t>(size);
+}
+
+/// The space of a data set, with `count` entries of its first dimension selected.
+Handle select_rows(hid_t data_set, hsize_t first, hsize_t count) {
+  std::vector<hsize_t> counts = dimensions_of(data_set);
+  std::vector<hsize_t> starts(counts.size());
+  starts.at(0) = first;
+  counts[0] = count;
+  Handle space(H5Dget_space(data_set), "measure an array");
+  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, starts.data(), nullptr, counts.data(), nullptr),
+        "select rows");
+  return space;
+}
+
+Handle space_of(std::span<const hsize_t> dimensions) {
+  return {H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr),
+          "describe an array"};
+}
+
 }  // namespace
 
 void initialize() {
@@ -136,9 +174,7 @@ std::int64_t integer_attribute(hid_t object, const char* name) {
 
 Handle write_array(hid_t parent, const std::string& path, std::span<const hsize_t> dimensions,
                    std::span<const double> values) {
-  const Handle space(
-      H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr),
-      "describe an array");
+  const Handle space = space_of(dimensions);
   const bool narrow = std::ranges::all_of(values, is_float);
   Handle array(H5Dcreate2(parent, path.c_str(), narrow ? H5T_IEEE_F32LE : H5T_IEEE_F64LE, space,
                           making_groups(), H5P_DEFAULT, H5P_DEFAULT),
@@ -151,18 +187,55 @@ Handle write_array(hid_t parent, const std::string& path, std::span<const hsize_
 }
 
 Array read_array(hid_t data_set) {
-  const Handle space(H5Dget_space(data_set), "measure an array");
-  Array array;
-  array.dimensions.resize(
-      static_cast<std::size_t>(check(H5Sget_simple_extent_ndims(space), "measure an array")));
-  check(H5Sget_simple_extent_dims(space, array.dimensions.data(), nullptr), "measure an array");
-  array.values.resize(
-      static_cast<std::size_t>(check(H5Sget_simple_extent_npoints(space), "measure an array")));
+  Array array{dimensions_of(data_set)};
+  array.values.resize(plausible_size(data_set, array.dimensions));
   if (!array.values.empty()) {
     check(H5Dread(data_set, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.values.data()),
           "read an array");
   }
   return array;
+}
+
+std::vector<double> read_row(hid_t data_set, std::size_t row) {
+  std::vector<hsize_t> dimensions = dimensions_of(data_set);
+  if (dimensions.size() != 2 || row >= dimensions[0]) {
+    throw std::runtime_error(fmt::format("a matrix has no row {}", row));
+  }
+  dimensions[0] = 1;
+  std::vector<double> values(plausible_size(data_set, dimensions));
+  check(H5Dread(data_set, H5T_NATIVE_DOUBLE, space_of(dimensions), select_rows(data_set, row, 1),
+                H5P_DEFAULT, values.data()),
+        "read a row");
+  return values;
+}
+
+std::vector<std::string> read_texts(hid_t data_set) {
+  const Handle type(H5Dget_type(data_set), "read a list of names");
+  if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) != 0) {
+    throw std::runtime_error("a list of names is not text of fixed length");
+  }
+  const std::size_t length = H5Tget_size(type);
+  std::string all(plausible_size(data_set, dimensions_of(data_set), length) * length, '\0');
+  check(H5Dread(data_set, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, all.data()), "read a list of names");
+  std::vector<std::string> texts;
+  for (std::size_t first = 0; first < all.size(); first += length) {
+    texts.emplace_back(&all[first], strnlen(&all[first], length));
+  }
+  return texts;
+}
+
+bool exists(hid_t parent, const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    if (check(H5Lexists(parent, path.substr(0, end).c_str(), H5P_DEFAULT), "follow a path") == 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Handle open(hid_t parent, const std::string& path) {
+  return {H5Oopen(parent, path.c_str(), H5P_DEFAULT), fmt::format("open '{}'", path)};
 }
 
 std::vector<std::string> children(hid_t group) {

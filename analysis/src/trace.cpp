@@ -12,21 +12,13 @@
 
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
+#include "trace_file.hpp"
 
 namespace halp {
 namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-
-/// Whether a writer holds the lock that HDF5 takes.
-bool is_being_written(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  const bool locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  close(descriptor);
-  return locked;
-}
 
 }  // namespace
 
@@ -57,14 +49,6 @@ std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
-}
-
-bool could_be_trace(const fs::path& path) {
-  constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
-  std::string start(signature.size(), '\0');
-  std::ifstream file(path, std::ios::binary);
-  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
-  return signature.starts_with(start) || start.find_first_not_of('\0') == std::string::npos;
 }
 
 struct TraceWriter::File {

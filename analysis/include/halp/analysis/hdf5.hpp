@@ -92,6 +92,14 @@ Handle write_array(hid_t parent, const std::string& path, std::span<const hsize_
                    std::span<const double> values);
 /// Reads a whole data set.
 Array read_array(hid_t data_set);
+/// Reads one row of a matrix.
+std::vector<double> read_row(hid_t data_set, std::size_t row);
+/// Reads a list of texts of fixed length.
+std::vector<std::string> read_texts(hid_t data_set);
+/// Whether there is an object at a relative path.
+bool exists(hid_t parent, const std::string& path);
+/// Opens a group or a data set. \throws std::runtime_error if there is none.
+Handle open(hid_t parent, const std::string& path);
 /// The names in a group, in alphabetical order.
 std::vector<std::string> children(hid_t group);
 

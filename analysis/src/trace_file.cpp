@@ -1,0 +1,125 @@
+#include "trace_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "halp/analysis/trace.hpp"
+
+namespace halp {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+
+/// Enough of a file to hold the addresses in HDF5's superblock.
+std::string first_bytes(const fs::path& path) {
+  std::string start(48, '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
+  return start;
+}
+
+/// The length that the superblock gives the file. HDF5 does not hold a file that is open for
+/// writing to it, and would read zeros past the end.
+std::uint64_t declared_length(const std::string& start) {
+  const auto version = static_cast<unsigned char>(start[8]);
+  const std::size_t place = version == 0 ? 40 : 28;
+  if (version == 1 || start[version == 0 ? 13 : 9] != 8) return 0;  // Not as halp writes it.
+  std::uint64_t length = 0;
+  for (std::size_t i = 8; i-- > 0;) {
+    length = length << 8 | static_cast<unsigned char>(start[place + i]);
+  }
+  return length;
+}
+
+void require_whole_hdf5(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) throw unreadable_trace(path, std::strerror(errno));
+  if (!fs::is_regular_file(path)) {
+    throw unreadable_trace(path, "it is not a trace, nor even a regular file");
+  }
+  const std::string start = first_bytes(path);
+  if (start.empty()) throw unreadable_trace(path, "it is empty: not a trace, or one cut short");
+  if (!signature.starts_with(start.substr(0, signature.size()))) {
+    throw unreadable_trace(path, "it is not a trace, nor any HDF5 file. See halp train --trace");
+  }
+  const std::uint64_t length = fs::file_size(path);
+  if (start.size() < 48) {
+    throw unreadable_trace(path, fmt::format("it is cut short, at {} bytes", length));
+  }
+  if (const std::uint64_t declared = declared_length(start); length < declared) {
+    throw unreadable_trace(path,
+                           fmt::format("it is cut short, at {} bytes of {}", length, declared));
+  }
+}
+
+hdf5::Handle open_in_any_state(const fs::path& path) {
+  const hdf5::Handle access(H5Pcreate(H5P_FILE_ACCESS), "describe the file");
+  hdf5::check(H5Pset_file_locking(access, false, true), "describe the file");
+  const hid_t closed = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
+  if (closed >= 0) return {closed, "open it"};
+  // HDF5 doubles its pause, from 1 ns, each time that a checksum fails: 100 times by default.
+  hdf5::check(H5Pset_metadata_read_attempts(access, 24), "describe the file");
+  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access), "open it"};
+}
+
+bool has_attribute(hid_t file, const char* name) {
+  return hdf5::check(H5Aexists(file, name), "read its attributes") > 0;
+}
+
+}  // namespace
+
+// A shared lock of this kind keeps out no reader, as HDF5's own does.
+WriterMark::WriterMark(const fs::path& path)
+    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  struct flock lock = {.l_type = F_RDLCK};
+  fcntl(descriptor_, F_OFD_SETLK, &lock);  // A file system without locks is trusted.
+}
+
+WriterMark::~WriterMark() { close(descriptor_); }
+
+bool is_being_written(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  struct flock lock = {.l_type = F_WRLCK};
+  const bool marked = fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  const bool locked_by_hdf5 = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(descriptor);
+  return marked || locked_by_hdf5;
+}
+
+bool could_be_trace(const fs::path& path) {
+  const std::string start = first_bytes(path).substr(0, signature.size());
+  return signature.starts_with(start) || start.find_first_not_of('\0') == std::string::npos;
+}
+
+InputError unreadable_trace(const fs::path& path, std::string_view cause) {
+  return InputError(fmt::format("cannot read the trace '{}': {}", path.string(), cause));
+}
+
+hdf5::Handle open_trace(const fs::path& path) {
+  require_whole_hdf5(path);
+  hdf5::initialize();
+  hdf5::Handle file = open_in_any_state(path);
+  if (!has_attribute(file, "schema_version")) {
+    throw unreadable_trace(path, has_attribute(file, "checkpoint_version")
+                                     ? "it is a checkpoint, not a trace"
+                                     : "it is HDF5, but not a trace: it has no schema_version");
+  }
+  const std::int64_t version = hdf5::integer_attribute(file, "schema_version");
+  if (version < 1) throw std::runtime_error(fmt::format("its schema_version is {}", version));
+  if (version > trace_schema_version) {
+    throw unreadable_trace(
+        path, fmt::format("it has a newer schema, version {}, but this halp reads up to {}. "
+                          "Upgrade halp",
+                          version, trace_schema_version));
+  }
+  return file;
+}
+
+}  // namespace halp
