@@ -1,7 +1,16 @@
 find_package(CLI11 REQUIRED)
 
+# All of the program but main() is a library, so that Python takes the same options by the same code.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(halp ${sources})
-target_link_libraries(halp PRIVATE halp::experiments CLI11::CLI11)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(halp_cli STATIC ${sources})
+target_include_directories(halp_cli INTERFACE .)
+target_link_libraries(halp_cli PUBLIC halp::experiments PRIVATE CLI11::CLI11)
+
+add_executable(halp main.cpp)
+target_link_libraries(halp PRIVATE halp_cli)
+
 # Nothing in the program itself is hot, and CLI11 takes long to optimise.
-target_compile_options(halp PRIVATE $<$<CONFIG:Release>:-O1>)
+foreach(target halp_cli halp)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()

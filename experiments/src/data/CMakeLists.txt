@@ -7,6 +7,7 @@ find_path(STEMMER_INCLUDE_DIR libstemmer.h REQUIRED)
 find_library(STEMMER_LIBRARY stemmer REQUIRED)
 
 target_sources(halp_experiments PRIVATE
+  arrays.cpp
   batching.cpp
   byte_reader.cpp
   cifar10.cpp

@@ -11,12 +11,13 @@ namespace {
 
 std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, const Shape& example,
                                 const Examples& examples, std::span<const std::size_t> order) {
+  if (order.empty()) return {};
   const Shape shape = example.rank() == 3 ? Shape{order.size(), example[0], example[1], example[2]}
                                           : Shape{order.size(), example.size()};
-  const Tensor inputs = engine.empty(shape, {}, Contents::data);
-  const Tensor targets =
-      engine.empty({order.size(), 1}, {},
-                   options.prediction == Prediction::classes ? Contents::indices : Contents::data);
+  const Tensor inputs = engine.empty(shape, {examples.format}, Contents::data);
+  const Tensor targets = options.prediction == Prediction::classes
+                             ? engine.empty({order.size(), 1}, {}, Contents::indices)
+                             : engine.empty({order.size(), 1}, {examples.format}, Contents::data);
   // In pieces, so that the whole set is never held in doubles.
   constexpr std::size_t piece = 64;
   std::vector<double> values(piece * example.size());

@@ -36,6 +36,12 @@ constexpr std::array table{
     NamedDataset{"synthetic", Intake::features, true, load_synthetic},
 };
 
+NamedDataset find_dataset(const DataOptions& options) {
+  if (!options.arrays) return find_row("data set", options.name, table);
+  const bool images = options.arrays->example.rank() == 3;
+  return {"the array", images ? Intake::images : Intake::features, true, load_arrays};
+}
+
 /// For messages, in the order of Intake: what such inputs are, and a model that takes them.
 struct IntakeText {
   std::string_view inputs;
@@ -101,7 +107,7 @@ std::filesystem::path default_data_directory() {
 }
 
 void require_valid(const DataOptions& options) {
-  const NamedDataset& dataset = find_row("data set", options.name, table);
+  const NamedDataset dataset = find_dataset(options);
   require_fit(dataset, options);
   if (dataset.inputs == Intake::words && options.classes &&
       *options.classes != universal_tags.size()) {
@@ -112,7 +118,6 @@ void require_valid(const DataOptions& options) {
   if (options.batch_size == 0 || options.train_limit == 0U || options.test_limit == 0U) {
     throw InputError("the batch size and the limits on examples must be positive");
   }
-  constexpr std::size_t most_classes = 100000;
   const std::size_t classes = options.classes.value_or(2);
   if (options.prediction == Prediction::classes && (classes < 2 || classes > most_classes)) {
     throw InputError(
@@ -123,7 +128,7 @@ void require_valid(const DataOptions& options) {
 
 Dataset load_dataset(Engine& engine, const DataOptions& options) {
   require_valid(options);
-  return find_row("data set", options.name, table).load(engine, options);
+  return find_dataset(options).load(engine, options);
 }
 
 }  // namespace halp

@@ -13,12 +13,16 @@ Dataset load_fashion_mnist(Engine& engine, const DataOptions& options);
 Dataset load_cifar10(Engine& engine, const DataOptions& options);
 Dataset load_conll2000(Engine& engine, const DataOptions& options);
 Dataset load_synthetic(Engine& engine, const DataOptions& options);
+Dataset load_arrays(Engine& engine, const DataOptions& options);
 
-/// Examples of one shape, each with one target. All their numbers are fp32 values.
+constexpr std::size_t most_classes = 100000;
+
+/// Examples of one shape, each with one target.
 struct Examples {
   std::size_t count;
   /// Writes the input of one example, and returns its target.
   std::function<double(std::size_t index, std::span<double> input)> read;
+  Format format = formats::fp32;  ///< Holds all their numbers: fp32 or fp64.
 };
 
 /// Applies the options' limits, shuffle and batch size. The caller sets the source and checksum.

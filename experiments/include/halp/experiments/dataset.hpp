@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "halp/nn/models.hpp"
@@ -26,6 +28,20 @@ struct SyntheticOptions {
   bool operator==(const SyntheticOptions&) const = default;
 };
 
+/// Examples in the caller's memory, which must last until they have been loaded.
+struct ExampleArrays {
+  /// One example after another.
+  std::variant<std::span<const float>, std::span<const double>> inputs;
+  std::span<const double> targets;  ///< One for each: a class, counted from 0, or a number.
+};
+
+/// A data set in the caller's memory. Its numbers are kept exactly, in doubles if need be.
+struct ArrayData {
+  Shape example;        ///< One input: features, or an image's height, width and channels.
+  ExampleArrays train;  ///< At least one example.
+  ExampleArrays test;   ///< May be empty.
+};
+
 /// Which data to load, and how to cut it.
 struct DataOptions {
   std::string name = "mnist";                   ///< As given to `--dataset`.
@@ -39,6 +55,7 @@ struct DataOptions {
   bool paper = false;  ///< Lay text out as the original simulator does, sentences as steps.
   std::optional<std::size_t> classes;  ///< The model's outputs, if not the data's classes.
   SyntheticOptions synthetic;          ///< For the data set of that name.
+  std::optional<ArrayData> arrays;     ///< If given, these are the data, and `name` is a label.
 };
 
 /// A data set on an engine.
