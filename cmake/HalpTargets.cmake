@@ -16,12 +16,29 @@ endif()
 function(halp_layer name)
   add_library(halp_${name} STATIC ${ARGN})
   add_library(halp::${name} ALIAS halp_${name})
-  target_include_directories(halp_${name} PUBLIC include PRIVATE src)
+  set_target_properties(halp_${name} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(halp_${name}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
   target_compile_features(halp_${name} PUBLIC cxx_std_20)
   # A fused multiply-add that the source did not ask for would change bits from one CPU to another.
   target_compile_options(halp_${name} PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
   # Neither flag changes a value. Together they let loops with comparisons and roots vectorise.
   target_compile_options(halp_${name} PRIVATE -fno-math-errno -fno-trapping-math)
+endfunction()
+
+# halp_keep_layers_up_to(top) drops the layers after `top` from the list `halp_layers`.
+function(halp_keep_layers_up_to top)
+  list(FIND halp_layers "${top}" place)
+  list(JOIN halp_layers ", " names)
+  if(place EQUAL -1)
+    message(FATAL_ERROR "HALP_TOP_LAYER is '${top}', but must be one of ${names}")
+  endif()
+  if(NOT top STREQUAL "experiments" AND (HALP_BUILD_TESTS OR HALP_BUILD_BENCHMARKS))
+    message(FATAL_ERROR "The tests and benchmarks need every layer, but HALP_TOP_LAYER is ${top}")
+  endif()
+  math(EXPR count "${place} + 1")
+  list(SUBLIST halp_layers 0 ${count} kept)
+  set(halp_layers ${kept} PARENT_SCOPE)
 endfunction()
 
 # halp_use_highway(target) compiles a target's kernels for each instruction set worth having.

@@ -12,7 +12,7 @@ halp_layer(experiments
   src/train_config.cpp)
 target_link_libraries(halp_experiments
   PUBLIC halp::analysis
-  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
 set_source_files_properties(src/experiment.cpp PROPERTIES
   COMPILE_DEFINITIONS "HALP_VERSION=\"${PROJECT_VERSION}\"")
 
