@@ -9,6 +9,8 @@
 #include <mutex>
 #include <thread>
 
+#include "halp/numerics/threads.hpp"
+
 namespace halp::cpu {
 namespace {
 
@@ -126,3 +128,7 @@ void Team::run(std::size_t parts, Job job) {
 }
 
 }  // namespace halp::cpu
+
+std::size_t halp::thread_count(int asked) {
+  return asked > 0 ? static_cast<std::size_t>(asked) : cpu::Team::default_size();
+}

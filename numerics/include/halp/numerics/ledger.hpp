@@ -29,6 +29,8 @@ class Ledger {
   /// The sum of all that were posted from this position on.
   Entry since(std::size_t first) const { return {first, size() - first}; }
 
+  /// The tensors that have been posted since the last fetch(), with all their digits.
+  std::span<const Tensor> unread() const { return unread_; }
   /// Waits for the numbers that have not been read yet, and reads them.
   void fetch();
   /// An entry's value. It calls fetch() if it must.
