@@ -6,6 +6,7 @@ halp_layer(numerics
   src/convolution.cpp
   src/cpu/backend.cpp
   src/cpu/convolve.cpp
+  src/cpu/emulate.cpp
   src/cpu/gemm.cpp
   src/cpu/map.cpp
   src/cpu/map_kernels.cpp
@@ -15,6 +16,7 @@ halp_layer(numerics
   src/cuda_absent.cpp
   src/engine.cpp
   src/engine_moves.cpp
+  src/engine_products.cpp
   src/expr.cpp
   src/kernel.cpp
   src/ledger.cpp

@@ -203,40 +203,6 @@ Tensor Engine::total_squares(const Tensor& tensor) {
   return result;
 }
 
-Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
-  if ((transposes.a ? a.rows() : a.columns()) != (transposes.b ? b.columns() : b.rows())) {
-    throw InputError(fmt::format("cannot multiply {}{} by {}{}", a.text(),
-                                 transposes.a ? " transposed" : "", b.text(),
-                                 transposes.b ? " transposed" : ""));
-  }
-  return {transposes.a ? a.columns() : a.rows(), transposes.b ? b.rows() : b.columns()};
-}
-
-Tensor Engine::sums_for(const Tensor& a, const Tensor& b, const Shape& shape,
-                        Accumulator accumulator) {
-  check(a, {"a product's", "left factor"});
-  check(b, {"a product's", "right factor"});
-  const bool wide =
-      accumulator == Accumulator::fp64 || a.precision().wide() || b.precision().wide();
-  return empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
-}
-
-Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-                    Accumulator accumulator) {
-  const Shape shape = product_shape(a.shape(), b.shape(), transposes);
-  Tensor out = sums_for(a, b, shape, accumulator);
-  backend_->gemm({a, b, transposes, out, shape[0], shape[1], a.size() / shape[0]});
-  return out;
-}
-
-Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
-                        ConvolutionProduct product, Accumulator accumulator) {
-  Tensor out =
-      sums_for(a, b, product_shape(a.shape(), b.shape(), convolution, product), accumulator);
-  backend_->convolve({a, b, convolution, product, out});
-  return out;
-}
-
 void Engine::check(const Tensor& tensor, const Site& site) {
   if (checked_policy_ == nullptr || tensor.contents() == Contents::indices) return;
   // Examples that are used as they were read must happen to be values of the activations' format.

@@ -48,7 +48,7 @@ bool formats_need_double(const MapCall& call) {
 
 int choose_scale(double largest, const Precision& precision, bool double_registers) {
   if (precision.scaling == Scaling::none || largest == 0 || !std::isfinite(largest)) return 0;
-  const double top = std::min(precision.format.max(), 0x1p16);
+  const double top = scaled_top(precision.format);
   int scale = std::ilogb(largest) - std::ilogb(top);
   if (std::ldexp(largest, -scale) > top) ++scale;
   // The scale and its inverse are numbers of the registers, and a product of two is a double.

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cpu/convolve.hpp"
-#include "cpu/gemm.hpp"
+#include "cpu/emulate.hpp"
 #include "cpu/map.hpp"
 #include "cpu/move.hpp"
 #include "halp/emu/error.hpp"
@@ -55,7 +55,7 @@ class CpuBackend final : public Backend {
     const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
     const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
     with_elements(call.out, [&]<class T>(T* c) {
-      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, team_);
+      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, emulation_of(call), team_);
     });
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }

@@ -52,7 +52,7 @@ void Convolver::from_windows(const ConvolutionCall& call, T* out) {
   multiply(call.product == ConvolutionProduct::output
                ? Product<T>{{x.elements, windows, taps}, b, out, {outputs}, count, outputs, size}
                : Product<T>{{x.elements, taps, windows}, b, out, {outputs}, size, outputs, count},
-           team_);
+           emulation_of(call), team_);
 }
 
 // One product for each phase of the stride, so that no work is spent between the windows.
@@ -64,6 +64,7 @@ void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
   const std::size_t border =
       (kernel - 1 - std::min(padding, kernel - 1) + 2 * (stride - 1)) / stride;
   const Bordered dy = add_border(call.a, border);
+  const std::optional<Emulation> emulation = emulation_of(call);
   if (kernel < stride) std::fill_n(out, images.size(), T{0});
   for (std::size_t y = 0; y < std::min(stride, images[1]); ++y) {
     for (std::size_t x = 0; x < std::min(stride, images[2]); ++x) {
@@ -88,7 +89,7 @@ void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
                                                  {across.pixels, step(stride * channels)}}});
       multiply(Product<T>{a, b, out, pixels, images[0] * down.pixels * across.pixels, channels,
                           down.taps * across.taps * outputs},
-               team_);
+               emulation, team_);
     }
   }
 }

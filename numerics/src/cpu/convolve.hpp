@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "cpu/gemm.hpp"
+#include "cpu/emulate.hpp"
 #include "halp/numerics/backend.hpp"
 
 namespace halp::cpu {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "halp/emu/accumulate.hpp"
 #include "halp/emu/random.hpp"
 #include "halp/numerics/convolution.hpp"
 #include "halp/numerics/movement.hpp"
@@ -60,24 +61,30 @@ struct Transposes {
 /// out = a·b, for an m×k and a k×n matrix. Engine has checked it.
 ///
 /// Each element is one chain of fused multiply-adds, from zero, in order of k, in the format of
-/// `out`, which is fp32 or fp64. The scales take no part: that of `out` becomes their product.
+/// `out`, which is fp32 or fp64. With a plan it is instead halp::dot_product, from zero, given
+/// `random` and its place in `out`, whose format holds the result exactly. The scales take no part:
+/// that of `out` becomes their product.
 struct GemmCall {
-  const Tensor& a;        ///< The left factor.
-  const Tensor& b;        ///< The right factor.
-  Transposes transposes;  ///< How they are stored.
-  const Tensor& out;      ///< The sums.
-  std::size_t m;          ///< The rows of the product.
-  std::size_t n;          ///< Its columns.
-  std::size_t k;          ///< The length of each sum.
+  const Tensor& a;                         ///< The left factor.
+  const Tensor& b;                         ///< The right factor.
+  Transposes transposes;                   ///< How they are stored.
+  const Tensor& out;                       ///< The sums.
+  std::size_t m;                           ///< The rows of the product.
+  std::size_t n;                           ///< Its columns.
+  std::size_t k;                           ///< The length of each sum.
+  std::optional<AccumulationPlan> plan{};  ///< The accumulator to emulate, if any.
+  RandomStream random{};                   ///< Its random bits.
 };
 
 /// One product of a convolution, summed and scaled as in a GemmCall. Engine has checked it.
 struct ConvolutionCall {
-  const Tensor& a;                 ///< x, or dy for the input's gradient.
-  const Tensor& b;                 ///< w, or dy for the weights' gradient.
-  const Convolution& convolution;  ///< The geometry.
-  ConvolutionProduct product;      ///< Which product.
-  const Tensor& out;               ///< The sums.
+  const Tensor& a;                         ///< x, or dy for the input's gradient.
+  const Tensor& b;                         ///< w, or dy for the weights' gradient.
+  const Convolution& convolution;          ///< The geometry.
+  ConvolutionProduct product;              ///< Which product.
+  const Tensor& out;                       ///< The sums.
+  std::optional<AccumulationPlan> plan{};  ///< The accumulator to emulate, if any.
+  RandomStream random{};                   ///< Its random bits.
 };
 
 /// One movement between tensors of the same carrier. Engine has checked all but the indices'

@@ -55,6 +55,15 @@ class Engine {
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                   ConvolutionProduct product, Accumulator accumulator);
 
+  /// The sums of a matrix product as that accumulator leaves them: see plan_product.
+  /// \throws InputError if it cannot take these factors.
+  Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes,
+              const Accumulation& accumulation, const RandomStream& random = RandomStream());
+  /// The same for a product of a convolution.
+  Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
+                  ConvolutionProduct product, const Accumulation& accumulation,
+                  const RandomStream& random = RandomStream());
+
   /// The greatest element of each window, and its place there.
   struct Maxima {
     Tensor values;  ///< In the source's precision.
@@ -101,7 +110,7 @@ class Engine {
 
  private:
   void check(const Tensor& tensor, const Site& site);
-  Tensor sums_for(const Tensor& a, const Tensor& b, const Shape& shape, Accumulator accumulator);
+  Tensor sums_for(const Tensor& a, const Tensor& b, const Shape& shape, const Format& result);
   Tensor move(const MovePlan& plan, const Tensor& from, const Shape& shape, const Tensor& indices);
 
   std::unique_ptr<Backend> backend_;
@@ -112,6 +121,18 @@ class Engine {
 
 /// The shape of a matrix product. \throws InputError if the factors do not fit.
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes);
+/// The plan for sums of at most `terms` products of such factors. There is none for plain `fp32`
+/// and `fp64`, which stand for the Accumulator of that name.
+///
+/// A scale brings a tensor's greatest element near the top of its format, which would overflow a
+/// narrow accumulator at once. So, by a power of two that depends on the arguments alone, the
+/// accumulator's range is raised: if both factors are scaled, until it holds `terms` of the
+/// greatest products; if one is, by that factor's top, so that its elements count as at most 1.
+/// Unscaled factors get the format as it is, and so do tensor cores.
+///
+/// \throws InputError as plan_accumulation does.
+std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, const Precision& a,
+                                             const Precision& b, std::size_t terms);
 /// The shape of images after pooling. \throws InputError if the window does not fit.
 Shape pooled_shape(const Shape& images, std::size_t window);
 

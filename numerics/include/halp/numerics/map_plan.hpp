@@ -65,9 +65,15 @@ inline bool scale_needs_double(int scale, const Program& program) {
   return std::abs(scale) > (program.multiplies() ? 56 : 96);
 }
 
+/// The bound on the elements of a scaled tensor: the format's, or 2^16 if that is less, so that
+/// sums of products are far from overflowing fp32.
+HALP_INLINE constexpr double scaled_top(const Format& format) {
+  return format.max() < 0x1p16 ? format.max() : 0x1p16;
+}
+
 /// The exponent of the scale for a tensor whose greatest magnitude is `largest`: the least that
-/// brings it within the format, or within 2^16 if that is less, so that sums of products are far
-/// from overflowing fp32. It is 0 for an unscaled tensor, and if `largest` is 0 or not finite.
+/// brings it within scaled_top(). It is 0 for an unscaled tensor, and if `largest` is 0 or not
+/// finite.
 int choose_scale(double largest, const Precision& precision, bool double_registers);
 
 /// The scale of a concatenation. `scale_of` gives a part's, or nothing if the part is all zeros.

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <string>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -58,29 +57,37 @@ class ReferenceBackend final : public Backend {
   }
 
   void gemm(const GemmCall& call) override {
-    const auto [m, n, k] = std::tuple(call.m, call.n, call.k);
-    for (std::size_t i = 0; i < m; ++i) {
-      for (std::size_t j = 0; j < n; ++j) {
-        Number sum = 0;
-        for (std::size_t p = 0; p < k; ++p) {
-          accumulate(sum, data(call.a)[call.transposes.a ? p * m + i : i * k + p],
-                     data(call.b)[call.transposes.b ? j * k + p : p * n + j], call.out);
-        }
-        data(call.out)[i * n + j] = sum;
-      }
+    const Number* const a = data(call.a);
+    const Number* const b = data(call.b);
+    for (std::size_t element = 0; element < call.m * call.n; ++element) {
+      const std::size_t i = element / call.n;
+      const std::size_t j = element % call.n;
+      data(call.out)[element] = sum_of(
+          call, element, call.k,
+          [&](std::size_t p) -> const Number& {
+            return a[call.transposes.a ? p * call.m + i : i * call.k + p];
+          },
+          [&](std::size_t p) -> const Number& {
+            return b[call.transposes.b ? j * call.k + p : p * call.n + j];
+          });
     }
     numbers(call.out).scale = numbers(call.a).scale + numbers(call.b).scale;
   }
 
   void convolve(const ConvolutionCall& call) override {
+    const Number padding = 0;
+    std::vector<std::pair<const Number*, const Number*>> terms;
     for (std::size_t element = 0; element < call.out.size(); ++element) {
-      Number sum = 0;
+      terms.clear();
       detail::for_each_term(call.convolution, call.product, element,
                             [&](std::optional<std::size_t> in_a, std::size_t in_b) {
-                              accumulate(sum, in_a ? data(call.a)[*in_a] : Number(0),
-                                         data(call.b)[in_b], call.out);
+                              terms.emplace_back(in_a ? data(call.a) + *in_a : &padding,
+                                                 data(call.b) + in_b);
                             });
-      data(call.out)[element] = sum;
+      data(call.out)[element] = sum_of(
+          call, element, terms.size(),
+          [&](std::size_t p) -> const Number& { return *terms[p].first; },
+          [&](std::size_t p) -> const Number& { return *terms[p].second; });
     }
     numbers(call.out).scale = numbers(call.a).scale + numbers(call.b).scale;
   }
@@ -138,6 +145,18 @@ class ReferenceBackend final : public Backend {
     } else {
       sum += a * b;
     }
+  }
+
+  /// One element of a GemmCall or a ConvolutionCall.
+  template <class Call, class A, class B>
+  static Number sum_of(const Call& call, std::size_t element, std::size_t count, const A& a,
+                       const B& b) {
+    if constexpr (twin) {
+      if (call.plan) return dot_product(*call.plan, count, a, b, 0, call.random, element);
+    }
+    Number sum = 0;
+    for (std::size_t p = 0; p < count; ++p) accumulate(sum, a(p), b(p), call.out);
+    return sum;
   }
 
   static void require_rows(const Tensor& indices, std::size_t rows) {

@@ -1,0 +1,111 @@
+// The matrix products and convolutions of an Engine.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "halp/emu/error.hpp"
+#include "halp/numerics/engine.hpp"
+#include "halp/numerics/map_plan.hpp"
+
+namespace halp {
+namespace {
+
+Accumulation plain(Accumulator accumulator) {
+  return {accumulator == Accumulator::fp64 ? formats::fp64 : formats::fp32};
+}
+
+int ceil_log2(double x) {
+  const int exponent = std::ilogb(x);
+  return exponent + (std::ldexp(1.0, exponent) < x ? 1 : 0);
+}
+
+/// `format` with its range raised, as plan_product describes.
+Format raised(Format format, const Precision& a, const Precision& b, std::size_t terms) {
+  const auto scaled = [](const Precision& x) { return x.scaling != Scaling::none; };
+  const auto top = [&](const Precision& x) {
+    return scaled(x) && x.format.max() > 0 ? ceil_log2(scaled_top(x.format)) : 0;
+  };
+  int shift = top(a) + top(b);
+  if (scaled(a) && scaled(b)) {
+    shift += ceil_log2(static_cast<double>(terms)) - std::ilogb(format.max());
+  }
+  // A range that ends where a double's does cannot be raised, and has no need to be.
+  format.bias -= std::clamp(shift, 0, formats::fp64.max_exponent() - format.max_exponent());
+  return format;
+}
+
+/// The length of the longest sum of a product.
+std::size_t most_terms(const Convolution& convolution, ConvolutionProduct product) {
+  const auto& [images, outputs, kernel, stride, padding] = convolution;
+  if (product == ConvolutionProduct::output) return kernel * kernel * images[3];
+  if (product == ConvolutionProduct::weight_gradient) return convolution.result().rows();
+  const std::size_t taps = (kernel + stride - 1) / stride;
+  return taps * taps * outputs;
+}
+
+}  // namespace
+
+Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
+  if ((transposes.a ? a.rows() : a.columns()) != (transposes.b ? b.columns() : b.rows())) {
+    throw InputError(fmt::format("cannot multiply {}{} by {}{}", a.text(),
+                                 transposes.a ? " transposed" : "", b.text(),
+                                 transposes.b ? " transposed" : ""));
+  }
+  return {transposes.a ? a.columns() : a.rows(), transposes.b ? b.rows() : b.columns()};
+}
+
+std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, const Precision& a,
+                                             const Precision& b, std::size_t terms) {
+  if (accumulation == plain(Accumulator::fp32) || accumulation == plain(Accumulator::fp64)) {
+    return std::nullopt;
+  }
+  AccumulationPlan plan = plan_accumulation(accumulation, a.format, b.format);
+  if (accumulation.cores) return plan;
+  terms = std::max<std::size_t>(terms, 1);
+  const std::size_t inner = plan.chunk == 0 ? terms : std::min<std::size_t>(terms, plan.chunk);
+  plan.format = raised(plan.format, a, b, inner);
+  plan.result = raised(plan.result, a, b, terms);
+  return plan;
+}
+
+Tensor Engine::sums_for(const Tensor& a, const Tensor& b, const Shape& shape,
+                        const Format& result) {
+  check(a, {"a product's", "left factor"});
+  check(b, {"a product's", "right factor"});
+  const bool wide = !result.fits_in<float>() || a.precision().wide() || b.precision().wide();
+  return empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
+}
+
+Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
+                    Accumulator accumulator) {
+  return gemm(a, b, transposes, plain(accumulator));
+}
+
+Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
+                        ConvolutionProduct product, Accumulator accumulator) {
+  return convolve(a, b, convolution, product, plain(accumulator));
+}
+
+Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
+                    const Accumulation& accumulation, const RandomStream& random) {
+  const Shape shape = product_shape(a.shape(), b.shape(), transposes);
+  const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
+  const auto plan = plan_product(accumulation, a.precision(), b.precision(), k);
+  Tensor out = sums_for(a, b, shape, plan ? plan->result : accumulation.format);
+  backend_->gemm({a, b, transposes, out, shape[0], shape[1], k, plan, random});
+  return out;
+}
+
+Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
+                        ConvolutionProduct product, const Accumulation& accumulation,
+                        const RandomStream& random) {
+  const Shape shape = product_shape(a.shape(), b.shape(), convolution, product);
+  const auto plan =
+      plan_product(accumulation, a.precision(), b.precision(), most_terms(convolution, product));
+  Tensor out = sums_for(a, b, shape, plan ? plan->result : accumulation.format);
+  backend_->convolve({a, b, convolution, product, out, plan, random});
+  return out;
+}
+
+}  // namespace halp
