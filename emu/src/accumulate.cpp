@@ -198,11 +198,11 @@ Accumulation parse_accumulation(std::string_view text) {
 std::string accumulation_name(const Accumulation& accumulation) {
   const auto& [format, rounding, fused, chunk, outer, cores, inputs] = accumulation;
   std::string name = cores ? std::string(gpu_names.name(*cores)) : format_spec(format);
-  if (rounding != Rounding::near) name += "," + rounding_name(rounding);
+  if (rounding != Rounding::near) name += fmt::format(",{}", rounding_name(rounding));
   if (!fused) name += ",unfused";
   if (chunk != 0) name += fmt::format(",chunk={}", chunk);
-  if (outer) name += ",outer=" + format_spec(*outer);
-  if (inputs) name += ",inputs=" + format_spec(*inputs);
+  if (outer) name += fmt::format(",outer={}", format_spec(*outer));
+  if (inputs) name += fmt::format(",inputs={}", format_spec(*inputs));
   return name;
 }
 
