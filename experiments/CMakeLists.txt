@@ -7,7 +7,9 @@ halp_layer(experiments
   src/checkpoint_folder.cpp
   src/durable_file.cpp
   src/experiment.cpp
+  src/layer_requests.cpp
   src/resnet_checkpoints.cpp
+  src/resolve_precision.cpp
   src/same_run.cpp
   src/train_config.cpp)
 target_link_libraries(halp_experiments

@@ -2,6 +2,8 @@ halp_layer(solvers
   src/bit_centered.cpp
   src/center_cache.cpp
   src/descent.cpp
+  src/fixed_point.cpp
+  src/loss_scaler.cpp
   src/objective.cpp
   src/options.cpp
   src/sgd.cpp

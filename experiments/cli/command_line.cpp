@@ -83,6 +83,12 @@ void CommandLine::option(const std::string& names, const std::string& value,
       ->group(group_);
 }
 
+void CommandLine::repeated(const std::string& name, const std::string& value,
+                           const std::string& help, const Setter& set) {
+  option(name, value, help + ". Repeatable", set);
+  app_->get_option(name)->trigger_on_parse();
+}
+
 void CommandLine::flag(const std::string& names, const std::string& help, bool& set) {
   app_->add_flag(register_names(names), set, help)->group(group_);
 }

@@ -30,6 +30,10 @@ class CommandLine {
   /// `names` is such as "-e,--n-epochs". A short name may have several letters, as in "-bs".
   void option(const std::string& names, const std::string& value, const std::string& help,
               const Setter& set);
+  /// An option that calls `set` each time that it is given, not for the last alone. It has one
+  /// name.
+  void repeated(const std::string& name, const std::string& value, const std::string& help,
+                const Setter& set);
   void flag(const std::string& names, const std::string& help, bool& set);
   /// Accepts arguments that are not flags.
   void operands(const std::string& name, const std::string& help, std::vector<std::string>& set);

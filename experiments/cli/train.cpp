@@ -70,6 +70,7 @@ Status train_command(std::span<const std::string> arguments) {
   observers.push_back(report.get());
 
   const Summary summary = experiment.run(observers, std::move(resumed));
+  print_numbers(summary);
   if (summary.outcome == Outcome::diverged) {
     fmt::print(stderr, "halp: error: the run {}\n", summary.divergence);
     return Status::diverged;

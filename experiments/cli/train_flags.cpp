@@ -4,35 +4,13 @@
 
 #include <cmath>
 
-#include "command_line.hpp"
+#include "flag_setters.hpp"
 #include "halp/emu/error.hpp"
-#include "halp/emu/names.hpp"
 #include "halp/solvers/train.hpp"
+#include "precision_flags.hpp"
 
 namespace halp::cli {
 namespace {
-
-// Setters that parse a flag's value into a field.
-
-template <class Field, class Parse>
-CommandLine::Setter into(Field& field, Parse parse) {
-  return [&field, parse](const std::string& text) { field = parse(text); };
-}
-
-template <class Field>
-CommandLine::Setter text_into(Field& field) {
-  return [&field](const std::string& text) { field = text; };
-}
-
-template <class Field>
-CommandLine::Setter count_into(Field& field) {
-  return [&field](const std::string& text) { field = parse_count(text); };
-}
-
-template <class Field, class Enum, std::size_t N>
-CommandLine::Setter choice_into(Field& field, const Choices<Enum, N>& choices) {
-  return [&field, &choices](const std::string& text) { field = choices.parse(text); };
-}
 
 /// Such as "256,128".
 std::vector<std::size_t> parse_counts(std::string_view text) {
@@ -58,13 +36,6 @@ std::size_t parse_bytes(const std::string& text) {
     exponent += 10;
   }
   throw InputError(fmt::format("'{}' is not a size, such as 512M or 4G", text));
-}
-
-std::optional<Rounding> parse_rounding_or_void(const std::string& text) {
-  std::vector<std::string_view> names(rounding_names.names.begin(), rounding_names.names.end());
-  names.emplace_back("void");
-  const std::size_t index = find_name("rounding", text, names);
-  return names[index] == "void" ? std::nullopt : std::optional(static_cast<Rounding>(index));
 }
 
 void add_problem_flags(CommandLine& line, TrainConfig& config) {
@@ -128,36 +99,6 @@ void add_solver_flags(CommandLine& line, TrainConfig& config) {
   line.option("--cache-limit", "SIZE",
               "Compute on site if the cache needs more (default: 3/4 of free memory)",
               into(config.cache_limit_bytes, parse_bytes));
-}
-
-void add_precision_flags(CommandLine& line, TrainConfig& config) {
-  PrecisionRequest& precision = config.precision;
-  line.group("Precision");
-  line.option("--format", "F", "Working format (default fp16 for lp-* and bc-*, else fp32)",
-              into(precision.format, parse_format));
-  for (std::size_t role = 0; role < role_names.names.size(); ++role) {
-    const std::string_view name = role_names.names.at(role);
-    line.option(fmt::format("--{}-format", name), "F",
-                fmt::format("Format of the {} tensors alone", name),
-                into(precision.role_formats.at(role), parse_format));
-  }
-  line.option("--rounding", "R",
-              "near (default), away, zero, up, down, odd, stoc, or void for none",
-              into(precision.rounding, parse_rounding_or_void));
-  line.flag("--saturate", "Clamp instead of overflowing, as stoc always does", precision.saturate);
-  line.option("--center-format", "F", "Centre and recentering pass: fp32 (default) or fp64",
-              into(precision.center, parse_format));
-  line.option("--delta-rule", "R", "stable (default) or subtract",
-              choice_into(precision.delta_rule, delta_rule_names));
-  line.option("--scaling", "S", "Power-of-two scales: tensor (default for bc-*) or none",
-              choice_into(precision.scaling, scaling_names));
-  line.option("--accumulate", "A", "Sums in matrix products: fp32 (default) or fp64",
-              choice_into(precision.accumulator, accumulator_names));
-  line.flag("--paper", "Use the original simulator's numerics", config.solver.paper);
-  line.flag("--check-representable", "Verify that each step's tensors hold only working values",
-            config.solver.check_representable);
-  line.flag("--float-debug", "Three batches and T = 3. Needs --rounding near", config.float_debug);
-  line.flag("--double-debug", "The same in fp64. Needs --rounding void", config.double_debug);
 }
 
 void add_output_flags(CommandLine& line, TrainRequest& request) {

@@ -15,21 +15,65 @@ void row(std::string_view label, const std::string& text) {
   fmt::print(stderr, "  {:12}{}\n", label, text);
 }
 
+void print_formats(const PrecisionPolicy& policy) {
+  const auto like_weights = [&](Role role) { return policy[role] == policy[Role::weight]; };
+  const auto text = [&](Role role) {
+    const auto [format, rounding, scaling] = policy[role];
+    return range_text(format) +
+           (rounding == policy.rounding ? "" : ", rounding " + rounding_name(rounding));
+  };
+  if (std::ranges::all_of(all_roles, like_weights)) return row("format", text(Role::weight));
+  for (const Role role : all_roles) row(role_names.name(role), text(role));
+}
+
+/// A row for each layer that has exceptions. Roles in a row that are alike are named together.
+void print_layers(const PrecisionPolicy& policy) {
+  std::string text;
+  for (auto at = policy.layers.begin(); at != policy.layers.end(); ++at) {
+    const auto next = at + 1;
+    const bool goes_on = next != policy.layers.end() && next->layers == at->layers;
+    text += role_names.name(at->role);
+    if (goes_on && next->format == at->format && next->rounding == at->rounding) {
+      text += ", ";
+      continue;
+    }
+    text += fmt::format(" in {}/{}{}", format_spec(at->format), rounding_name(at->rounding),
+                        goes_on ? "; " : "");
+    if (!goes_on) row("layer", fmt::format("{}: {}", at->layers, std::exchange(text, {})));
+  }
+}
+
+void print_recipe(const SolverOptions& options) {
+  const PrecisionPolicy& policy = options.precision;
+  if (policy.master_weights) row("master", "weights in " + format_name(policy.center));
+  if (const auto& scaling = options.loss_scaling; scaling && scaling->dynamic) {
+    row("loss scale",
+        fmt::format("dynamic: from {}, halved on overflow, doubled after {} clean steps",
+                    scaling->scale, scaling->interval));
+  } else if (scaling) {
+    row("loss scale", fmt::format("{}", scaling->scale));
+  }
+  const Format& weights = policy[Role::weight].format;
+  if (const auto& fixed = options.fixed_point) {
+    row("fixed point", fmt::format("the solver of 2018, with {} {}; all but its integers in {}",
+                                   fixed->step ? "step" : "mu", fixed->step.value_or(fixed->mu),
+                                   format_name(policy.center)));
+  } else if (weights.is_integer() && !weights.blocks) {
+    row("fixed point", "an ordinary format; --mu chooses the solvers of 2018");
+  }
+}
+
 void print_precision(const TrainConfig& config, const NamedSolver& solver) {
   const PrecisionPolicy& policy = config.solver.precision;
-  const auto& formats = policy.formats;
-  if (std::count(formats.begin(), formats.end(), formats[0]) == std::ssize(formats)) {
-    row("format", range_text(formats[0]));
-  } else {
-    for (std::size_t role = 0; role < formats.size(); ++role) {
-      row(role_names.names.at(role), range_text(formats.at(role)));
-    }
-  }
-  row("precision",
-      fmt::format("rounding {}, scaling {}, accumulate {}{}",
-                  config.precision.rounding ? rounding_names.name(policy.rounding) : "void",
-                  scaling_names.name(policy.scaling), accumulator_names.name(policy.accumulator),
-                  config.solver.paper ? ", the paper's numerics" : ""));
+  print_formats(policy);
+  print_layers(policy);
+  row("precision", fmt::format("rounding {}, scaling {}, accumulate {}{}",
+                               config.precision.rounding ? rounding_name(policy.rounding) : "void",
+                               scaling_names.name(policy.scaling),
+                               accumulation_name(policy.inner_accumulation()),
+                               config.solver.paper ? ", the paper's numerics" : ""));
+  print_recipe(config.solver);
+  if (config.solver.fixed_point) return;
   if (solver.family == Family::bit_centered) {
     row("centre", fmt::format("{}, delta rule {}, {}", format_name(policy.center),
                               delta_rule_names.name(policy.delta_rule),
@@ -71,6 +115,17 @@ void print_header(const Experiment& experiment) {
   print_precision(config, solver);
   for (const std::string& warning : experiment.warnings()) {
     fmt::print(stderr, "halp: warning: {}\n", warning);
+  }
+}
+
+void print_numbers(const Summary& summary) {
+  const std::map<std::string, double>& numbers = summary.numbers;
+  if (numbers.contains("loss_scale")) {
+    fmt::print(stderr, "the loss scale ended at {}, and {} of {} steps were skipped\n",
+               numbers.at("loss_scale"), numbers.at("skipped_steps"), summary.steps);
+  }
+  if (numbers.contains("fixed_step")) {
+    fmt::print(stderr, "the last fixed-point step was {}\n", numbers.at("fixed_step"));
   }
 }
 

@@ -13,10 +13,72 @@
 namespace halp {
 namespace {
 
-/// A format's name as `--format` takes it: without the saturation, which has a flag of its own.
-std::string flag_name(const Format& format) {
-  const std::string name = format_name(format);
-  return name.substr(0, name.find(", saturating"));
+/// Whether the configuration says `saturate`, rather than `:sat` in its formats' names: if that was
+/// asked for, or if one mode serves the whole run and it or a format's plain name implies it.
+bool says_saturate(const TrainConfig& config) {
+  const PrecisionPolicy& policy = config.solver.precision;
+  const auto implied = [&](const Format& format) {
+    return format.saturate && !format.blocks &&
+           (is_stochastic(policy.rounding) || format_spec(format).find(':') == std::string::npos);
+  };
+  const bool one_mode = policy.layers.empty() && policy.roundings == PrecisionPolicy().roundings;
+  return config.precision.saturate || (one_mode && std::ranges::any_of(policy.formats, implied));
+}
+
+/// The flags that give the same formats, modes and accumulator.
+void describe_precision(const TrainConfig& config, nlohmann::ordered_json& json) {
+  const PrecisionRequest& request = config.precision;
+  const PrecisionPolicy& policy = config.solver.precision;
+  const bool saturate = says_saturate(config);
+  const auto name = [saturate](const Format& used, const std::optional<Format>& asked) {
+    std::string text = format_spec(used);
+    const std::size_t at = text.find(":sat");
+    const bool implied = saturate || !asked || !asked->saturate;
+    return implied && at != std::string::npos ? text.erase(at, 4) : text;
+  };
+  const bool as_asked = request.rounding && request.format && !request.bias;
+  json["format"] = name(as_asked ? *request.format : policy[Role::weight].format, request.format);
+  for (const Role role : all_roles) {
+    const auto& own = request.role_formats.at(static_cast<std::size_t>(role));
+    json[fmt::format("{}_format", role_names.name(role))] =
+        name(policy[role].format, own ? own : request.format);
+  }
+  json["saturate"] = saturate;
+  if (request.flush_to_zero) json["flush_to_zero"] = true;
+  json["rounding"] = request.rounding ? rounding_name(policy.rounding) : "void";
+  for (const Role role : all_roles) {
+    if (!request.role_roundings.at(static_cast<std::size_t>(role))) continue;
+    json[fmt::format("{}_rounding", role_names.name(role))] = rounding_name(policy[role].rounding);
+  }
+  if (!request.layers.empty()) json["layer"] = layer_requests_text(request.layers);
+  json["scaling"] = scaling_names.name(policy.scaling);
+  json["delta_rule"] = delta_rule_names.name(policy.delta_rule);
+  json["center_format"] = format_name(policy.center);
+  json["accumulate"] = accumulation_name(policy.inner_accumulation());
+}
+
+/// Each key is there only if it is used, so that older checkpoints are of the same run.
+void describe_recipe(const SolverOptions& solver, nlohmann::ordered_json& json) {
+  if (solver.precision.master_weights) json["master_weights"] = true;
+  if (const auto& scaling = solver.loss_scaling; scaling && scaling->dynamic) {
+    json["loss_scale"] = "dynamic";
+    json["loss_scale_init"] = scaling->scale;
+    json["loss_scale_interval"] = scaling->interval;
+  } else if (scaling) {
+    json["loss_scale"] = scaling->scale;
+  }
+  if (const auto& fixed = solver.fixed_point) {
+    json[fixed->step ? "fixed_step" : "mu"] = fixed->step.value_or(fixed->mu);
+  }
+}
+
+/// A frozen trunk must give the same features in every pass, so it rounds to nearest.
+PrecisionPolicy trunk_policy(const SolverOptions& solver) {
+  PrecisionPolicy policy = solver.fixed_point ? solver.precision.at_center() : solver.precision;
+  policy.rounding = Rounding::near;
+  policy.roundings = {};
+  for (LayerPrecision& row : policy.layers) row.rounding = Rounding::near;
+  return policy;
 }
 
 Model make_model(const TrainConfig& config, const Dataset& data) {
@@ -26,10 +88,7 @@ Model make_model(const TrainConfig& config, const Dataset& data) {
                        .vocabulary = data.vocabulary,
                        .paper = config.solver.paper};
   if (config.hidden) options.hidden = *config.hidden;
-  if (config.resnet.fine_tune) {
-    options.fine_tune = config.solver.precision;
-    options.fine_tune->rounding = Rounding::near;
-  }
+  if (config.resnet.fine_tune) options.fine_tune = trunk_policy(config.solver);
   return find_model(config.model).make(options);
 }
 
@@ -77,7 +136,6 @@ Summary Experiment::run(std::span<Observer* const> observers, std::optional<Solv
 
 std::string Experiment::describe() const {
   const SolverOptions& solver = config_.solver;
-  const PrecisionPolicy& policy = solver.precision;
   nlohmann::ordered_json json;
   json["version"] = version();
   json["device"] = device_names.name(config_.device);
@@ -121,19 +179,8 @@ std::string Experiment::describe() const {
   json["paper"] = solver.paper;
   json["float_debug"] = config_.float_debug;
   json["double_debug"] = config_.double_debug;
-  json["format"] = flag_name(config_.precision.rounding && config_.precision.format
-                                 ? *config_.precision.format
-                                 : policy[Role::weight].format);
-  for (std::size_t role = 0; role < policy.formats.size(); ++role) {
-    json[fmt::format("{}_format", role_names.names.at(role))] = flag_name(policy.formats.at(role));
-  }
-  json["saturate"] = std::any_of(policy.formats.begin(), policy.formats.end(),
-                                 [](const Format& format) { return format.saturate; });
-  json["rounding"] = config_.precision.rounding ? rounding_names.name(policy.rounding) : "void";
-  json["scaling"] = scaling_names.name(policy.scaling);
-  json["delta_rule"] = delta_rule_names.name(policy.delta_rule);
-  json["center_format"] = format_name(policy.center);
-  json["accumulate"] = accumulator_names.name(policy.accumulator);
+  describe_precision(config_, json);
+  describe_recipe(solver, json);
   json["check_representable"] = solver.check_representable;
   json["full_grad_norm"] = solver.full_gradient_norm;
   // A path need not be valid UTF-8.

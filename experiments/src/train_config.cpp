@@ -5,13 +5,11 @@
 #include <algorithm>
 
 #include "halp/emu/error.hpp"
-#include "halp/emu/names.hpp"
 #include "halp/solvers/train.hpp"
+#include "resolve_precision.hpp"
 
 namespace halp {
 namespace {
-
-bool is_native(const Format& format) { return format == formats::fp32 || format == formats::fp64; }
 
 void resolve_debug(TrainConfig& config) {
   if (!config.float_debug && !config.double_debug) return;
@@ -36,34 +34,6 @@ void resolve_debug(TrainConfig& config) {
   config.data.train_limit = std::min(examples, config.data.train_limit.value_or(examples));
   config.data.test_limit = std::min(examples, config.data.test_limit.value_or(examples));
   config.solver.period = batches;
-}
-
-/// Sets the working formats and the centre's.
-void resolve_formats(const PrecisionRequest& request, Family family, PrecisionPolicy& policy,
-                     std::vector<std::string>& warnings) {
-  std::array<std::optional<Format>, 4> asked = request.role_formats;
-  bool finer_than_fp32 = false;
-  for (auto& format : asked) {
-    if (!format) format = request.format;
-    if (format && !request.rounding && !is_native(*format)) {
-      const std::string warning = fmt::format("--rounding void does not round, so {} is not used",
-                                              format_name(*std::exchange(format, {})));
-      if (warnings.empty() || warnings.back() != warning) warnings.push_back(warning);
-    }
-    finer_than_fp32 |= format && format->mantissa_bits > formats::fp32.mantissa_bits;
-  }
-  policy.center = request.center.value_or(finer_than_fp32 ? formats::fp64 : formats::fp32);
-
-  Format fallback = family == Family::plain ? formats::fp32 : formats::fp16;
-  if (!request.rounding) fallback = policy.center;
-  for (std::size_t role = 0; role < asked.size(); ++role) {
-    const Format format = asked.at(role).value_or(fallback);
-    // As in the original simulator, stochastic rounding to a narrow format stops at its largest
-    // value.
-    const bool saturate =
-        request.saturate || (request.rounding == Rounding::stoc && !is_native(format));
-    policy.formats.at(role) = saturate ? format.saturating() : format;
-  }
 }
 
 void resolve_hidden(TrainConfig& config, std::vector<std::string>& warnings) {
@@ -119,42 +89,6 @@ void resolve_resnet(TrainConfig& config, std::vector<std::string>& warnings) {
   }
 }
 
-PrecisionPolicy resolve_precision(const TrainConfig& config, std::vector<std::string>& warnings) {
-  const PrecisionRequest& request = config.precision;
-  const Family family = find_solver(config.solver.solver).family;
-  const bool paper = config.solver.paper;
-  PrecisionPolicy policy;
-  resolve_formats(request, family, policy, warnings);
-  policy.rounding = request.rounding.value_or(Rounding::near);
-  policy.delta_rule = request.delta_rule.value_or(paper ? DeltaRule::subtract : DeltaRule::stable);
-  policy.scaling = request.scaling.value_or(
-      family == Family::bit_centered && !paper ? Scaling::tensor : Scaling::none);
-
-  const auto wide = std::find_if(policy.formats.begin(), policy.formats.end(),
-                                 [](const Format& format) { return !format.fits_in<float>(); });
-  const bool has_wide = wide != policy.formats.end();
-  if (has_wide && request.accumulator == Accumulator::fp32) {
-    throw InputError(
-        fmt::format("--accumulate fp32 cannot hold the values of {}: use --accumulate fp64",
-                    format_name(*wide)));
-  }
-  policy.accumulator =
-      request.accumulator.value_or(has_wide ? Accumulator::fp64 : Accumulator::fp32);
-
-  if (family != Family::bit_centered && (request.delta_rule || config.solver.on_site)) {
-    warnings.push_back(fmt::format("{} has no centre, so {} has no effect", config.solver.solver,
-                                   request.delta_rule ? "--delta-rule" : "--on-site-compute"));
-  }
-  if (request.center && request.rounding && !find_solver(config.solver.solver).recenters) {
-    warnings.push_back(
-        fmt::format("{} has no centre, so --center-format has no effect", config.solver.solver));
-  }
-  if (config.cache_limit_bytes && (family != Family::bit_centered || config.solver.on_site)) {
-    warnings.emplace_back("this run caches no centres, so --cache-limit has no effect");
-  }
-  return policy;
-}
-
 }  // namespace
 
 std::vector<std::string> resolve(TrainConfig& config) {
@@ -187,7 +121,7 @@ std::vector<std::string> resolve(TrainConfig& config) {
     warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
   }
   resolve_debug(config);
-  config.solver.precision = resolve_precision(config, warnings);
+  resolve_precision(config, warnings);
   require_valid(config.solver);
   require_valid(config.data);
   return warnings;

@@ -12,7 +12,22 @@ Value join_gradients(Pass& pass, const std::string& name, const Value& left, con
   return pass.map(kernels::add(), {left, right});
 }
 
+void list_both(const Layer& left, const Layer& right, const std::string& own,
+               std::vector<std::string>& names) {
+  left.list_names(names);
+  right.list_names(names);
+  names.push_back(own);
+}
+
 }  // namespace
+
+void Residual::list_names(std::vector<std::string>& names) const {
+  list_both(left_, right_, name(), names);
+}
+
+void Product::list_names(std::vector<std::string>& names) const {
+  list_both(left_, right_, name(), names);
+}
 
 Value Residual::output(Pass& pass, const Value& x) {
   const Value left = left_.forward(pass, x);

@@ -6,6 +6,17 @@
 
 namespace halp {
 
+Frozen::Frozen(std::string name, Sequential trunk, std::span<const Parameter> buffers,
+               std::size_t features, PrecisionPolicy policy)
+    : Frozen(std::move(name), std::move(trunk), buffers.size(), features, std::move(policy)) {
+  for (std::size_t i = 0; i < buffers.size(); ++i) buffer_names_[i] = buffers[i].name;
+}
+
+void Frozen::list_names(std::vector<std::string>& names) const {
+  trunk_.list_names(names);
+  names.push_back(name());
+}
+
 Value Frozen::output(Pass& pass, const Value& x) {
   if (x.moves()) {
     throw InputError(fmt::format("{} is frozen, so no layer before it can be trained", name()));
@@ -17,18 +28,20 @@ Value Frozen::output(Pass& pass, const Value& x) {
 
 Tensor Frozen::features(Pass& pass, const Value& x) {
   Engine& engine = pass.engine();
-  const auto in_role = [&](const Value& value, Role role) {
+  const auto in_role = [&](const Value& value, std::string_view owner, Role role) {
     Tensor tensor = pass.current(value);
-    if (tensor.precision() == policy_[role]) return tensor;
-    return engine.convert(tensor, policy_[role], {name(), role_names.name(role)});
+    const Precision precision = policy_.at(owner, role);
+    if (tensor.precision() == precision && tensor.contents() != Contents::master) return tensor;
+    return engine.convert(tensor, precision, {owner, role_names.name(role)});
   };
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
-    buffers_[i] = in_role(pass.parameter({i, false}), Role::weight);
+    buffers_[i] = in_role(pass.parameter({i, false}), buffer_names_[i], Role::weight);
   }
   if (!inner_ || &inner_->engine() != &engine) inner_.emplace(engine);
   inner_->begin(Pass::Kind::plain, policy_, {.buffers = buffers_, .purpose = Purpose::evaluation},
                 RandomStream());
-  return inner_->current(trunk_.forward(*inner_, inner_->input(in_role(x, Role::activation))));
+  const Value input = inner_->input(in_role(x, input_layer, Role::activation));
+  return inner_->current(trunk_.forward(*inner_, input));
 }
 
 }  // namespace halp

@@ -1,6 +1,20 @@
 #include "halp/nn/model.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "halp/emu/error.hpp"
+
 namespace halp {
+
+std::vector<std::string> Model::layer_names() const {
+  std::vector<std::string> names{std::string(input_layer)};
+  network_.list_names(names);
+  names.emplace_back(loss_layer);
+  return names;
+}
 
 Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
   Ledger ledger(pass.engine().backend());
@@ -11,7 +25,7 @@ PendingScore Model::start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted
   pass.set_widths(batch.widths);
   const Value output = network_.forward(pass, pass.input(batch.inputs));
   const auto [loss, gradient] = loss_->compare(pass, output, batch);
-  if (wanted.gradients) network_.backward(pass, gradient);
+  if (wanted.gradients) network_.backward(pass, pass.scale_gradient(gradient));
   pass.enter("output", Role::activation);
   const Tensor predictions = pass.current(output);
   PendingScore score{.loss = pass.post(loss, ledger), .count = batch.count};
@@ -22,6 +36,13 @@ PendingScore Model::start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted
     score.accuracy = loss_->accuracy(pass.engine(), predictions, batch);
   }
   return score;
+}
+
+void require_layer(std::string_view prefix, std::span<const std::string> names) {
+  const auto covered = [&](const std::string& name) { return name_covers(prefix, name); };
+  if (std::ranges::any_of(names, covered)) return;
+  throw InputError(fmt::format("the model has no layer '{}'. Its layers are {}", prefix,
+                               fmt::join(names, ", ")));
 }
 
 }  // namespace halp

@@ -73,7 +73,7 @@ Model make_resnet(const ModelOptions& options) {
 
   Sequential network;
   if (options.fine_tune) {
-    network.add<Frozen>("trunk", std::move(trunk), parameters.buffers().size(), features,
+    network.add<Frozen>("trunk", std::move(trunk), parameters.buffers(), features,
                         *options.fine_tune);
   } else {
     network.add<Sequential>(std::move(trunk));

@@ -76,6 +76,30 @@ void require_elements(const Shape& shape) {
   }
 }
 
+/// Whether Engine::Check lets an element-wise function use a tensor outside the working formats.
+bool may_be_wide(const Tensor& tensor, const PrecisionPolicy* policy) {
+  return tensor.contents() == Contents::accumulator ||
+         (tensor.contents() == Contents::master && policy != nullptr &&
+          policy->is_master(tensor.precision()));
+}
+
+[[noreturn]] void fail_check(const Site& site, const std::string& breach) {
+  throw std::logic_error(
+      fmt::format("representability check failed at {} {}: {}", site.owner, site.what, breach));
+}
+
+/// One layer's exception gives the others no leave to store in its format.
+void check_layer(const Tensor& stored, const Site& site, const PrecisionPolicy& policy) {
+  if (policy.layers.empty() || stored.contents() != Contents::values) return;
+  for (const Role role : all_roles) {
+    const Format due = policy.at(site.owner, role).format;
+    if (site.what == role_names.name(role) && stored.precision().format != due) {
+      fail_check(site, fmt::format("a tensor is in {}, but that layer's format is {}",
+                                   format_name(stored.precision().format), format_name(due)));
+    }
+  }
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Backend> backend)
@@ -166,16 +190,17 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
                                    shape.text(), *input ? input->shape().text() : "no tensor"));
     }
     const bool rounds_data = input->contents() == Contents::data && &program == &copy_program();
-    if (!only_measures && !rounds_data && input->contents() != Contents::accumulator) {
+    if (!only_measures && !rounds_data && !may_be_wide(*input, checked_policy_))
       check(*input, site);
-    }
   }
   if (outputs.empty()) return;
   require_apart(program, inputs, outputs);
   backend_->map({program, shape, inputs, outputs, narrowing, site});
   for (const Tensor& output : outputs) {
-    const Contents contents = output.contents();
-    if (contents != Contents::measurement && contents != Contents::accumulator) check(output, site);
+    if (output.contents() == Contents::measurement || may_be_wide(output, checked_policy_))
+      continue;
+    check(output, site);
+    if (checked_policy_ != nullptr) check_layer(output, site, *checked_policy_);
   }
 }
 
@@ -207,14 +232,11 @@ void Engine::check(const Tensor& tensor, const Site& site) {
   if (checked_policy_ == nullptr || tensor.contents() == Contents::indices) return;
   // Examples that are used as they were read must happen to be values of the activations' format.
   const Format format = tensor.contents() == Contents::data
-                            ? (*checked_policy_)[Role::activation].format
+                            ? checked_policy_->at(input_layer, Role::activation).format
                             : tensor.precision().format;
-  const auto fail = [&](const std::string& breach) {
-    throw std::logic_error(
-        fmt::format("representability check failed at {} {}: {}", site.owner, site.what, breach));
-  };
-  const auto& working = checked_policy_->formats;
-  if (std::find(working.begin(), working.end(), format) == working.end()) {
+  const auto fail = [&](const std::string& breach) { fail_check(site, breach); };
+  if (tensor.contents() == Contents::master) fail("a master tensor is used without being rounded");
+  if (!checked_policy_->works_in(format)) {
     fail(fmt::format("a tensor is in {}, which is not a working format", format_name(format)));
   }
   std::vector<double> elements(tensor.size());

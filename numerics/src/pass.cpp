@@ -35,7 +35,11 @@ void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& stat
        state.buffer_centers.size() != state.buffers.size())) {
     throw InputError("a centre or delta pass needs a record and a centre for each tensor");
   }
+  if (kind != Kind::plain && state.loss_scale != nullptr) {
+    throw InputError("a centre or delta pass takes no loss scale: scale its tensors instead");
+  }
   kind_ = kind;
+  awaits_scale_ = state.loss_scale != nullptr;
   policy_ = policy;
   state_ = state;
   widths_ = {};
@@ -51,6 +55,7 @@ void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& stat
     Value& value = parameters_.emplace_back(make(state.parameters[i].shape(), true));
     value.tensor_ = state.parameters[i];
     if (kind != Kind::plain) value.given_ = state.parameter_centers[i];
+    if (value.given_ && !policy.layers.empty()) value.working_ = value.given_.precision();
   }
   buffers_.clear();
   for (std::size_t i = 0; i < state.buffers.size(); ++i) {
@@ -64,13 +69,14 @@ void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& stat
 void Pass::enter(std::string_view owner, Role role) {
   owner_ = owner;
   role_ = role;
+  working_ = policy_.at(owner, role);
 }
 
 Value Pass::make(const Shape& shape, bool moves) {
   Value value;
   value.shape_ = shape;
   value.id_ = values_made_++;
-  value.role_ = role_;
+  value.working_ = working_;
   value.moves_ = moves;
   return value;
 }
@@ -79,11 +85,14 @@ Tensor Pass::storage_for(const Shape& shape, Reduction reduction) {
   if (reduction == Reduction::total || reduction == Reduction::total_squares) {
     return engine_.measurement();
   }
+  if (awaits_scale_ && role_ == Role::gradient) {
+    return engine_.empty(shape, {policy_.center}, Contents::accumulator);
+  }
   return engine_.empty(shape, precision());
 }
 
 Precision Pass::precision() const {
-  return kind_ == Kind::center ? Precision{policy_.center} : policy_[role_];
+  return kind_ == Kind::center ? Precision{policy_.center} : working_;
 }
 
 Tensor Pass::store_sum(const Shape& shape, std::span<const Tensor> terms) {
@@ -91,11 +100,14 @@ Tensor Pass::store_sum(const Shape& shape, std::span<const Tensor> terms) {
   std::copy(terms.begin(), terms.end(), operands.begin());
   Tensor sum = storage_for(shape);
   engine_.map(sum_program(terms.size()), shape, {operands.data(), terms.size()}, {&sum, 1},
-              policy_[role_], site());
+              working_, site());
   return sum;
 }
 
-Site Pass::site() { return {owner_, role_names.name(role_), random_.fork(stores_made_++)}; }
+Site Pass::site() {
+  return {owner_, role_names.name(role_), random_.fork(stores_made_++),
+          state_.gradients_may_overflow && role_ == Role::gradient && !awaits_scale_};
+}
 
 Pass::Memo& Pass::memo(const Value& value) {
   if (memos_.size() <= value.id_) memos_.resize(value.id_ + 1);
@@ -112,7 +124,7 @@ void Pass::record_center(const Value& value) {
   const Contents contents = value.tensor_.contents();
   recorded(value) = contents == Contents::measurement || contents == Contents::indices
                         ? value.tensor_
-                        : engine_.convert(value.tensor_, policy_[value.role_],
+                        : engine_.convert(value.tensor_, value.working_,
                                           {owner_, "centre's copy", site().random});
 }
 
@@ -130,8 +142,7 @@ Tensor Pass::center(const Value& value) {
   // Rounding examples anew reads no more memory than fetching a cached copy would.
   Tensor& rounded = memo(value).center;
   if (!rounded) {
-    rounded =
-        engine_.convert(value.given_, policy_[Role::activation], {"input", "data", site().random});
+    rounded = engine_.convert(value.given_, value.working_, {"input", "data", site().random});
   }
   return rounded.reshaped(value.shape_);
 }
@@ -139,9 +150,9 @@ Tensor Pass::center(const Value& value) {
 Value Pass::input(const Tensor& data) {
   Value value = make(data.shape(), false);
   value.given_ = data;
+  value.working_ = policy_.at(input_layer, Role::activation);
   if (kind_ == Kind::delta) return value;
-  const Precision precision =
-      kind_ == Kind::center ? Precision{policy_.center} : policy_[Role::activation];
+  const Precision precision = kind_ == Kind::center ? Precision{policy_.center} : value.working_;
   const bool as_it_is = data.contents() == Contents::indices || data.precision() == precision;
   // In fp64 the examples stay in the floats that hold them exactly, which halves the traffic.
   const bool exact = precision == Precision{formats::fp64};
@@ -162,7 +173,7 @@ Tensor Pass::current(const Value& value) {
   Tensor centre = center(value);
   if (!value.moves_) return centre;
   if (!memo(value).current) {
-    const Tensor sum = engine_.empty(value.shape_, policy_[value.role_]);
+    const Tensor sum = engine_.empty(value.shape_, value.working_);
     engine_.map(sum_program(2), {centre, value.tensor_}, {sum},
                 {owner_, "centre plus delta", site().random});
     memo(value).current = sum;
@@ -205,6 +216,16 @@ void Pass::track(Slot buffer, const Value& statistic, double rate, double gain) 
   const Operand change = statistic.moves_ ? Operand(statistic.tensor_) : Operand();
   engine_.map(program, {r, center(parameter(buffer)), change, center(statistic), rate, gain}, {r},
               store);
+}
+
+Value Pass::scale_gradient(const Value& gradient) {
+  static const Program multiply = Program::trace([](auto g, auto scale) { return g * scale; });
+  if (!std::exchange(awaits_scale_, false)) return gradient;
+  enter(loss_layer, Role::gradient);
+  Value result = make(gradient.shape_, gradient.moves_);
+  result.tensor_ = storage_for(gradient.shape_);
+  engine_.map(multiply, {gradient.tensor_, *state_.loss_scale}, {result.tensor_}, site());
+  return result;
 }
 
 void Pass::set_gradient(Slot slot, const Value& gradient) {

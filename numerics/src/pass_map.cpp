@@ -70,7 +70,7 @@ void Pass::map(const Kernel& kernel, std::span<const Argument> arguments,
     outputs[j] = storage_for(result_shape(shape, reduction), reduction);
   }
   engine_.map(program, shape, {operands.data(), arguments.size()}, {outputs.data(), count},
-              policy_[role_], site());
+              working_, site());
   parts_.clear();
   for (std::size_t j = 0; j < results.size(); ++j) results[j].tensor_ = outputs[j];
   for (std::size_t j = results.size(); j < count; ++j) {
@@ -106,7 +106,7 @@ void Pass::map_delta(const Kernel::CenteredForm& form, std::span<const Argument>
     ++made;
   }
   engine_.map(program, shape, {operands.data(), program.input_count()}, {outputs.data(), made},
-              policy_[role_], site());
+              working_, site());
 }
 
 }  // namespace halp

@@ -101,7 +101,7 @@ Pass::Maxima Pass::max_pool(const Value& x, std::size_t window) {
     result.places.tensor_ = places;
     if (kind_ == Kind::plain || !x.moves_) return result;
     if (stable) {
-      const Tensor gaps = engine_.empty(x.shape_, policy_[role_]);
+      const Tensor gaps = engine_.empty(x.shape_, working_);
       const Tensor maxima = engine_.unpool(values, {}, x.shape_, window);
       engine_.map(difference(), {x.tensor_, maxima}, {gaps}, site());
       recorded(basis) = gaps;

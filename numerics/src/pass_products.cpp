@@ -12,18 +12,22 @@ Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Sh
   if (b.moves_) record_center(a);
 
   const bool wide = kind_ == Kind::center && policy_.center == formats::fp64;
-  const Accumulator accumulator = wide ? Accumulator::fp64 : policy_.accumulator;
+  const bool emulated = kind_ != Kind::center && policy_.accumulation;
+  const Accumulation native{wide || policy_.accumulator == Accumulator::fp64 ? formats::fp64
+                                                                             : formats::fp32};
+  const auto sums = [&](const Tensor& left, const Tensor& right) {
+    return emulated ? product(left, right, *policy_.accumulation, site().random)
+                    : product(left, right, native, RandomStream());
+  };
   std::array<Tensor, 3> terms;
   std::size_t count = 0;
   if (kind_ != Kind::delta) {
-    terms[count++] = product(a.tensor_, b.tensor_, accumulator);
+    terms[count++] = sums(a.tensor_, b.tensor_);
   } else {
     // A parameter is the better factor to take primed: once formed, b′ serves all its uses.
     const bool prime_b = static_cast<bool>(b.given_);
-    if (a.moves_)
-      terms[count++] = product(a.tensor_, prime_b ? current(b) : center(b), accumulator);
-    if (b.moves_)
-      terms[count++] = product(prime_b ? center(a) : current(a), b.tensor_, accumulator);
+    if (a.moves_) terms[count++] = sums(a.tensor_, prime_b ? current(b) : center(b));
+    if (b.moves_) terms[count++] = sums(prime_b ? center(a) : current(a), b.tensor_);
   }
   if (bias.tensor_) terms[count++] = bias.tensor_;
   if (count > 0) result.tensor_ = store_sum(shape, {terms.data(), count});
@@ -31,18 +35,20 @@ Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Sh
 }
 
 Value Pass::matmul(const Value& a, const Value& b, Transposes transposes, const Value& bias) {
-  return bilinear(a, b, bias, product_shape(a.shape_, b.shape_, transposes),
-                  [&](const Tensor& left, const Tensor& right, Accumulator accumulator) {
-                    return engine_.gemm(left, right, transposes, accumulator);
-                  });
+  return bilinear(
+      a, b, bias, product_shape(a.shape_, b.shape_, transposes),
+      [&](const Tensor& left, const Tensor& right, const Accumulation& sums, RandomStream random) {
+        return engine_.gemm(left, right, transposes, sums, random);
+      });
 }
 
 Value Pass::convolve(const Value& a, const Value& b, const Convolution& convolution,
                      ConvolutionProduct product, const Value& bias) {
-  return bilinear(a, b, bias, product_shape(a.shape_, b.shape_, convolution, product),
-                  [&](const Tensor& left, const Tensor& right, Accumulator accumulator) {
-                    return engine_.convolve(left, right, convolution, product, accumulator);
-                  });
+  return bilinear(
+      a, b, bias, product_shape(a.shape_, b.shape_, convolution, product),
+      [&](const Tensor& left, const Tensor& right, const Accumulation& sums, RandomStream random) {
+        return engine_.convolve(left, right, convolution, product, sums, random);
+      });
 }
 
 }  // namespace halp

@@ -22,8 +22,8 @@ class BitCentered final : public Solver {
   BitCentered(Objective& objective, bool variance_reduced)
       : objective_(objective),
         variance_reduced_(variance_reduced),
-        center_(objective.initial_weights({objective.policy().center})),
-        delta_(objective.zeros(objective.policy()[Role::weight], center_.size())),
+        center_(objective.initial_weights(Holding(objective.policy().center))),
+        delta_(objective.zeros(Role::weight, center_.size())),
         cache_(objective.batches()),
         descent_(objective, direction, Descent::Rate::in_direction) {}
 
@@ -75,7 +75,7 @@ class BitCentered final : public Solver {
   RecenteringEvent recenter(std::size_t step) {
     const double moved = objective_.squared_norm(delta_);
     center_ = weights();
-    delta_ = objective_.zeros(objective_.policy()[Role::weight], center_.size());
+    delta_ = objective_.zeros(Role::weight, center_.size());
     const auto [loss, mean] = survey_center(step);
     return {step, loss + objective_.regularizer(center_),
             std::sqrt(objective_.squared_norm(mean, objective_.options().weight_decay, center_)),
@@ -87,7 +87,7 @@ class BitCentered final : public Solver {
   Objective::Mean survey_center(std::size_t step) {
     const PrecisionPolicy& policy = objective_.policy();
     recentered_at_ = step - step % objective_.period();
-    copies_ = objective_.convert(center_, policy[Role::weight], "centre's copy",
+    copies_ = objective_.convert(center_, Role::weight, "centre's copy",
                                  objective_.random(Use::center_copy, recentered_at_));
     if (!caches_) {
       caches_ = !objective_.options().on_site &&
@@ -101,7 +101,7 @@ class BitCentered final : public Solver {
       return objective_.run(batch, Pass::Kind::plain, policy.at_center(),
                             objective_.state(Purpose::gradient, center_), RandomStream());
     };
-    Objective::Mean mean = objective_.full_pass(run_batch, {policy.center});
+    Objective::Mean mean = objective_.full_pass(run_batch, Holding(policy.center));
     if (variance_reduced_) {
       find_offset(mean.gradient, objective_.random(Use::offset, recentered_at_), offset_);
     }
@@ -129,8 +129,7 @@ class BitCentered final : public Solver {
     const double alpha = objective_.learning_rate(recentered_at_);
     offset.resize(objective_.trained());
     for (std::size_t i = 0; i < offset.size(); ++i) {
-      offset[i] =
-          objective_.engine().empty(center_[i].shape(), objective_.policy()[Role::gradient]);
+      offset[i] = objective_.empty(i, Role::gradient);
       objective_.engine().map(program,
                               {gradient[i], center_[i], alpha, objective_.options().weight_decay},
                               {offset[i]}, objective_.site(i, "gradient at the centre", random));

@@ -3,22 +3,32 @@
 namespace halp {
 
 Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rate rate)
-    : objective_(objective), rate_(rate) {
+    : objective_(objective), rate_(rate), scaler_(objective) {
   const bool has_momentum = objective.options().momentum != 0;
-  if (has_momentum)
-    velocity_ = objective.zeros(objective.policy()[Role::momentum], objective.trained());
+  if (has_momentum) velocity_ = objective.zeros(Role::momentum, objective.trained());
   Expr (*op)(const Expr&) = [](const Expr& x) { return x; };
-  if (objective.options().paper) op = narrow;
+  if (objective.options().paper && rate != Rate::per_factor) op = narrow;
+  const auto unless = [this](const Expr& skip, const Expr& kept, const Expr& changed) {
+    return scaler_.dynamic() ? select(skip, kept, changed) : changed;
+  };
 
   first_ = Program::trace([&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda,
-                              auto factor, auto rho, auto length) {
-    const auto [main, offset] = direction({w, {a, b, c}, alpha, lambda, factor, op});
+                              auto factor, auto rho, auto length, auto scale, auto skip) {
+    std::array tensors{a, b, c};
+    for (Expr& tensor : tensors) tensor = scaler_.scales() ? tensor / scale : tensor;
+    const auto [main, offset] = direction({w, tensors, alpha, lambda, factor, op});
     const Expr sum = has_momentum ? op(rho * v) + main : main;
     const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
-    return std::array{has_momentum ? velocity : w - length * op(velocity),
-                      total_squares(main + offset)};
+    return std::array{unless(skip, v, has_momentum ? velocity : w - length * op(velocity)),
+                      total_squares(unless(skip, 0, main + offset))};
   });
-  second_ = Program::trace([](auto w, auto v, auto length) { return w - length * v; });
+  second_ = Program::trace(
+      [&](auto w, auto v, auto length, auto skip) { return unless(skip, w, w - length * v); });
+}
+
+double Descent::step_length(double alpha, double factor) const {
+  if (rate_ == Rate::per_factor) return factor > 0 ? alpha / factor : 0;
+  return rate_ == Rate::in_update ? alpha : 1;
 }
 
 Ledger::Entry Descent::apply(const Tensors& w, std::string_view what,
@@ -28,9 +38,10 @@ Ledger::Entry Descent::apply(const Tensors& w, std::string_view what,
   const SolverOptions& options = objective_.options();
   const RandomStream random = objective_.random(Use::update, step);
   const double alpha = objective_.learning_rate(step);
-  const double length = rate_ == Rate::in_update ? alpha : 1;
+  const double length = step_length(alpha, factor);
   // Where v contains α, a step with a new α exchanges the old one for it.
   const double rho = options.momentum * (momentum_factor(step + 1) / momentum_factor(step));
+  scaler_.inspect(*tensors.begin());
   Ledger& ledger = objective_.ledger();
   const std::size_t first_part = ledger.size();
   for (std::size_t i = 0; i < objective_.trained(); ++i) {
@@ -41,14 +52,15 @@ Ledger::Entry Descent::apply(const Tensors& w, std::string_view what,
     const Tensor part = engine.measurement();
     engine.map(first_,
                {w[i], first, tensor(0), tensor(1), tensor(2), alpha, options.weight_decay, factor,
-                rho, length},
+                rho, length, scaler_.scale(), scaler_.skip()},
                {first, part},
                objective_.site(i, velocity_.empty() ? what : "momentum", random.fork(0)));
     ledger.post(part);
     if (velocity_.empty()) continue;
-    engine.map(second_, {w[i], velocity_[i], length}, {w[i]},
+    engine.map(second_, {w[i], velocity_[i], length, scaler_.skip()}, {w[i]},
                objective_.site(i, what, random.fork(1)));
   }
+  scaler_.adapt();
   return ledger.since(first_part);
 }
 

@@ -5,6 +5,14 @@
 #include "halp/numerics/permutation.hpp"
 
 namespace halp {
+namespace {
+
+const Program& copy() {
+  static const Program program = Program::trace([](const Expr& x) { return x; });
+  return program;
+}
+
+}  // namespace
 
 std::size_t Objective::batch_at(std::size_t step) {
   if (!options_.shuffle) return step % batches();
@@ -14,30 +22,45 @@ std::size_t Objective::batch_at(std::size_t step) {
   return order_[step % batches()];
 }
 
-Tensors Objective::initial_weights(const Precision& precision) const {
+std::pair<Precision, Contents> Objective::storage(std::size_t index, const Holding& holding) const {
+  if (!holding.role) return {{holding.format}, holding.contents};
+  const Precision precision = policy().at(describe(index).name, *holding.role);
+  const bool master = holding.role == Role::momentum && policy().is_master(precision);
+  return {precision, master ? Contents::master : Contents::values};
+}
+
+Tensor Objective::empty(std::size_t index, const Holding& holding) const {
+  const auto [precision, contents] = storage(index, holding);
+  return engine().empty(describe(index).shape, precision, contents);
+}
+
+Tensors Objective::initial_weights(const Holding& holding) const {
   Tensors result;
   for (std::size_t i = 0; i < trained() + problem_.model.buffers().size(); ++i) {
     const Parameter& parameter = describe(i);
     const Site store = site(i, "initial value", random(Use::initial, 0));
-    result.push_back(engine().from_values(parameter.initial, parameter.shape, precision,
-                                          Contents::values, store));
+    const auto [precision, contents] = storage(i, holding);
+    result.push_back(
+        engine().from_values(parameter.initial, parameter.shape, precision, contents, store));
   }
   return result;
 }
 
-Tensors Objective::zeros(const Precision& precision, std::size_t count) const {
+Tensors Objective::zeros(const Holding& holding, std::size_t count) const {
   Tensors result;
   for (std::size_t i = 0; i < count; ++i) {
-    result.push_back(engine().zeros(describe(i).shape, precision));
+    const Tensor& zero = result.emplace_back(empty(i, holding));
+    engine().map(copy(), zero.shape(), std::array{Operand()}, {&zero, 1}, zero.precision(), {});
   }
   return result;
 }
 
-Tensors Objective::convert(const Tensors& tensors, const Precision& precision,
-                           std::string_view what, RandomStream random) const {
+Tensors Objective::convert(const Tensors& tensors, const Holding& holding, std::string_view what,
+                           RandomStream random) const {
   Tensors result;
-  for (const Tensor& tensor : tensors) {
-    result.push_back(engine().convert(tensor, precision, site(result.size(), what, random)));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    result.push_back(empty(i, holding));
+    engine().map(copy(), {tensors[i]}, {result[i]}, site(i, what, random));
   }
   return result;
 }
@@ -73,11 +96,11 @@ PendingScore Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionP
 }
 
 Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& run_batch,
-                                const Precision& precision, bool by_targets, RandomStream random) {
+                                const Holding& holding, bool by_targets, RandomStream random) {
   static const Program add = Program::trace(
       [](const Expr& sum, const Expr& weight, const Expr& x) { return sum + weight * x; });
   static const Program divide = Program::trace([](const Expr& x, const Expr& y) { return x / y; });
-  Mean result{0, zeros(precision, trained())};
+  Mean result{0, zeros(holding, trained())};
   Tensors& sums = result.gradient;
   std::vector<std::pair<double, Ledger::Entry>> losses;
   double total_weight = 0;
@@ -101,21 +124,21 @@ Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& 
 }
 
 Objective::Mean Objective::full_pass(const std::function<PendingScore(std::size_t)>& run_batch,
-                                     const Precision& precision, RandomStream random) {
+                                     const Holding& holding, RandomStream random) {
   const auto watched = [&](std::size_t batch) {
     audience_.stop_if_asked();
     const PendingScore score = run_batch(batch);
     audience_.tell(&Observer::on_full_pass, {batch + 1, batches()});
     return score;
   };
-  return mean(watched, precision, !options_.paper, random);
+  return mean(watched, holding, !options_.paper, random);
 }
 
 double Objective::exact_gradient_norm(const Tensors& w) {
-  const Precision fp64{formats::fp64};
+  const Holding fp64(formats::fp64);
   const Tensors exact = convert(w, fp64, "value");
   const auto run_batch = [&](std::size_t batch) {
-    return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform(fp64),
+    return run(batch, Pass::Kind::plain, PrecisionPolicy::uniform({formats::fp64}),
                state(Purpose::gradient, exact), RandomStream());
   };
   return std::sqrt(

@@ -26,6 +26,18 @@ enum class Use : std::uint8_t {
   offset,
   evaluation,
   training_evaluation,
+  master_copy,
+};
+
+/// How a solver holds one tensor for each parameter: as a role is held there, or in one precision.
+struct Holding {
+  Holding(Role held) : role(held) {}  // NOLINT(google-explicit-constructor)
+  explicit Holding(const Format& wide, Contents kind = Contents::values)
+      : format(wide), contents(kind) {}
+
+  std::optional<Role> role;
+  Format format;
+  Contents contents = Contents::values;
 };
 
 class Objective {
@@ -70,10 +82,17 @@ class Objective {
   /// The training batch that a step takes.
   std::size_t batch_at(std::size_t step);
 
-  Tensors initial_weights(const Precision& precision) const;
+  /// The holding of tensors that only the update touches: with master weights wide, and else
+  /// `role`.
+  Holding master_or(Role role) const {
+    return policy().master_weights ? Holding(policy().center, Contents::master) : role;
+  }
+  /// A tensor for the parameter or buffer at this position, whose elements are yet to be stored.
+  Tensor empty(std::size_t index, const Holding& holding) const;
+  Tensors initial_weights(const Holding& holding) const;
   /// Zeros in the shapes of the first `count` weights.
-  Tensors zeros(const Precision& precision, std::size_t count) const;
-  Tensors convert(const Tensors& tensors, const Precision& precision, std::string_view what,
+  Tensors zeros(const Holding& holding, std::size_t count) const;
+  Tensors convert(const Tensors& tensors, const Holding& holding, std::string_view what,
                   RandomStream random = RandomStream()) const;
 
   /// ‖a + sign·b‖², or ‖a‖² without b, over the parameters alone.
@@ -104,12 +123,12 @@ class Objective {
     Tensors gradient;
   };
   /// The mean over the training batches of what `run_batch` finds by calling run(), summed in
-  /// `precision`. Batches weigh as much as their targets, or else all the same.
-  Mean mean(const std::function<PendingScore(std::size_t batch)>& run_batch,
-            const Precision& precision, bool by_targets, RandomStream random = RandomStream());
+  /// `holding`. Batches weigh as much as their targets, or else all the same.
+  Mean mean(const std::function<PendingScore(std::size_t batch)>& run_batch, const Holding& holding,
+            bool by_targets, RandomStream random = RandomStream());
   /// The same for a recentering, weighted as the options say. Observers follow it, and may stop it.
   Mean full_pass(const std::function<PendingScore(std::size_t batch)>& run_batch,
-                 const Precision& precision, RandomStream random = RandomStream());
+                 const Holding& holding, RandomStream random = RandomStream());
 
   /// The norm of the regularised objective's gradient at w, wholly in fp64.
   double exact_gradient_norm(const Tensors& w);
@@ -118,6 +137,7 @@ class Objective {
                  RandomStream random);
 
  private:
+  std::pair<Precision, Contents> storage(std::size_t index, const Holding& holding) const;
   Ledger::Entry post_squared_norm(const Tensors& a, double sign, const Tensors& b);
 
   Problem problem_;

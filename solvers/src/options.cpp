@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
 #include "halp/solvers/train.hpp"
 #include "solver.hpp"
 
@@ -27,7 +28,87 @@ void require(bool holds, std::string_view name, double value, std::string_view r
   }
 }
 
+/// Why a gradient in this precision never becomes infinite or NaN, if it does not.
+std::string why_no_overflow(const Precision& precision) {
+  if (precision.scaling != Scaling::none) return "each tensor has a scale of its own";
+  if (precision.format.clamps()) return fmt::format("{} clamps", format_name(precision.format));
+  const Rounding mode = precision.rounding;
+  if (mode == Rounding::near || mode == Rounding::away || is_stochastic(mode)) return "";
+  return fmt::format("rounding {} can stop at the largest value", rounding_name(mode));
+}
+
+void require_valid(const LossScaling& scaling, const SolverOptions& options) {
+  const NamedSolver& solver = find_solver(options.solver);
+  const double scale = scaling.scale;
+  require(scale >= formats::fp32.min_normal() && round(scale, formats::fp32) == scale,
+          "the loss scale", scale, "a positive, normal value of fp32, such as a power of two");
+  if (solver.family == Family::bit_centered) {
+    throw InputError(fmt::format(
+        "{} takes no loss scale, as its deltas shrink without end: scale each tensor instead",
+        solver.name));
+  }
+  if (!scaling.dynamic) return;
+  require(scaling.interval > 0, "the loss scale's interval", static_cast<double>(scaling.interval),
+          "positive");
+  if (solver.recenters) {
+    throw InputError(
+        fmt::format("dynamic loss scaling cannot skip a batch of {}'s full gradient: use a static "
+                    "scale, or SGD",
+                    solver.name));
+  }
+  for (const Precision& precision : options.precision.all(Role::gradient)) {
+    const std::string cause = why_no_overflow(precision);
+    if (cause.empty()) continue;
+    throw InputError(
+        fmt::format("dynamic loss scaling waits for a gradient to overflow, but {}. Use a static "
+                    "scale, or unscaled gradients in a format such as fp16 or e5m2, rounded to "
+                    "nearest or stochastically",
+                    cause));
+  }
+}
+
+void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
+  const NamedSolver& solver = find_solver(options.solver);
+  const PrecisionPolicy& policy = options.precision;
+  require(fixed.mu > 0, "mu", fixed.mu, "positive");
+  if (!has_fixed_point_form(solver)) {
+    throw InputError(
+        fmt::format("{} has no fixed-point form: halp, lp-svrg and lp-sgd do", solver.name));
+  }
+  if (fixed.step) {
+    require(options.learning_rate / *fixed.step < policy.center.max() && *fixed.step > 0,
+            "the fixed step", *fixed.step, "positive, with alpha over it in the centre's range");
+    if (solver.family == Family::bit_centered) {
+      throw InputError(
+          "HALP chooses its step from mu at each recentering: only lp-svrg and lp-sgd take a fixed "
+          "one");
+    }
+  }
+  const Format& codes = policy[Role::weight].format;
+  if (!codes.is_integer() || codes.blocks || codes.min_positive() != 1) {
+    throw InputError(
+        fmt::format("the fixed-point solvers need weights in a plain intB, such as int8, not {}",
+                    format_name(codes)));
+  }
+  bool plain = policy.layers.empty() && !policy.master_weights && !policy.accumulation &&
+               !options.loss_scaling;
+  for (const Role role : {Role::activation, Role::gradient, Role::momentum}) {
+    plain = plain && policy[role] == Precision{policy.center};
+  }
+  if (plain) return;
+  throw InputError(
+      "the fixed-point solvers hold all but the weights in the centre's format, so they take no "
+      "other role's format or rounding, no scaling of tensors or of the loss, no master weights, "
+      "no emulated accumulator and no exception for a layer. Without mu, a fixed step or the "
+      "paper's numerics, intB is an "
+      "ordinary format");
+}
+
 }  // namespace
+
+bool has_fixed_point_form(const NamedSolver& solver) {
+  return solver.family == Family::low_precision || solver.make == make_bc_svrg;
+}
 
 const NamedSolver& find_solver(std::string_view name) { return find_row("solver", name, table); }
 
@@ -41,7 +122,7 @@ double learning_rate_at(const SolverOptions& options, std::size_t epoch) {
 
 Precision snapshot_sum_precision(const SolverOptions& options) {
   const Precision gradient = options.precision[Role::gradient];
-  if (options.paper) return gradient;
+  if (options.paper && !options.precision.master_weights) return gradient;
   return {gradient.wide() ? formats::fp64 : options.precision.center};
 }
 
@@ -63,6 +144,14 @@ void require_valid(const SolverOptions& options) {
   }
   const double last = learning_rate_at(options, previous);
   require(last > 0, "the learning rate after the last milestone", last, "positive");
+  if (options.fixed_point) require_valid(*options.fixed_point, options);
+  if (options.loss_scaling) require_valid(*options.loss_scaling, options);
+  if (options.precision.master_weights &&
+      find_solver(options.solver).family == Family::bit_centered) {
+    throw InputError(fmt::format(
+        "{} takes no master weights, as its centre is already wide: they are for SGD and SVRG",
+        options.solver));
+  }
 }
 
 }  // namespace halp

@@ -1,6 +1,7 @@
-// Stochastic gradient descent, with everything in the working formats.
+// Stochastic gradient descent, with everything in the working formats but any master weights.
 #include "descent.hpp"
 #include "solver.hpp"
+#include "weights.hpp"
 
 namespace halp {
 namespace {
@@ -13,30 +14,29 @@ Descent::Direction direction(const Descent::Terms& t) {
 class Sgd final : public Solver {
  public:
   explicit Sgd(Objective& objective)
-      : objective_(objective),
-        w_(objective.initial_weights(objective.policy()[Role::weight])),
-        descent_(objective, direction) {}
+      : objective_(objective), w_(objective), descent_(objective, direction) {}
 
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();
     const PendingScore score =
         objective_.run(objective_.batch_at(step), Pass::Kind::plain, objective_.policy(),
-                       objective_.state(Purpose::step, w_), objective_.random(Use::gradient, step),
-                       nullptr, options.step_accuracy);
-    const Ledger::Entry squares = descent_.apply(w_, "value", {objective_.gradients()}, step);
-    return {score, squares, objective_.post_squared_weights(w_)};
+                       descent_.scaler().attach(objective_.state(Purpose::step, w_.working(step))),
+                       objective_.random(Use::gradient, step), nullptr, options.step_accuracy);
+    const Ledger::Entry squares =
+        descent_.apply(w_.held(), "value", {objective_.gradients()}, step);
+    return {score, squares, objective_.post_squared_weights(w_.held())};
   }
 
-  Tensors weights() const override { return w_; }
-  PrecisionPolicy evaluation_policy() const override { return objective_.policy(); }
+  Tensors weights() const override { return w_.held(); }
+  PrecisionPolicy evaluation_policy() const override { return w_.evaluation_policy(); }
   std::map<std::string, Tensors&> held() override {
-    return {{"weights", w_}, {"momentum", descent_.velocity()}};
+    return {{"weights", w_.held()}, {"momentum", descent_.velocity()}};
   }
   Descent& descent() override { return descent_; }
 
  private:
   Objective& objective_;
-  Tensors w_;
+  Weights w_;
   Descent descent_;
 };
 

@@ -34,6 +34,8 @@ class Solver {
 
   /// Every tensor that outlasts a step and cannot be computed again, in the groups of SolverState.
   virtual std::map<std::string, Tensors&> held() = 0;
+  /// The same for single numbers.
+  virtual Numbers numbers() { return descent().scaler().numbers(); }
   virtual Descent& descent() = 0;
 };
 
@@ -47,5 +49,6 @@ std::unique_ptr<Solver> make_sgd(Objective& objective);
 std::unique_ptr<Solver> make_svrg(Objective& objective);
 std::unique_ptr<Solver> make_bc_sgd(Objective& objective);
 std::unique_ptr<Solver> make_bc_svrg(Objective& objective);
+std::unique_ptr<Solver> make_fixed_point(Objective& objective);
 
 }  // namespace halp

@@ -32,6 +32,16 @@ std::vector<double> values_times(const SavedTensor& tensor, double factor) {
   return values;
 }
 
+/// Calls `visit(group, parameter, tensor)` for all that a solver holds.
+template <class Visit>
+void visit_held(Solver& solver, const Objective& objective, const Visit& visit) {
+  for (const auto& [group, tensors] : solver.held()) {
+    for (std::size_t i = 0; i < tensors.size(); ++i)
+      visit(group, objective.describe(i), tensors[i]);
+  }
+  for (const auto& [name, tensor] : solver.numbers()) visit("numbers", {name, {}, {}}, tensor);
+}
+
 }  // namespace
 
 WarmStart to_warm_start(SolverState state) {
@@ -68,31 +78,28 @@ void require_fitting(const WarmStart& start, const Model& model) {
 
 SolverState save_state(Solver& solver, const Objective& objective, std::size_t epochs) {
   SolverState state{epochs, solver.descent().momentum_factor(epochs * objective.batches())};
-  for (const auto& [group, tensors] : solver.held()) {
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      SavedTensor& saved = state.groups[group][objective.describe(i).name];
-      saved = {tensors[i].shape(), std::vector<double>(tensors[i].size())};
-      saved.scale = objective.engine().backend().download(tensors[i], saved.elements);
-    }
-  }
+  visit_held(solver, objective,
+             [&](const std::string& group, const Parameter& parameter, const Tensor& tensor) {
+               SavedTensor& saved = state.groups[group][parameter.name];
+               saved = {tensor.shape(), std::vector<double>(tensor.size())};
+               saved.scale = objective.engine().backend().download(tensor, saved.elements);
+             });
   return state;
 }
 
 void restore_state(Solver& solver, const Objective& objective, const SolverState& state) {
-  std::size_t groups = 0;
-  for (const auto& [group, tensors] : solver.held()) {
-    if (tensors.empty()) continue;
-    ++groups;
+  std::set<std::string> groups;
+  const auto restore = [&](const std::string& group, const Parameter& parameter, const Tensor& to) {
+    groups.insert(group);
     const auto found = state.groups.find(group);
     if (found == state.groups.end()) {
       throw InputError(fmt::format("the saved state has no {}, which this solver needs", group));
     }
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const SavedTensor& saved = find_tensor(found->second, group, objective.describe(i));
-      objective.engine().backend().upload(saved.elements, saved.scale, tensors[i]);
-    }
-  }
-  if (groups != state.groups.size()) {
+    const SavedTensor& saved = find_tensor(found->second, group, parameter);
+    objective.engine().backend().upload(saved.elements, saved.scale, to);
+  };
+  visit_held(solver, objective, restore);
+  if (groups.size() != state.groups.size()) {
     throw InputError("the saved state holds tensors that this solver does not have");
   }
 }
@@ -106,7 +113,7 @@ void warm_start(Solver& solver, const Objective& objective, const WarmStart& sta
       if (saved == from.end()) continue;
       tensors[i] = objective.engine().from_values(
           values_times(saved->second, factor), tensors[i].shape(), tensors[i].precision(),
-          Contents::values, objective.site(i, what, random));
+          tensors[i].contents(), objective.site(i, what, random));
     }
   };
   fill(solver.held().at("weights"), start.weights, 1, "initial value",

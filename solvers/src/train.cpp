@@ -30,7 +30,8 @@ class Run {
   Run(const Problem& problem, const SolverOptions& options, Audience audience, const Start& start)
       : audience_(audience),
         objective_(problem, options, audience),
-        solver_(find_solver(options.solver).make(objective_)) {
+        solver_(options.fixed_point ? make_fixed_point(objective_)
+                                    : find_solver(options.solver).make(objective_)) {
     if (const auto* values = std::get_if<WarmStart>(&start))
       warm_start(*solver_, objective_, *values);
     if (const auto* state = std::get_if<SolverState>(&start)) {
@@ -52,6 +53,9 @@ class Run {
     const auto split = weights.begin() + static_cast<std::ptrdiff_t>(objective_.trained());
     summary_.parameters.assign(weights.begin(), split);
     summary_.buffers.assign(split, weights.end());
+    for (const auto& [name, number] : solver_->numbers()) {
+      summary_.numbers[name] = objective_.engine().value(number);
+    }
     audience_.tell(&Observer::on_end, summary_);
     return summary_;
   }
@@ -193,6 +197,8 @@ Summary train(const Problem& problem, const SolverOptions& options,
               std::span<Observer* const> observers, Start start) {
   require_valid(options);
   if (problem.train.empty()) throw InputError("there are no training batches");
+  const std::vector<std::string> names = problem.model.layer_names();
+  for (const LayerPrecision& row : options.precision.layers) require_layer(row.layers, names);
   problem.engine.backend().take_overflow();  // What went before is no fault of this run.
   Run run(problem, options, Audience(observers), start);
   start = {};  // The cache may need its memory.

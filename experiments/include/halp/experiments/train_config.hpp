@@ -2,27 +2,15 @@
 /// A run as a user asks for it, and as it is carried out once the defaults are filled in.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "halp/experiments/dataset.hpp"
+#include "halp/experiments/precision_request.hpp"
 #include "halp/solvers/options.hpp"
 
 namespace halp {
-
-/// The precision settings that were asked for. The rest follow from these and the solver.
-struct PrecisionRequest {
-  std::optional<Format> format;                       ///< For all roles.
-  std::array<std::optional<Format>, 4> role_formats;  ///< For one Role each.
-  std::optional<Rounding> rounding = Rounding::near;  ///< None for `void`: do not round.
-  std::optional<Format> center;                       ///< The centre's format.
-  std::optional<DeltaRule> delta_rule;                ///< For bit-centred solvers.
-  std::optional<Scaling> scaling;                     ///< Whether tensors have scales.
-  std::optional<Accumulator> accumulator;             ///< For matrix products.
-  bool saturate = false;                              ///< Clamp instead of overflowing.
-};
 
 /// The original simulator's ways of handing a ResNet from one run to another.
 struct ResnetOptions {
@@ -39,7 +27,7 @@ struct TrainConfig {
   std::string model = "logreg";                    ///< A name that find_model knows.
   std::optional<std::vector<std::size_t>> hidden;  ///< The widths of the hidden layers of `mlp`.
   DataOptions data;                                ///< The data.
-  SolverOptions solver;                            ///< The solver. resolve() sets its precision.
+  SolverOptions solver;                            ///< resolve() sets what concerns precision.
   PrecisionRequest precision;                      ///< What to set that from.
   ResnetOptions resnet;                            ///< Saving, loading and fine-tuning.
   Device device = Device::cpu;                     ///< Where to run.

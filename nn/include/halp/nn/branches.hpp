@@ -13,6 +13,8 @@ class Residual final : public Layer {
   Residual(std::string name, Sequential left, Sequential right = {})
       : Layer(std::move(name)), left_(std::move(left)), right_(std::move(right)) {}
 
+  void list_names(std::vector<std::string>& names) const override;
+
  private:
   Value output(Pass& pass, const Value& x) override;
   Value input_gradient(Pass& pass, const Value& dy) override;
@@ -27,6 +29,8 @@ class Product final : public Layer {
   /// Takes both branches over.
   Product(std::string name, Sequential left, Sequential right)
       : Layer(std::move(name)), left_(std::move(left)), right_(std::move(right)) {}
+
+  void list_names(std::vector<std::string>& names) const override;
 
  private:
   Value output(Pass& pass, const Value& x) override;

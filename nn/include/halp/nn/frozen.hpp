@@ -13,12 +13,18 @@ class Frozen final : public Layer {
   /// Takes over `trunk`, which uses the first `buffers` buffers and gives `features` numbers for
   /// each example.
   Frozen(std::string name, Sequential trunk, std::size_t buffers, std::size_t features,
-         const PrecisionPolicy& policy)
+         PrecisionPolicy policy)
       : Layer(std::move(name)),
         trunk_(std::move(trunk)),
         buffers_(buffers),
+        buffer_names_(buffers, this->name()),
         features_(features),
-        policy_(policy) {}
+        policy_(std::move(policy)) {}
+  /// The same with the buffers themselves, whose names a policy's exceptions go by.
+  Frozen(std::string name, Sequential trunk, std::span<const Parameter> buffers,
+         std::size_t features, PrecisionPolicy policy);
+
+  void list_names(std::vector<std::string>& names) const override;
 
  private:
   Value output(Pass& pass, const Value& x) override;
@@ -27,6 +33,7 @@ class Frozen final : public Layer {
 
   Sequential trunk_;
   std::vector<Tensor> buffers_;
+  std::vector<std::string> buffer_names_;
   std::size_t features_;
   PrecisionPolicy policy_;
   std::optional<Pass> inner_;

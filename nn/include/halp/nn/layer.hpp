@@ -36,6 +36,8 @@ class Layer {
 
   /// The name.
   const std::string& name() const { return name_; }
+  /// Appends the names of any layers within it, and then its own.
+  virtual void list_names(std::vector<std::string>& names) const { names.push_back(name_); }
 
  private:
   /// Does the work of forward(), and keeps the values that input_gradient() will need.
@@ -57,6 +59,11 @@ class Sequential final : public Layer {
   Sequential& add(Arguments&&... arguments) {
     layers_.push_back(std::make_unique<L>(std::forward<Arguments>(arguments)...));
     return *this;
+  }
+
+  /// Appends its layers' names alone, as it stores nothing itself.
+  void list_names(std::vector<std::string>& names) const override {
+    for (const auto& layer : layers_) layer->list_names(names);
   }
 
  private:

@@ -47,6 +47,9 @@ class Model {
   /// The tensors that are not trained: running statistics, and frozen weights.
   std::span<const Parameter> buffers() const { return parameters_.buffers(); }
 
+  /// The names that a LayerPrecision can cover, in order from `input_layer` to `loss_layer`.
+  std::vector<std::string> layer_names() const;
+
   /// Runs a batch through a pass that has just begun.
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
   /// The same, without waiting for the device.
@@ -57,5 +60,8 @@ class Model {
   Sequential network_;
   std::unique_ptr<Loss> loss_;
 };
+
+/// \throws InputError, with all the names, unless `prefix` covers one of them.
+void require_layer(std::string_view prefix, std::span<const std::string> names);
 
 }  // namespace halp

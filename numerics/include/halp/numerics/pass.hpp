@@ -39,7 +39,7 @@ class Value {
   Tensor tensor_;  // The value, or in a delta pass its delta, if it moves.
   Tensor given_;   // Where its centre comes from, if not from the record.
   std::size_t id_ = none;
-  Role role_ = Role::activation;
+  Precision working_;  // Of its centre's copy, and of centre plus delta.
   bool moves_ = false;
 };
 
@@ -82,6 +82,10 @@ struct PassState {
   std::span<const Tensor> buffer_centers;
   /// Why the pass is made.
   Purpose purpose = Purpose::gradient;
+  /// In a plain pass, one number by which every gradient is to be multiplied; or null.
+  const Tensor* loss_scale = nullptr;
+  /// Whether the solver copes with gradients that overflow, so that they are no divergence.
+  bool gradients_may_overflow = false;
 };
 
 /// One trip, forward and back, through a model.
@@ -106,7 +110,7 @@ class Pass {
   void begin(Kind kind, const PrecisionPolicy& policy, const PassState& state, RandomStream random,
              CenterRecord* record = nullptr);
 
-  /// Names the values that follow, for error messages, and gives them a role.
+  /// Names the layer of the values that follow, and gives them a role.
   void enter(std::string_view owner, Role role);
 
   /// The precision in which the values that follow are stored.
@@ -177,6 +181,9 @@ class Pass {
   /// In the pass of a step: buffer += rate·(gain·statistic - buffer).
   void track(Slot buffer, const Value& statistic, double rate, double gain = 1);
 
+  /// The gradient at the model's output, times PassState::loss_scale if there is one. Until this
+  /// call, such a pass holds gradients unrounded, so that none is lost before it has been scaled.
+  Value scale_gradient(const Value& gradient);
   /// Sets the gradient of the loss with respect to a parameter; with no value, to zero.
   void set_gradient(Slot slot, const Value& gradient);
   /// The gradients that were set, or in a delta pass their deltas.
@@ -231,6 +238,8 @@ class Pass {
   CenterRecord* record_ = nullptr;
   std::string_view owner_;
   Role role_ = Role::activation;
+  Precision working_;          // The policy's for that layer and role.
+  bool awaits_scale_ = false;  // See scale_gradient().
   std::size_t values_made_ = 0;
   std::size_t stores_made_ = 0;
   std::vector<Value> parameters_;

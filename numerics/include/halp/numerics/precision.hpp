@@ -4,7 +4,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
+#include "halp/emu/accumulate.hpp"
 #include "halp/emu/choice.hpp"
 #include "halp/emu/round.hpp"
 
@@ -27,6 +31,9 @@ enum class Accumulator : std::uint8_t { fp32, fp64 };
 
 /// The part that a tensor plays in training.
 enum class Role : std::uint8_t { weight, activation, gradient, momentum };
+/// Every Role.
+inline constexpr std::array all_roles{Role::weight, Role::activation, Role::gradient,
+                                      Role::momentum};
 
 /// The names of the Scaling values.
 inline constexpr Choices<Scaling, 2> scaling_names{"scaling", {"none", "tensor"}};
@@ -50,17 +57,41 @@ struct Precision {
   constexpr bool operator==(const Precision&) const = default;
 };
 
+/// Whether `name` begins with `prefix`, and neither a word nor a number is cut in two there. So
+/// "fc1" covers "fc1.relu" and "fc1.weight" but not "fc10", and "fc" covers all three.
+bool name_covers(std::string_view prefix, std::string_view name);
+
+/// Another precision for one role in some layers.
+struct LayerPrecision {
+  std::string layers;  ///< It holds for every layer and parameter whose name this covers.
+  Role role;           ///< The role.
+  Format format;       ///< Its format there.
+  Rounding rounding;   ///< Its mode there.
+};
+
+/// The name under which a policy knows the examples, as if they were a layer's output.
+inline constexpr std::string_view input_layer = "input";
+/// The same for the loss and its gradient.
+inline constexpr std::string_view loss_layer = "loss";
+
 /// The precision of everything in a run.
 struct PrecisionPolicy {
   /// The inner loop's format for each Role.
   std::array<Format, 4> formats{halp::formats::fp32, halp::formats::fp32, halp::formats::fp32,
                                 halp::formats::fp32};
-  Rounding rounding = Rounding::near;           ///< The inner loop's mode, for every store.
-  Scaling scaling = Scaling::none;              ///< The inner loop's scaling, for every tensor.
+  Rounding rounding = Rounding::near;  ///< The inner loop's mode, unless `roundings` has one.
+  Scaling scaling = Scaling::none;     ///< The inner loop's scaling, for every tensor.
   Accumulator accumulator = Accumulator::fp32;  ///< At least fp64 where an operand is wide.
   DeltaRule delta_rule = DeltaRule::stable;     ///< For bit-centred solvers.
   /// fp32 or fp64: the format of the centre, the recentering pass and sums of gradients.
   Format center = halp::formats::fp32;
+  std::array<std::optional<Rounding>, 4> roundings{};  ///< The mode of a Role that has its own.
+  std::vector<LayerPrecision> layers{};                ///< Exceptions. The last that fits holds.
+  /// Whether a solver without a centre updates weights in the centre's format, and gives each pass
+  /// a rounded copy of them.
+  bool master_weights = false;
+  /// If set, the inner loop's products are summed in this way, and `accumulator` serves the rest.
+  std::optional<Accumulation> accumulation{};
 
   /// The policy that gives every role the same precision.
   static constexpr PrecisionPolicy uniform(const Precision& precision,
@@ -72,9 +103,26 @@ struct PrecisionPolicy {
             .center = center};
   }
 
-  /// The inner loop's precision for one role.
+  /// The inner loop's precision for one role, in the layers that make no exception.
   constexpr Precision operator[](Role role) const {
-    return {formats.at(static_cast<std::size_t>(role)), rounding, scaling};
+    const auto index = static_cast<std::size_t>(role);
+    return {formats.at(index), roundings.at(index).value_or(rounding), scaling};
+  }
+  /// The inner loop's precision for one role in the layer, or of the parameter, with this name.
+  Precision at(std::string_view name, Role role) const;
+  /// Every precision that one role has in some layer.
+  std::vector<Precision> all(Role role) const;
+  /// Whether the passes of the inner loop, or a momentum that is no master tensor, use this format.
+  bool works_in(const Format& format) const;
+  /// Whether a momentum in this precision is kept with master weights, apart from the passes.
+  constexpr bool is_master(const Precision& precision) const {
+    return master_weights && precision.format == center;
+  }
+
+  /// How the inner loop's products are summed, whichever field says so.
+  constexpr Accumulation inner_accumulation() const {
+    return accumulation.value_or(
+        Accumulation{accumulator == Accumulator::fp64 ? halp::formats::fp64 : halp::formats::fp32});
   }
 
   /// The policy of work that is done wholly in the centre's format.

@@ -19,9 +19,10 @@ namespace halp {
 enum class Contents : std::uint8_t {
   values,       ///< Weights, activations, gradients, momenta, deltas and copies of centres.
   data,         ///< Examples as they were read. The inner loop rounds them first.
-  indices,      ///< Labels and masks, which are exact in any run.
+  indices,      ///< Labels, masks, counters and factors, which are exact in any run.
   accumulator,  ///< A product's sums on their way to being rounded: the registers of a GEMM.
   measurement,  ///< A loss or a norm, which is reported and never fed back.
+  master,       ///< Master weights and their momenta, which no product may read.
 };
 
 struct Storage;

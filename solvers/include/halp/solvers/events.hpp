@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -77,6 +78,9 @@ struct Summary {
   /// delta. Engine::values reads them.
   std::vector<Tensor> parameters;
   std::vector<Tensor> buffers;  ///< The same for the model's buffers.
+  /// Under dynamic loss scaling "loss_scale", "clean_steps" and "skipped_steps"; in fixed point
+  /// "fixed_step".
+  std::map<std::string, double> numbers{};
 };
 
 /// A subscriber to a run's events. Solvers print and store nothing themselves.

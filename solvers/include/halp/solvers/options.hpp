@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,22 @@ struct Problem {
   Model& model;                  ///< What to train.
   std::span<const Batch> train;  ///< One epoch.
   std::span<const Batch> test;   ///< Evaluated after each epoch. May be empty.
+};
+
+/// A factor on the loss, which keeps small gradients from underflowing. The update divides by it.
+struct LossScaling {
+  double scale = 65536;  ///< The factor, or its first value. It is held in fp32.
+  /// As PyTorch's GradScaler: a step in which a gradient overflows is skipped and halves the
+  /// factor.
+  bool dynamic = false;
+  std::size_t interval = 2000;  ///< If dynamic, it doubles after this many clean steps in a row.
+};
+
+/// The solvers of 2018, which hold only the weights, or HALP's delta, in the weights' `intB` format
+/// times a step s. All else is in the centre's format.
+struct FixedPoint {
+  double mu = 0.1;             ///< μ in s = ‖∇f‖ / (μ(2^(B-1) - 1)).
+  std::optional<double> step;  ///< LP-SGD's or LP-SVRG's s; by default that at the start.
 };
 
 /// The settings of a run. It minimises the mean loss plus ½λ‖w‖².
@@ -47,6 +64,9 @@ struct SolverOptions {
   bool full_gradient_norm = false;   ///< Report it, in fp64, after each epoch.
   bool step_accuracy = false;        ///< Report each step's accuracy on its batch.
   bool train_accuracy = false;       ///< Evaluate the training batches too, after each epoch.
+
+  std::optional<LossScaling> loss_scaling{};  ///< For solvers without a centre.
+  std::optional<FixedPoint> fixed_point{};    ///< Makes lp-sgd, lp-svrg or HALP that of 2018.
 };
 
 /// α during an epoch, counted from 0.

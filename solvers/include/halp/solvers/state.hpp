@@ -31,7 +31,8 @@ struct SolverState {
   /// What the momenta contain: under a bit-centred solver the last step's α, and else 1.
   double momentum_factor = 1;
   /// "weights" (or their centre) and "momentum", and what else the solver has: "delta", "snapshot",
-  /// "full_gradient".
+  /// "full_gradient", the integer "codes" of fixed point, and "numbers", which has the keys of
+  /// Summary::numbers.
   std::map<std::string, SavedTensors> groups;
 
   /// States are equal when all their fields are.

@@ -32,6 +32,9 @@ struct NamedSolver {
 /// The solver with this name. \throws InputError with the nearest name if there is none.
 const NamedSolver& find_solver(std::string_view name);
 
+/// Whether a solver can run with SolverOptions::fixed_point.
+bool has_fixed_point_form(const NamedSolver& solver);
+
 /// Trains a model. Divergence is an Outcome, not an exception.
 ///
 /// From a SolverState the run goes on to the bits of an unbroken one, provided that the problem and

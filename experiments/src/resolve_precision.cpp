@@ -1,0 +1,293 @@
+#include "resolve_precision.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/solvers/train.hpp"
+
+namespace halp {
+namespace {
+
+bool is_native(const Format& format) { return format == formats::fp32 || format == formats::fp64; }
+
+std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
+
+/// The names do not depend on the data, so the smallest model of the kind tells them.
+std::vector<std::string> layer_names(const TrainConfig& config) {
+  ModelOptions options{.example = {32, 32, 1}, .outputs = 1, .vocabulary = 1};
+  if (config.hidden) options.hidden.assign(config.hidden->size(), 1);
+  return find_model(config.model).make(options).layer_names();
+}
+
+/// Whether an exception holds for one of a model's layers.
+bool applies(const LayerRequest& request, std::string_view layer,
+             std::span<const std::string> layers) {
+  return std::ranges::any_of(request.names, [&](const std::string& name) {
+    if (name == "first") return layer == input_layer || name_covers(layers[1], layer);
+    if (name == "last") return layer == loss_layer || name_covers(layers.end()[-2], layer);
+    return name_covers(name, layer);
+  });
+}
+
+/// The examples are only activations, and the loss has no parameters.
+bool has_role(std::string_view layer, Role role) {
+  if (layer == input_layer) return role == Role::activation;
+  return layer != loss_layer || role == Role::activation || role == Role::gradient;
+}
+
+class Resolver {
+ public:
+  Resolver(TrainConfig& config, std::vector<std::string>& warnings)
+      : config_(config),
+        request_(config.precision),
+        solver_(find_solver(config.solver.solver)),
+        policy_(config.solver.precision),
+        warnings_(warnings) {}
+
+  void resolve() {
+    policy_ = {.master_weights = request_.master_weights};
+    refuse_conflicts();
+    choose_fixed_point();
+    choose_center();
+    choose_roles();
+    choose_layers();
+    choose_scaling();
+    choose_accumulator();
+    choose_loss_scaling();
+    policy_.delta_rule = request_.delta_rule.value_or(config_.solver.paper ? DeltaRule::subtract
+                                                                           : DeltaRule::stable);
+    if (request_.random_bits && !made_few_bit_) {
+      throw InputError("--random-bits is for stochastic rounding: add --rounding stoc");
+    }
+    warn_of_idle_flags();
+  }
+
+ private:
+  bool fixed_point() const { return config_.solver.fixed_point.has_value(); }
+  bool has_delta_pass() const { return solver_.family == Family::bit_centered && !fixed_point(); }
+
+  void warn(std::string warning) {
+    if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(std::move(warning));
+  }
+
+  void refuse_conflicts() const {
+    const auto given = [](const auto& option) { return option.has_value(); };
+    if (!request_.rounding &&
+        (std::ranges::any_of(request_.role_roundings, given) || !request_.layers.empty() ||
+         request_.bias || request_.flush_to_zero || request_.mu || request_.fixed_step)) {
+      throw InputError(
+          "--rounding void does not round, so it excludes a role's rounding, --layer, --bias, "
+          "--flush-to-zero, --mu and --fixed-step: use --rounding near");
+    }
+    if (request_.stoc_variant && !request_.random_bits) {
+      throw InputError("--stoc-variant needs --random-bits, without which rounding is unbiased");
+    }
+    if (const int bits = request_.random_bits.value_or(1); bits < 1 || bits > max_random_bits) {
+      throw InputError(
+          fmt::format("--random-bits is {}, but must be from 1 to {}", bits, max_random_bits));
+    }
+  }
+
+  /// `--format` or its default, with `--bias`.
+  Format working_format() const {
+    const Format format =
+        request_.format.value_or(solver_.family == Family::plain ? formats::fp32 : formats::fp16);
+    if (!request_.bias) return format;
+    return parse_format(fmt::format("{}:bias={}", format_spec(format), *request_.bias));
+  }
+
+  /// The format that the flags name for a role, if any does.
+  std::optional<Format> asked_for(Role role) {
+    std::optional<Format> format = request_.role_formats.at(index_of(role));
+    const bool wide = (role == Role::momentum && request_.master_weights) ||
+                      (role != Role::weight && fixed_point());
+    if (!format && !wide && (request_.format || request_.rounding)) format = working_format();
+    if (!format || request_.rounding || is_native(*format)) return format;
+    warn(fmt::format("--rounding void does not round, so {} is not used", format_name(*format)));
+    return std::nullopt;
+  }
+
+  void choose_fixed_point() {
+    const Format weights = request_.role_formats[index_of(Role::weight)].value_or(working_format());
+    const bool as_in_paper = config_.solver.paper && request_.rounding && weights.is_integer() &&
+                             !weights.blocks && has_fixed_point_form(solver_);
+    config_.solver.fixed_point.reset();
+    if (request_.mu || request_.fixed_step || as_in_paper) {
+      config_.solver.fixed_point = {request_.mu.value_or(FixedPoint().mu), request_.fixed_step};
+    }
+  }
+
+  void choose_center() {
+    const auto finer = [](const std::optional<Format>& format) {
+      return format && format->mantissa_bits > formats::fp32.mantissa_bits;
+    };
+    const bool needs_fp64 =
+        std::ranges::any_of(all_roles, [&](Role role) { return finer(asked_for(role)); }) ||
+        std::ranges::any_of(request_.layers, finer, &LayerRequest::format);
+    policy_.center = request_.center.value_or(needs_fp64 ? formats::fp64 : formats::fp32);
+  }
+
+  Rounding with_few_bits(Rounding mode) {
+    if (!is_stochastic(mode) || !request_.random_bits) return mode;
+    made_few_bit_ = true;
+    const StochasticVariant variant = request_.stoc_variant.value_or(StochasticVariant::c);
+    return mode == Rounding::stoc ? few_bit(variant, *request_.random_bits) : mode;
+  }
+
+  /// A role's format and mode as they are used, from those that were asked for.
+  Precision finish(Role role, Format format, std::optional<Rounding> own_mode) {
+    const bool apart = (role == Role::momentum && policy_.is_master({format})) ||
+                       (role != Role::weight && fixed_point());
+    const Rounding mode = with_few_bits(own_mode.value_or(apart ? Rounding::near : common_mode()));
+    if (apart || format.is_integer()) return {format, mode};
+    // As in the original simulator, stochastic rounding to a narrow format stops at its largest
+    // value. But a dynamic loss scale must see gradients overflow.
+    const bool saturate = request_.saturate || (is_stochastic(mode) && !is_native(format));
+    if (saturate && !(role == Role::gradient && request_.dynamic_loss_scale))
+      format.saturate = true;
+    if (request_.flush_to_zero) format.subnormals = Subnormals::flush;
+    return {format, mode};
+  }
+
+  Rounding common_mode() const {
+    const Rounding mode = request_.rounding.value_or(Rounding::near);
+    return fixed_point() && mode == Rounding::near && !request_.rounding_given ? Rounding::stoc
+                                                                               : mode;
+  }
+
+  void choose_roles() {
+    policy_.rounding = with_few_bits(common_mode());
+    for (const Role role : all_roles) {
+      const std::size_t i = index_of(role);
+      const Precision used =
+          finish(role, asked_for(role).value_or(policy_.center), request_.role_roundings.at(i));
+      policy_.formats.at(i) = used.format;
+      if (used.rounding != policy_.rounding) policy_.roundings.at(i) = used.rounding;
+    }
+  }
+
+  /// One row for each layer and role that differs from what the rows before it give.
+  void choose_layers() {
+    if (request_.layers.empty()) return;
+    const std::vector<std::string> layers = layer_names(config_);
+    for (LayerRequest& exception : config_.precision.layers) {
+      if (exception.rounding) exception.rounding = with_few_bits(*exception.rounding);
+      for (const std::string& name : exception.names) {
+        if (name != "first" && name != "last") require_layer(name, layers);
+      }
+    }
+    for (const std::string& layer : layers) {
+      for (const Role role : all_roles) {
+        if (!has_role(layer, role)) continue;
+        const Precision used = in_layer(layer, role, layers);
+        if (used != policy_.at(layer, role)) {
+          policy_.layers.push_back({layer, role, used.format, used.rounding});
+        }
+      }
+    }
+    if (policy_.layers.empty()) warn("--layer asks for what those layers have anyway");
+  }
+
+  Precision in_layer(std::string_view layer, Role role, std::span<const std::string> layers) {
+    Format format = asked_for(role).value_or(policy_.center);
+    std::optional<Rounding> mode = request_.role_roundings.at(index_of(role));
+    const bool by_default = role != Role::momentum || !request_.master_weights;
+    for (const LayerRequest& exception : request_.layers) {
+      if (!applies(exception, layer, layers)) continue;
+      if (exception.role ? exception.role != role : !by_default) continue;
+      format = exception.format.value_or(format);
+      if (exception.rounding) mode = exception.rounding;
+    }
+    return finish(role, format, mode);
+  }
+
+  /// The first format of any role in any layer for which `holds` does.
+  std::optional<Format> find_format(bool (*holds)(const Format&)) const {
+    for (const Role role : all_roles) {
+      for (const Precision& precision : policy_.all(role)) {
+        if (holds(precision.format)) return precision.format;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void choose_scaling() {
+    const bool integers =
+        find_format([](const Format& f) { return f.is_integer() && !f.blocks; }).has_value();
+    const bool scaled = (integers && !fixed_point()) || (has_delta_pass() && !config_.solver.paper);
+    policy_.scaling = request_.scaling.value_or(scaled ? Scaling::tensor : Scaling::none);
+  }
+
+  void choose_accumulator() {
+    const auto wide = find_format([](const Format& format) { return !format.fits_in<float>(); });
+    const Accumulation fp64{formats::fp64};
+    const bool in_fp64 =
+        request_.accumulator ? request_.accumulator == Accumulator::fp64 : wide.has_value();
+    Accumulation sums = request_.accumulation.value_or(in_fp64 ? fp64 : Accumulation());
+    sums.rounding = with_few_bits(request_.accumulate_rounding.value_or(sums.rounding));
+    sums.chunk = request_.accumulate_chunk.value_or(sums.chunk);
+    sums.fused = sums.fused && !request_.accumulate_unfused;
+    if (wide && sums == Accumulation()) {
+      throw InputError(
+          fmt::format("--accumulate fp32 cannot hold the values of {}: use --accumulate fp64",
+                      format_name(*wide)));
+    }
+    policy_.accumulator = wide || sums == fp64 ? Accumulator::fp64 : Accumulator::fp32;
+    if (sums != Accumulation() && sums != fp64) policy_.accumulation = sums;
+  }
+
+  void choose_loss_scaling() {
+    std::optional<LossScaling>& scaling = config_.solver.loss_scaling;
+    scaling.reset();
+    if (request_.dynamic_loss_scale) {
+      scaling = {request_.loss_scale_init.value_or(LossScaling().scale), true,
+                 request_.loss_scale_interval.value_or(LossScaling().interval)};
+    } else if (request_.loss_scale_init || request_.loss_scale_interval) {
+      throw InputError("--loss-scale-init and --loss-scale-interval need --loss-scale dynamic");
+    } else if (request_.loss_scale) {
+      scaling = {*request_.loss_scale};
+    }
+  }
+
+  void warn_of_idle_flags() {
+    const SolverOptions& options = config_.solver;
+    if (!has_delta_pass() && (request_.delta_rule || options.on_site)) {
+      warn(fmt::format("{} has no {}, so {} has no effect", solver_.name,
+                       fixed_point() ? "delta pass in fixed point" : "centre",
+                       request_.delta_rule ? "--delta-rule" : "--on-site-compute"));
+    }
+    if (request_.center && request_.rounding && !solver_.recenters && !request_.master_weights &&
+        !fixed_point()) {
+      warn(fmt::format("{} has no centre, so --center-format has no effect", solver_.name));
+    }
+    if (config_.cache_limit_bytes && (!has_delta_pass() || options.on_site)) {
+      warn("this run caches no centres, so --cache-limit has no effect");
+    }
+    if (request_.mu && request_.fixed_step) warn("--mu has no effect with --fixed-step");
+    const auto own = [&](Role role) {
+      return request_.role_formats.at(index_of(role)).has_value();
+    };
+    if (request_.bias && std::ranges::any_of(all_roles, own)) {
+      warn(
+          "--bias is for --format, not for a role's own format, which takes it as in e5m2:bias=16");
+    }
+  }
+
+  TrainConfig& config_;
+  const PrecisionRequest request_;
+  const NamedSolver& solver_;
+  PrecisionPolicy& policy_;
+  std::vector<std::string>& warnings_;
+  bool made_few_bit_ = false;
+};
+
+}  // namespace
+
+void resolve_precision(TrainConfig& config, std::vector<std::string>& warnings) {
+  Resolver(config, warnings).resolve();
+}
+
+}  // namespace halp
