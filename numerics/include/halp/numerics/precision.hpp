@@ -85,8 +85,10 @@ struct PrecisionPolicy {
   DeltaRule delta_rule = DeltaRule::stable;     ///< For bit-centred solvers.
   /// fp32 or fp64: the format of the centre, the recentering pass and sums of gradients.
   Format center = halp::formats::fp32;
-  std::array<std::optional<Rounding>, 4> roundings{};  ///< The mode of a Role that has its own.
-  std::vector<LayerPrecision> layers{};                ///< Exceptions. The last that fits holds.
+  /// The mode of each Role that has its own. GCC 12 cannot read a plain `{}` at compile time.
+  std::array<std::optional<Rounding>, 4> roundings{std::nullopt, std::nullopt, std::nullopt,
+                                                   std::nullopt};
+  std::vector<LayerPrecision> layers{};  ///< Exceptions. The last that fits holds.
   /// Whether a solver without a centre updates weights in the centre's format, and gives each pass
   /// a rounded copy of them.
   bool master_weights = false;
