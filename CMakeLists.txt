@@ -26,6 +26,7 @@ include(HalpTargets)
 # Each layer may use only those before it.
 set(halp_layers emu numerics nn solvers analysis experiments)
 halp_keep_layers_up_to("${HALP_TOP_LAYER}")
+include(HalpCuda)
 foreach(layer IN LISTS halp_layers)
   add_subdirectory(${layer})
 endforeach()

@@ -1,13 +1,18 @@
 # Compiler settings shared by every target, and the helper that declares a layer.
 
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -Wno-psabi)
+# halp_host_options(options...) adds options for all that nvcc does not compile.
+function(halp_host_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${ARGN}>")
+endfunction()
+
+halp_host_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -Wno-psabi)
 if(HALP_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
+  halp_host_options(-Werror)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
 
 if(HALP_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  halp_host_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
@@ -22,6 +27,9 @@ function(halp_layer name)
   target_compile_features(halp_${name} PUBLIC cxx_std_20)
   # A fused multiply-add that the source did not ask for would change bits from one CPU to another.
   target_compile_options(halp_${name} PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+  # The same on a GPU. Device code also calls constexpr functions of the standard library.
+  target_compile_options(halp_${name} PUBLIC
+    "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--fmad=false;--expt-relaxed-constexpr>")
   # Neither flag changes a value. Together they let loops with comparisons and roots vectorise.
   target_compile_options(halp_${name} PRIVATE -fno-math-errno -fno-trapping-math)
 endfunction()

@@ -13,7 +13,6 @@ halp_layer(numerics
   src/cpu/memory.cpp
   src/cpu/move.cpp
   src/cpu/team.cpp
-  src/cuda_absent.cpp
   src/engine.cpp
   src/engine_moves.cpp
   src/engine_products.cpp
@@ -30,3 +29,9 @@ halp_layer(numerics
   src/tensor.cpp)
 target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE Threads::Threads)
 halp_use_highway(halp_numerics)
+
+if(HALP_HAS_CUDA)
+  add_subdirectory(src/cuda)
+else()
+  target_sources(halp_numerics PRIVATE src/cuda_absent.cpp)
+endif()

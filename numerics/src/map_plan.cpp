@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -47,13 +45,8 @@ bool formats_need_double(const MapCall& call) {
 }
 
 int choose_scale(double largest, const Precision& precision, bool double_registers) {
-  if (precision.scaling == Scaling::none || largest == 0 || !std::isfinite(largest)) return 0;
-  const double top = scaled_top(precision.format);
-  int scale = std::ilogb(largest) - std::ilogb(top);
-  if (std::ldexp(largest, -scale) > top) ++scale;
-  // The scale and its inverse are numbers of the registers, and a product of two is a double.
-  const int limit = double_registers ? 500 : 126;
-  return std::clamp(scale, -limit, limit);
+  if (precision.scaling == Scaling::none) return 0;
+  return scale_within(largest, scaled_top(precision.format), double_registers);
 }
 
 Format narrowing_format(const Precision& precision, bool double_registers) {

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "halp/emu/arithmetic.hpp"
+#include "halp/emu/native_float.hpp"
 
 namespace halp {
 
@@ -18,6 +19,9 @@ namespace halp {
 /// The operators, `sqrt` and `fma` round to nearest, correctly; `add`, `multiply` and their kin
 /// take any mode. Conversions are explicit, so that precision never changes unseen. An operation
 /// whose result is NaN throws std::domain_error if the format has no code for it.
+///
+/// In CUDA device code, fp16 and bf16 convert, compare and round to nearest with the GPU's own
+/// instructions. Only the bits within a NaN may then differ from the host's.
 template <Format F>
 class BasicFloat {
   static_assert(F.valid(), "a format needs 1-11 exponent bits and values that fit in a double");
@@ -32,6 +36,9 @@ class BasicFloat {
       std::conditional_t<(F.bits() <= 16), std::uint16_t,
                          std::conditional_t<(F.bits() <= 32), std::uint32_t, std::uint64_t>>>;
 
+  /// `__half` for fp16, `__nv_bfloat16` for bf16, and otherwise `void`.
+  using Native = detail::NativeType<F>;
+
   /// Uninitialised, like a `float`. `LowFloat<5, 10>{}` has code 0.
   BasicFloat() = default;
 
@@ -39,7 +46,17 @@ class BasicFloat {
   template <Roundable T>
   HALP_HOST_DEVICE constexpr explicit BasicFloat(T x, Rounding mode = Rounding::near,
                                                  std::uint32_t random = 0)
-      : code_(static_cast<Code>(encode(x, F, mode, random))) {}
+      : code_(code_of(x, mode, random)) {}
+
+  /// The same bits as CUDA's type.
+  template <std::same_as<Native> N>
+  HALP_HOST_DEVICE BasicFloat(const N& x)  // NOLINT(google-explicit-constructor)
+      : code_(detail::same_bytes<Code>(x)) {}
+  /// The same bits in CUDA's type.
+  template <std::same_as<Native> N>
+  HALP_HOST_DEVICE operator N() const {  // NOLINT(google-explicit-constructor)
+    return detail::same_bytes<N>(code_);
+  }
 
   /// A value of another format, rounded once.
   template <Format G>
@@ -50,17 +67,21 @@ class BasicFloat {
   /// The number with this code. Bits above the format's width are dropped.
   HALP_HOST_DEVICE static constexpr BasicFloat from_code(std::uint64_t code) {
     BasicFloat result{};
-    result.code_ = static_cast<Code>(code & (~std::uint64_t{0} >> (64 - F.bits())));
+    result.code_ = static_cast<Code>(code & (~std::uint64_t{0} >> (64 - own().bits())));
     return result;
   }
 
   /// The bit pattern.
   HALP_HOST_DEVICE constexpr Code code() const { return code_; }
   /// The value, exactly.
-  HALP_HOST_DEVICE constexpr double value() const { return decode(code_, F); }
+  HALP_HOST_DEVICE constexpr double value() const {
+    HALP_ON_NATIVE(true, static_cast<float>(native()))
+    return decode(code_, own());
+  }
   /// The value, converted as a double would be.
   template <class T>
   requires std::is_arithmetic_v<T> HALP_HOST_DEVICE constexpr explicit operator T() const {
+    HALP_ON_NATIVE(true, static_cast<T>(static_cast<float>(native())))
     return static_cast<T>(value());
   }
 
@@ -68,22 +89,28 @@ class BasicFloat {
   using X = BasicFloat;
 
   HALP_HOST_DEVICE friend constexpr X add(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, __hadd_rn(a.native(), b.native()))
     return of(detail::fused(a.value(), 1.0, b.value(), mode), mode, random);
   }
   HALP_HOST_DEVICE friend constexpr X subtract(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, __hsub_rn(a.native(), b.native()))
     return of(detail::fused(a.value(), 1.0, -b.value(), mode), mode, random);
   }
   HALP_HOST_DEVICE friend constexpr X multiply(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, __hmul_rn(a.native(), b.native()))
     return of(detail::cut(detail::product(a.value(), b.value())), mode, random);
   }
   HALP_HOST_DEVICE friend constexpr X divide(X a, X b, Rounding mode, std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, detail::native_quotient(a.native(), b.native()))
     return of(detail::quotient(a.value(), b.value()), mode, random);
   }
   HALP_HOST_DEVICE friend X sqrt(X a, Rounding mode = Rounding::near, std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, detail::native_root(a.native()))
     return of(detail::root(a.value()), mode, random);
   }
   HALP_HOST_DEVICE friend constexpr X fma(X a, X b, X c, Rounding mode = Rounding::near,
                                           std::uint32_t random = 0) {
+    HALP_ON_NATIVE(mode == Rounding::near, __hfma(a.native(), b.native(), c.native()))
     return of(detail::fused(a.value(), b.value(), c.value(), mode), mode, random);
   }
 
@@ -98,18 +125,34 @@ class BasicFloat {
   HALP_HOST_DEVICE constexpr X& operator*=(X other) { return *this = *this * other; }
   HALP_HOST_DEVICE constexpr X& operator/=(X other) { return *this = *this / other; }
 
-  HALP_HOST_DEVICE friend constexpr bool operator==(X a, X b) { return a.value() == b.value(); }
+  HALP_HOST_DEVICE friend constexpr bool operator==(X a, X b) {
+    HALP_ON_NATIVE(true, __heq(a.native(), b.native()))
+    return a.value() == b.value();
+  }
   HALP_HOST_DEVICE friend constexpr std::partial_ordering operator<=>(X a, X b) {
     return a.value() <=> b.value();
   }
+  HALP_HOST_DEVICE friend constexpr bool operator<(X a, X b) {
+    HALP_ON_NATIVE(true, __hlt(a.native(), b.native()))
+    return a.value() < b.value();
+  }
+  HALP_HOST_DEVICE friend constexpr bool operator<=(X a, X b) {
+    HALP_ON_NATIVE(true, __hle(a.native(), b.native()))
+    return a.value() <= b.value();
+  }
+  HALP_HOST_DEVICE friend constexpr bool operator>(X a, X b) { return b < a; }
+  HALP_HOST_DEVICE friend constexpr bool operator>=(X a, X b) { return b <= a; }
 
   HALP_HOST_DEVICE friend constexpr bool isnan(X a) { return a.kind() == Kind::nan; }
   HALP_HOST_DEVICE friend constexpr bool isinf(X a) { return a.kind() == Kind::infinite; }
   HALP_HOST_DEVICE friend constexpr bool isfinite(X a) { return !isnan(a) && !isinf(a); }
   HALP_HOST_DEVICE friend constexpr bool isnormal(X a) {
-    return isfinite(a) && abs(a).value() >= F.min_normal();
+    return isfinite(a) && abs(a).value() >= own().min_normal();
   }
-  HALP_HOST_DEVICE friend constexpr bool signbit(X a) { return detail::unpack(a.value()).negative; }
+  HALP_HOST_DEVICE friend constexpr bool signbit(X a) {
+    return own().has_negative_zero() ? (a.code_ & own().sign_bit()) != 0
+                                     : detail::unpack(a.value()).negative;
+  }
   HALP_HOST_DEVICE friend constexpr X abs(X a) { return a.with_sign(false); }
   HALP_HOST_DEVICE friend constexpr X fabs(X a) { return abs(a); }
   HALP_HOST_DEVICE friend constexpr X copysign(X a, X b) { return a.with_sign(signbit(b)); }
@@ -159,19 +202,35 @@ class BasicFloat {
  private:
   using Kind = detail::Unpacked::Kind;
 
+  /// A copy of `F`, as device code cannot refer to a template's parameter.
+  HALP_INLINE static constexpr Format own() {
+    constexpr Format copy = F;
+    return copy;
+  }
+
+  HALP_INLINE auto native() const { return detail::same_bytes<Native>(code_); }
+
+  template <Roundable T>
+  HALP_HOST_DEVICE static constexpr Code code_of(T x, Rounding mode, std::uint32_t random) {
+    if constexpr (std::floating_point<T>) {
+      HALP_ON_NATIVE(mode == Rounding::near, detail::same_bytes<Code>(Native(x)))
+    }
+    return static_cast<Code>(encode(x, own(), mode, random));
+  }
+
   HALP_HOST_DEVICE static constexpr BasicFloat of(const detail::Unpacked& exact, Rounding mode,
                                                   std::uint32_t random) {
-    return from_code(detail::encode(exact, F, mode, random));
+    return from_code(detail::encode(exact, own(), mode, random));
   }
 
   HALP_HOST_DEVICE constexpr Kind kind() const { return detail::unpack(value()).kind; }
 
   HALP_HOST_DEVICE constexpr BasicFloat with_sign(bool negative) const {
-    if (!F.is_signed()) return negative ? from_code(F.nan_code()) : *this;
-    const std::uint64_t magnitude = code_ & (F.sign_bit() - 1);
+    if (!own().is_signed()) return negative ? from_code(own().nan_code()) : *this;
+    const std::uint64_t magnitude = code_ & (own().sign_bit() - 1);
     // Where there is no -0, flipping the sign bit would turn zero and NaN into each other.
-    if (magnitude == 0 && !F.has_negative_zero()) return *this;
-    return from_code(negative ? magnitude | F.sign_bit() : magnitude);
+    if (magnitude == 0 && !own().has_negative_zero()) return *this;
+    return from_code(negative ? magnitude | own().sign_bit() : magnitude);
   }
 
   Code code_;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdlib>
 
@@ -59,16 +60,30 @@ HALP_INLINE void fold_rows(T* rows, std::size_t count, std::size_t width) {
 /// eight bits to spare for every result that is not itself fp32 rounded to nearest.
 bool formats_need_double(const MapCall& call);
 
-/// Whether an input with this scale needs `double` registers, lest its lesser elements leave the
-/// range of `float`, or, if the program multiplies, the product of two such inputs.
+/// An input whose scale's exponent lies beyond ± this needs `double` registers, lest its lesser
+/// elements leave the range of `float`, or, if the program multiplies, the product of two such.
+inline int float_scale_limit(const Program& program) { return program.multiplies() ? 56 : 96; }
+
+/// Whether an input with this scale does.
 inline bool scale_needs_double(int scale, const Program& program) {
-  return std::abs(scale) > (program.multiplies() ? 56 : 96);
+  return std::abs(scale) > float_scale_limit(program);
 }
 
 /// The bound on the elements of a scaled tensor: the format's, or 2^16 if that is less, so that
 /// sums of products are far from overflowing fp32.
 HALP_INLINE constexpr double scaled_top(const Format& format) {
   return format.max() < 0x1p16 ? format.max() : 0x1p16;
+}
+
+/// The least exponent of a scale that brings `largest` within `top`. It is 0 if `largest` is 0 or
+/// not finite.
+HALP_HOST_DEVICE inline int scale_within(double largest, double top, bool double_registers) {
+  if (largest == 0 || !std::isfinite(largest)) return 0;
+  int scale = std::ilogb(largest) - std::ilogb(top);
+  if (std::ldexp(largest, -scale) > top) ++scale;
+  // The scale and its inverse are numbers of the registers, and a product of two is a double.
+  const int limit = double_registers ? 500 : 126;
+  return scale < -limit ? -limit : (scale > limit ? limit : scale);
 }
 
 /// The exponent of the scale for a tensor whose greatest magnitude is `largest`: the least that
@@ -89,8 +104,12 @@ int common_scale(std::span<const Tensor> parts, const ScaleOf& scale_of) {
 Format narrowing_format(const Precision& precision, bool double_registers);
 
 /// The random bits of the Op::narrow at this position of the program.
+HALP_INLINE RandomStream narrowing_stream(const RandomStream& call, std::size_t instruction) {
+  return call.fork(Program::max_results + instruction);
+}
+/// The same, from the call's site.
 inline RandomStream narrowing_stream(const Site& site, std::size_t instruction) {
-  return site.random.fork(Program::max_results + instruction);
+  return narrowing_stream(site.random, instruction);
 }
 
 /// The name by which Backend::take_overflow reports a store.

@@ -1,0 +1,66 @@
+# Finds CUDA as HALP_CUDA asks, and sets HALP_HAS_CUDA.
+
+set(HALP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is found), ON or OFF")
+set_property(CACHE HALP_CUDA PROPERTY STRINGS AUTO ON OFF)
+string(TOUPPER "${HALP_CUDA}" halp_cuda_wanted)
+set(HALP_HAS_CUDA OFF)
+
+# Sets `why_not` unless there is a toolkit that will do.
+macro(halp_look_for_cuda)
+  find_package(CUDAToolkit QUIET)
+  if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+    set(why_not "nvcc was not found (set CUDAToolkit_ROOT)")
+  elseif(CUDAToolkit_VERSION VERSION_LESS 12.0 OR CMAKE_VERSION VERSION_LESS 3.25)
+    set(why_not "C++20 on a GPU takes CUDA 12 and CMake 3.25, not ${CUDAToolkit_VERSION} and ${CMAKE_VERSION}")
+  elseif(NOT TARGET CUDA::cublas)
+    set(why_not "the CUDA toolkit has no cuBLAS")
+  elseif(NOT CMAKE_CUDA_COMPILER)
+    include(CheckLanguage)
+    set(halp_path "$ENV{PATH}")
+    set(ENV{PATH} "${CUDAToolkit_BIN_DIR}:${halp_path}")
+    unset(CMAKE_CUDA_COMPILER CACHE)
+    check_language(CUDA)
+    set(ENV{PATH} "${halp_path}")
+    if(NOT CMAKE_CUDA_COMPILER)
+      set(why_not "${CUDAToolkit_NVCC_EXECUTABLE} does not work with this host compiler")
+    endif()
+  endif()
+endmacro()
+
+if(halp_cuda_wanted AND "numerics" IN_LIST halp_layers)
+  halp_look_for_cuda()
+  if(NOT why_not)
+    set(HALP_HAS_CUDA ON)
+  elseif(halp_cuda_wanted STREQUAL "AUTO")
+    message(STATUS "Building without CUDA: ${why_not}")
+  else()
+    message(FATAL_ERROR "HALP_CUDA is ${HALP_CUDA}, but ${why_not}")
+  endif()
+endif()
+
+if(HALP_HAS_CUDA)
+  # Code for 8.0 also runs on 8.6 to 8.9. Later GPUs compile the PTX for 9.0.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "CUDA architectures")
+  endif()
+  enable_language(CUDA)
+  # CMake 3.25.0 and 3.25.1 do not know that nvcc has C++20.
+  if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+  message(STATUS "Building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
+endif()
+
+# halp_use_cuda_headers(target) lets a target compile the CUDA back end's sources.
+function(halp_use_cuda_headers target)
+  target_include_directories(${target} PRIVATE
+    ${PROJECT_SOURCE_DIR}/numerics/include ${PROJECT_SOURCE_DIR}/numerics/src)
+  target_include_directories(${target} SYSTEM PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}>")
+  target_compile_definitions(${target} PRIVATE HALP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  target_link_libraries(${target} PRIVATE halp::emu)
+endfunction()

@@ -1,0 +1,67 @@
+/// \file
+/// The formats that are types of CUDA's own, and the instructions that a GPU has for them.
+#pragma once
+
+#include <cstdint>
+
+#include "halp/emu/round.hpp"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+/// \cond
+// NOLINTBEGIN(readability-identifier-naming): CUDA's names. Declaring them needs none of its
+// headers.
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(readability-identifier-naming)
+
+namespace halp::detail {
+
+/// CUDA's type for a format, or `void`.
+template <Format F>
+using NativeType = std::conditional_t<F == formats::fp16, __half,
+                                      std::conditional_t<F == formats::bf16, __nv_bfloat16, void>>;
+
+/// The same two bytes as another type.
+template <class To, class From>
+HALP_INLINE To same_bytes(const From& from) {
+  static_assert(sizeof(To) == 2 && sizeof(From) == 2);
+  To to;
+  __builtin_memcpy(static_cast<void*>(&to), &from, 2);
+  return to;
+}
+
+#ifdef __CUDA_ARCH__
+
+/// Whether the GPU that is being compiled for has arithmetic in this type.
+template <class Native>
+inline constexpr bool has_instructions = std::is_same_v<Native, __half> ||
+                                         (std::is_same_v<Native, __nv_bfloat16> &&
+                                          __CUDA_ARCH__ >= 800);
+
+// With over twice the digits, a float's quotient or root rounds as the exact one does.
+template <class Native>
+__device__ Native native_quotient(Native a, Native b) {
+  return Native(__fdiv_rn(static_cast<float>(a), static_cast<float>(b)));
+}
+template <class Native>
+__device__ Native native_root(Native a) {
+  return Native(__fsqrt_rn(static_cast<float>(a)));
+}
+
+/// In a member of BasicFloat: returns `result`, if the GPU has instructions for it and `condition`
+/// holds.
+#define HALP_ON_NATIVE(condition, result)                                 \
+  if constexpr (::halp::detail::has_instructions<Native>) {               \
+    if (!__builtin_is_constant_evaluated() && (condition)) return result; \
+  }
+
+#else
+#define HALP_ON_NATIVE(condition, result)
+#endif
+
+}  // namespace halp::detail
+/// \endcond

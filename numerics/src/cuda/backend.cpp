@@ -1,0 +1,95 @@
+#include <fmt/core.h>
+
+#include "cuda/map.hpp"
+#include "cuda/move.hpp"
+#include "cuda/products.hpp"
+#include "cuda/transfer.hpp"
+
+namespace halp {
+namespace cuda {
+namespace {
+
+class PlainCuda final : public Yardstick {
+ public:
+  explicit PlainCuda(const Gpu& gpu) : gpu_(gpu), cublas_(gpu, Cublas::Settings::plain) {}
+
+  void copy(const Tensor& from, const Tensor& to) override {
+    const View source = view_of(from);
+    gpu_.copy(target(to, false).first, source.first, from.size() * size_of(source.carrier),
+              cudaMemcpyDeviceToDevice);
+  }
+
+  void multiply(const Tensor& a, const Tensor& b, const Tensor& out) override {
+    const Index side = to_index(a.shape().columns());
+    cublas_.multiply({view_of(a), view_of(b), target(out, false), {}, side, side, side});
+  }
+
+ private:
+  const Gpu& gpu_;
+  Cublas cublas_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  std::string description() const override { return fmt::format("cuda ({})", gpu_.name()); }
+
+  std::vector<std::pair<std::string, std::string>> versions() const override {
+    return {
+        {"gpu", gpu_.name()},
+        {"gpu_capability", fmt::format("{}.{}", gpu_.capability() / 10, gpu_.capability() % 10)},
+        {"gpu_driver", gpu_.driver()},
+        {"cuda_toolkit", cuda_version_text(CUDART_VERSION)},
+        {"cublas", Cublas::version()}};
+  }
+  std::optional<std::size_t> available_memory() const override { return free_memory(); }
+  Yardstick* yardstick() override { return plain_ ? &*plain_ : &plain_.emplace(gpu_); }
+
+  std::size_t element_bytes(const Precision& precision) const override {
+    return size_of(carrier_of(precision));
+  }
+  std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) override {
+    return std::make_unique<DeviceStorage>(arena_,
+                                           capacity * (wide ? sizeof(double) : sizeof(float)));
+  }
+  void upload(std::span<const double> elements, int scale, const Tensor& to) override {
+    transfers_.upload(elements, scale, to);
+  }
+  int download(const Tensor& from, std::span<double> elements) override {
+    return transfers_.download(from, elements);
+  }
+  void download_numbers(std::span<const Tensor> from, std::span<double> numbers) override {
+    transfers_.download_numbers(from, numbers);
+  }
+
+  void map(const MapCall& call) override { mapper_.run(call); }
+  void gemm(const GemmCall& call) override { multiplier_.run(call); }
+  void convolve(const ConvolutionCall& call) override { multiplier_.run(call); }
+  void move(const MoveCall& call) override { cuda::move(call, gpu_, signals_); }
+  void concatenate(const ConcatenateCall& call) override {
+    cuda::concatenate(call, gpu_, signals_);
+  }
+
+  std::optional<std::string> take_overflow() override { return signals_.take_overflow(); }
+  /// Enough that the queue's running dry costs little, and few enough that progress looks smooth.
+  std::size_t steps_ahead() const override { return 32; }
+  std::uint64_t stores() const override { return signals_.stores(); }
+  std::uint64_t stores_before_overflow() const override {
+    return signals_.stores_before_overflow();
+  }
+
+ private:
+  Gpu gpu_;
+  Multiplier multiplier_{gpu_};
+  Arena arena_;
+  Signals signals_{gpu_};
+  Transfers transfers_{gpu_, signals_};
+  Mapper mapper_{gpu_, arena_, signals_};
+  std::optional<PlainCuda> plain_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend() { return std::make_unique<cuda::CudaBackend>(); }
+
+}  // namespace halp

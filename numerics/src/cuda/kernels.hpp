@@ -1,0 +1,242 @@
+// The arguments of every kernel, and the one function that launches them. The bodies are in
+// kernels/, which only launch.cu includes.
+//
+// A body is a function `run(arguments, block)`. All threads of a block go through it together, and
+// have effects only inside `block.each(work)`, which calls `work(thread)` and is then a barrier.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "halp/emu/accumulate.hpp"
+#include "halp/numerics/map_plan.hpp"
+
+namespace halp::cuda {
+
+/// A count or place of elements. It stays below 2^31, as cuBLAS also requires, which leaves room to
+/// step past the end.
+using Index = std::uint32_t;
+
+/// The elements that a thread loads, computes and stores together.
+inline constexpr Index lanes = 4;
+
+HALP_INLINE constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+/// The type in which elements lie in the device's memory.
+enum class Carrier : std::uint8_t { f16, bf16, f32, f64 };
+
+HALP_INLINE constexpr std::size_t size_of(Carrier carrier) {
+  if (carrier == Carrier::f64) return 8;
+  return carrier == Carrier::f32 ? 4 : 2;
+}
+
+/// Elements on the device.
+struct View {
+  void* first = nullptr;
+  int* scale = nullptr;  // The exponent. Null where the host knows it to be 0.
+  Carrier carrier = Carrier::f32;
+};
+
+/// A word that starts at zero and that threads can raise. As a maximum does not depend on the order
+/// of its terms, this is the only way in which blocks affect each other.
+using Cell = unsigned long long;
+
+/// The threads of a launch.
+struct Grid {
+  Index blocks;
+  Index threads;           // In a block: whole warps.
+  Index shared_bytes = 0;  // For each block.
+};
+
+/// A block's working memory: shared memory, unless it needs more than there is.
+struct Workspace {
+  std::byte* spill = nullptr;  // If not null, `bytes` of global memory for each block.
+  std::size_t bytes = 0;
+};
+
+/// How numbers are rounded and stored.
+struct Store {
+  View to;
+  Format format;
+  Rounding rounding;
+  bool native;  // Whether the carrier's own conversion does that rounding.
+  RandomStream::Segment random;
+  Cell* overflow;  // Raised to `key` if a number is not finite, before or after.
+  Cell key;
+};
+
+/// Runs a program. Its registers hold a tile each, and a block takes a tile at a time.
+struct Interpret {
+  struct Step {
+    double constant;
+    std::uint16_t to;                       // A register.
+    std::array<std::uint16_t, 3> operands;  // Registers, or the position of an input.
+    Op op;
+  };
+  struct Input {
+    void* first;  // Null for a number. A View's padding would take the arguments past their limit.
+    int* scale;
+    double number;
+    Carrier carrier;
+    Spread spread;
+  };
+  struct Output {
+    Store store;
+    void* staged;   // If not null, the values go here as they are, in the registers' type,
+    Cell* largest;  // and their greatest magnitude here, unless this is null.
+    std::uint16_t from;
+  };
+
+  const Step* steps;
+  Index step_count;
+  Index output_count;
+  Index size;
+  Index columns;
+  Index tile;  // Whole rows, if there are row operations.
+  Workspace registers;
+  bool wide;                        // Whether the registers are doubles,
+  int scale_limit;                  // as they also are if an input's scale lies beyond ± this,
+  std::uint64_t scaled;             // of the inputs whose bits are set here.
+  Cell* went_wide;                  // If not null, set to whether they were.
+  std::array<Format, 2> narrowing;  // For float registers, and for double ones.
+  Rounding narrowing_mode;
+  RandomStream random{0};
+  std::array<Input, Program::max_inputs> inputs;
+  std::array<Output, Program::max_results> outputs;
+};
+
+/// Chooses a tensor's scale, and stores its staged values.
+struct Settle {
+  const void* staged;
+  const Cell* wide;  // Whether they are doubles. If null, they are.
+  Cell* largest;
+  double top;  // See scale_within(). It counts only if the store has a scale.
+  Index size;
+  Store store;
+};
+
+/// Sums staged values within each band, in the order that Tiling defines.
+struct SumBands {
+  const void* staged;
+  const Cell* wide;
+  Reduction reduction;
+  Index size, columns, tile, band;
+  Workspace places;
+  double* sums;  // For each band, a row of them or just one.
+};
+
+/// Adds up the bands' sums, and settles them. It takes one block.
+struct AddBands {
+  double* sums;
+  Index bands;
+  Settle settle;
+};
+
+/// Puts the numbers of some one-element tensors side by side, scales included.
+struct Collect {
+  std::array<View, 128> from;
+  Index count;
+  double* to;
+};
+
+/// Where the rows of a matrix start: at the places that three nested loops visit.
+struct Rows {
+  std::array<Index, 3> counts;
+  std::array<Index, 3> steps;
+  Index start = 0;
+
+  /// Rows that follow each other.
+  static constexpr Rows dense(Index count, Index length) { return {{1, 1, count}, {0, 0, length}}; }
+
+  HALP_INLINE Index count() const { return counts[0] * counts[1] * counts[2]; }
+  HALP_INLINE Index operator[](Index row) const {
+    const Index outer = row / counts[2];
+    return start + outer / counts[1] * steps[0] + outer % counts[1] * steps[1] +
+           row % counts[2] * steps[2];
+  }
+};
+
+/// Copies rows, to a carrier that holds their values.
+struct CopyRows {
+  View from, to;
+  Rows from_rows, to_rows;
+  Index length;
+};
+
+/// Does one of the four pooling moves.
+struct Pool {
+  Move kind;
+  View from, to, places;
+  Index images, height, width, channels, window;
+};
+
+/// Does Move::gather or Move::scatter_add. A table that is scattered to starts as zeros.
+struct UseTable {
+  Move kind;
+  View from, to;
+  const float* indices;
+  Index count, table_rows, length;
+  Cell* bad_index;  // Raised to `table_rows` if an index lies outside.
+};
+
+/// Some of the parts of a concatenation.
+struct Join {
+  struct Part {
+    View view;
+    Index width;
+    Index column;  // Where it starts in the result.
+  };
+
+  std::array<Part, 64> parts;
+  Index count, rows, width;
+  View to;
+  Cell* common_scale;  // Plus a bias, or 0 if all parts are zeros. Null if no part has a scale.
+  bool survey;         // Whether to raise that cell, rather than copy.
+};
+
+/// Copies out the windows of a convolution, one to a row, with zeros for what lies outside.
+struct Unfold {
+  /// Along one side of the images, tap t of window w reads pixel `origin + w·stride + t·direction`.
+  struct Side {
+    Index pixels, windows, taps;
+    int origin, stride, direction;
+  };
+
+  View from, to;
+  Index images, channels;
+  Side down, across;
+};
+
+/// Gives a product the sum of its factors' scales.
+struct AddScales {
+  View a, b, out;
+};
+
+/// A product whose sums follow a plan. A thread takes an element.
+struct Accumulate {
+  View a, b, out;
+  Transposes transposes;
+  Rows out_rows;
+  Index m, n, k;
+  AccumulationPlan plan;
+  RandomStream random{0};
+};
+
+/// Calls `X(type)` for each kernel.
+#define HALP_KERNELS(X)                                                                \
+  X(Interpret)                                                                         \
+  X(Settle)                                                                            \
+  X(SumBands) X(AddBands) X(Collect) X(CopyRows) X(Pool) X(UseTable) X(Join) X(Unfold) \
+      X(AddScales) X(Accumulate)
+
+/// The most threads in a block.
+inline constexpr Index max_threads = 256;
+
+/// Queues a kernel, with a copy of its arguments.
+template <class Kernel>
+cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream);
+
+}  // namespace halp::cuda

@@ -1,0 +1,7 @@
+// The body of every kernel.
+#pragma once
+
+#include "cuda/kernels/interpret.hpp"
+#include "cuda/kernels/move.hpp"
+#include "cuda/kernels/products.hpp"
+#include "cuda/kernels/settle.hpp"

@@ -1,0 +1,37 @@
+// Element-wise programs on the GPU: registers, tiles, and the kernels that finish each result.
+#pragma once
+
+#include <unordered_map>
+
+#include "cuda/signals.hpp"
+
+namespace halp::cuda {
+
+class Mapper {
+ public:
+  Mapper(const Gpu& gpu, Arena& arena, Signals& signals)
+      : gpu_(gpu), arena_(arena), signals_(signals) {}
+
+  void run(const MapCall& call);
+
+ private:
+  /// A program as the device holds it.
+  struct Code {
+    Memory steps;
+    std::size_t registers = 0;
+    std::vector<std::uint16_t> results;  // Their registers.
+    bool has_row_ops = false;
+  };
+
+  const Code& code_of(const Program& program);
+  Grid plan_tiles(const Code& code, std::size_t register_bytes, Interpret& kernel);
+  void sum(const MapCall& call, Reduction reduction, Settle settle);
+
+  const Gpu& gpu_;
+  Arena& arena_;
+  Signals& signals_;
+  std::unordered_map<std::uint64_t, Code> codes_;  // By Program::id.
+  Scratch staging_, sums_, spill_;
+};
+
+}  // namespace halp::cuda

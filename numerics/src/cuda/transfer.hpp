@@ -1,0 +1,23 @@
+// Copies of tensors between the host and the device. Each waits for all that is queued.
+#pragma once
+
+#include "cuda/signals.hpp"
+
+namespace halp::cuda {
+
+class Transfers {
+ public:
+  Transfers(const Gpu& gpu, Signals& signals) : gpu_(gpu), signals_(signals) {}
+
+  // As in Backend.
+  void upload(std::span<const double> elements, int scale, const Tensor& to);
+  int download(const Tensor& from, std::span<double> elements);
+  void download_numbers(std::span<const Tensor> from, std::span<double> numbers);
+
+ private:
+  const Gpu& gpu_;
+  Signals& signals_;
+  Scratch collected_;
+};
+
+}  // namespace halp::cuda
