@@ -195,7 +195,10 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
   }
   if (outputs.empty()) return;
   require_apart(program, inputs, outputs);
-  backend_->map({program, shape, inputs, outputs, narrowing, site});
+  const MapCall call{program, shape, inputs, outputs, narrowing, site};
+  if (watcher_ != nullptr) watcher_->before(call);
+  backend_->map(call);
+  if (watcher_ != nullptr) watcher_->after(call);
   for (const Tensor& output : outputs) {
     if (output.contents() == Contents::measurement || may_be_wide(output, checked_policy_))
       continue;

@@ -11,6 +11,17 @@
 
 namespace halp {
 
+/// Is shown an Engine's stores. It may use the back end, but must change none of the call's
+/// tensors.
+class StoreWatcher {
+ public:
+  virtual ~StoreWatcher() = default;
+  /// Called while the operands, and a result that is updated in place, are as they were.
+  virtual void before(const MapCall& call) = 0;
+  /// Called once the results are stored.
+  virtual void after(const MapCall& call) = 0;
+};
+
 /// Makes tensors, checks the arguments of each operation and hands it to a back end. Memory is
 /// reused, so a loop that repeats its shapes stops allocating. Bad shapes throw InputError.
 class Engine {
@@ -103,6 +114,9 @@ class Engine {
     const PrecisionPolicy* outer_;
   };
 
+  /// Shows every later run of a program to `watcher`, or with null to none.
+  void watch_stores(StoreWatcher* watcher) { watcher_ = watcher; }
+
   /// How many times a tensor has passed that check.
   std::size_t checks_passed() const { return checks_passed_; }
   /// The bytes in tensors that are now alive.
@@ -117,6 +131,7 @@ class Engine {
   std::shared_ptr<StoragePool> pool_;
   const PrecisionPolicy* checked_policy_ = nullptr;
   std::size_t checks_passed_ = 0;
+  StoreWatcher* watcher_ = nullptr;
 };
 
 /// The shape of a matrix product. \throws InputError if the factors do not fit.
