@@ -6,12 +6,15 @@ halp_layer(numerics
   src/convolution.cpp
   src/cpu/backend.cpp
   src/cpu/convolve.cpp
+  src/cpu/core_kernels.cpp
   src/cpu/emulate.cpp
   src/cpu/gemm.cpp
   src/cpu/map.cpp
   src/cpu/map_kernels.cpp
   src/cpu/memory.cpp
   src/cpu/move.cpp
+  src/cpu/sum_grid.cpp
+  src/cpu/sum_kernels.cpp
   src/cpu/team.cpp
   src/engine.cpp
   src/engine_moves.cpp
@@ -35,3 +38,6 @@ if(HALP_HAS_CUDA)
 else()
   target_sources(halp_numerics PRIVATE src/cuda_absent.cpp)
 endif()
+
+# These kernels change the processor's rounding mode.
+set_source_files_properties(src/cpu/sum_kernels.cpp PROPERTIES COMPILE_OPTIONS -frounding-math)

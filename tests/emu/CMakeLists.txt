@@ -1,4 +1,5 @@
 halp_test(emu
+  accumulate_test.cpp
   array_test.cpp
   format_test.cpp
   low_float_test.cpp

@@ -1,7 +1,11 @@
 halp_test(numerics
+  accumulator_test.cpp
   backend_test.cpp
   centered_test.cpp
   engine_test.cpp
   math_test.cpp
   program_test.cpp
   reference_test.cpp)
+
+find_package(ZLIB REQUIRED)
+target_link_libraries(test_numerics PRIVATE ZLIB::ZLIB)

@@ -120,20 +120,6 @@ auto kernel_for(std::size_t rows, std::size_t vectors, std::index_sequence<I...>
   return kernels[(vectors - 1) * 8 + rows - 1];
 }
 
-constexpr std::size_t ceil_div(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
-
-/// A half-open range of indices.
-struct Span {
-  std::size_t begin;
-  std::size_t end;
-
-  std::size_t size() const { return end - begin; }
-  /// Part `i` of `parts` nearly equal ones.
-  Span part(std::size_t i, std::size_t parts) const {
-    return {begin + size() * i / parts, begin + size() * (i + 1) / parts};
-  }
-};
-
 /// The columns of a panel: a skinny b is one panel of as few vectors as hold it.
 template <class T>
 std::size_t panel_width(std::size_t n) {
@@ -389,6 +375,12 @@ void multiply_on(const Product<T>& product, Team& team) {
 
 void multiply_floats(const Product<float>& product, Team& team) { multiply_on(product, team); }
 void multiply_doubles(const Product<double>& product, Team& team) { multiply_on(product, team); }
+void pack_floats(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride) {
+  pack(matrix, rows, columns, out, stride);
+}
+void pack_doubles(const Matrix& matrix, Span rows, Span columns, double* out, std::size_t stride) {
+  pack(matrix, rows, columns, out, stride);
+}
 
 }  // namespace halp::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -398,12 +390,20 @@ namespace halp::cpu {
 
 HWY_EXPORT(multiply_floats);
 HWY_EXPORT(multiply_doubles);
+HWY_EXPORT(pack_floats);
+HWY_EXPORT(pack_doubles);
 
 void multiply(const Product<float>& product, Team& team) {
   HWY_DYNAMIC_DISPATCH(multiply_floats)(product, team);
 }
 void multiply(const Product<double>& product, Team& team) {
   HWY_DYNAMIC_DISPATCH(multiply_doubles)(product, team);
+}
+void copy_part(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_floats)(matrix, rows, columns, out, stride);
+}
+void copy_part(const Matrix& matrix, Span rows, Span columns, double* out, std::size_t stride) {
+  HWY_DYNAMIC_DISPATCH(pack_doubles)(matrix, rows, columns, out, stride);
 }
 
 }  // namespace halp::cpu

@@ -7,6 +7,20 @@
 
 namespace halp::cpu {
 
+constexpr std::size_t ceil_div(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
+
+/// A half-open range of indices.
+struct Span {
+  std::size_t begin;
+  std::size_t end;
+
+  std::size_t size() const { return end - begin; }
+  /// Part `i` of `parts` nearly equal ones.
+  Span part(std::size_t i, std::size_t parts) const {
+    return {begin + size() * i / parts, begin + size() * (i + 1) / parts};
+  }
+};
+
 /// Where the entries along one axis of a matrix lie: evenly spaced, or where a table says. With a
 /// table, `stride` is only the usual spacing.
 struct Axis {
@@ -45,5 +59,9 @@ struct Product {
 /// Computes a product. The factors are no wider than `T`.
 void multiply(const Product<float>& product, Team& team);
 void multiply(const Product<double>& product, Team& team);
+
+/// Copies part of a matrix, at most 256 long each way, with `stride` elements from row to row.
+void copy_part(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride);
+void copy_part(const Matrix& matrix, Span rows, Span columns, double* out, std::size_t stride);
 
 }  // namespace halp::cpu
