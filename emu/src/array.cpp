@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "round_kernels.hpp"
@@ -18,7 +19,6 @@ constexpr std::size_t strip = 1024;
 
 void check_arrays(std::size_t in, std::size_t out, const Format& format) {
   require_valid(format);
-  if (format.blocks) throw InputError(fmt::format("{} is a block format", format_name(format)));
   if (in != out) {
     throw InputError(fmt::format("the input has {} elements, but the output has {}", in, out));
   }
@@ -26,9 +26,41 @@ void check_arrays(std::size_t in, std::size_t out, const Format& format) {
 
 template <class Code>
 void check_codes(const Format& format) {
+  if (format.blocks) {
+    throw InputError(fmt::format(
+        "{} has scales as well as codes: use encode_blocks or decode_blocks", format_name(format)));
+  }
   if (format.bits() > static_cast<int>(sizeof(Code) * 8)) {
     throw InputError(fmt::format("the codes of {} take {} bits, but the array's have {}",
                                  format_name(format), format.bits(), sizeof(Code) * 8));
+  }
+}
+
+/// Rounds as under gradual underflow, and then drops the subnormal results.
+template <class T>
+void round_and_flush(const T* in, T* out, std::size_t size, detail::RoundJob job) {
+  job.format.subnormals = Subnormals::gradual;
+  const auto least = static_cast<T>(job.format.min_normal());
+  const T zero = job.format.has_negative_zero() ? -T{0} : T{0};
+  for (std::size_t done = 0; done < size; done += strip, job.first += strip) {
+    const std::span values(out + done, std::min(strip, size - done));
+    detail::round_kernel(in + done, values.data(), values.size(), job);
+    // Adding -0 changes nothing, and adding +0 turns -0 into +0.
+    for (T& x : values) x = std::abs(x) < least ? x * 0 + zero : x;
+  }
+}
+
+template <class T>
+void round_segment(const T* in, T* out, std::size_t size, const detail::RoundJob& job) {
+  const Format& format = job.format;
+  const bool flushes = format.subnormals == Subnormals::flush && format.is_signed();
+  if (format.is_integer() || is_few_bit(job.mode) ||
+      (flushes && format.min_exponent() > detail::Carrier<T>::max_exponent)) {
+    detail::step_kernel(in, out, size, job);
+  } else if (flushes) {
+    round_and_flush(in, out, size, job);
+  } else {
+    detail::round_kernel(in, out, size, job);
   }
 }
 
@@ -36,14 +68,11 @@ template <class T>
 void round_values(std::span<const T> in, std::span<T> out, const Format& format, Rounding mode,
                   const RandomBits& random) {
   check_arrays(in.size(), out.size(), format);
-  for (std::size_t done = 0; done < in.size();) {
-    const std::uint64_t index = random.first + done;
-    const auto within = static_cast<std::uint32_t>(index);
-    const std::size_t size = std::min(in.size() - done, (std::size_t{1} << 32) - within);
-    detail::round_kernel(in.data() + done, out.data() + done, size,
-                         {format, mode, random.stream.segment(index), within});
-    done += size;
-  }
+  if (format.blocks) return round(in, out, BlockLayout{1, in.size(), 1}, format, mode, random);
+  detail::for_each_segment(in.size(), format, mode, random,
+                           [&](std::size_t done, std::size_t size, const detail::RoundJob& job) {
+                             round_segment(in.data() + done, out.data() + done, size, job);
+                           });
 }
 
 template <class T, class Code>

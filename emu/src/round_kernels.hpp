@@ -1,12 +1,13 @@
 // The dispatched kernels behind array.hpp. They trust their arguments.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
-#include "halp/emu/array.hpp"
+#include "halp/emu/block_array.hpp"
 
 namespace halp::detail {
 
@@ -29,8 +30,60 @@ struct RoundJob {
   std::uint32_t first;
 };
 
+/// Calls `visit(done, count, job)` for each such run among `size` elements.
+template <class Visit>
+void for_each_segment(std::size_t size, const Format& format, Rounding mode,
+                      const RandomBits& random, const Visit& visit) {
+  for (std::size_t done = 0; done < size;) {
+    const std::uint64_t index = random.first + done;
+    const auto within = static_cast<std::uint32_t>(index);
+    const std::size_t count = std::min(size - done, (std::size_t{1} << 32) - within);
+    visit(done, count, RoundJob{format, mode, random.stream.segment(index), within});
+    done += count;
+  }
+}
+
+/// For floating-point formats that do not flush, in the modes that Rounding names.
 void round_kernel(const float* in, float* out, std::size_t size, const RoundJob& job);
 void round_kernel(const double* in, double* out, std::size_t size, const RoundJob& job);
+
+/// What step_kernel needs beyond a RoundJob for a block format.
+template <class T>
+struct BlockJob {
+  const T* largest = nullptr;  ///< For each element, the greatest magnitude in its block.
+  double factor = 1;           ///< The array's tensor_factor().
+  bool unscaled = false;       ///< Whether to give the elements rather than the values.
+};
+
+/// For fixed-point formats, block formats and the few-bit modes.
+void step_kernel(const float* in, float* out, std::size_t size, const RoundJob& job,
+                 const BlockJob<float>& blocks = {});
+void step_kernel(const double* in, double* out, std::size_t size, const RoundJob& job,
+                 const BlockJob<double>& blocks = {});
+
+/// The elements past the end of `largest` that row_maxima may write.
+inline constexpr std::size_t maxima_slack = 16;
+
+/// Gives each element of some rows the greatest magnitude in its block. NaN is the greatest of all.
+void row_maxima(const float* in, float* largest, std::size_t rows, std::size_t length,
+                std::size_t block);
+void row_maxima(const double* in, double* largest, std::size_t rows, std::size_t length,
+                std::size_t block);
+
+/// The greatest magnitude in each of `columns` columns, over rows that are `stride` apart.
+void column_maxima(const float* in, float* largest, std::size_t rows, std::size_t columns,
+                   std::size_t stride);
+void column_maxima(const double* in, double* largest, std::size_t rows, std::size_t columns,
+                   std::size_t stride);
+
+/// The greatest finite magnitude, or 0.
+double finite_maximum(const float* in, std::size_t size);
+double finite_maximum(const double* in, std::size_t size);
+
+/// \throws InputError unless the layout has `size` elements.
+void require_filled(const BlockLayout& layout, std::size_t size);
+/// \throws InputError unless the format is valid and has blocks.
+void require_blocks(const Format& format);
 
 /// The codes of values that are already in the format. Requires `can_pack<T>(format)`.
 void pack_kernel(const float* values, std::uint32_t* codes, std::size_t size, const Format& format);

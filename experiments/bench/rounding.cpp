@@ -29,12 +29,13 @@ void round_array(benchmark::State& state, Format format, Rounding mode, std::siz
 }
 
 const bool registered = [] {
-  for (const Rounding mode : {Rounding::near, Rounding::stoc}) {
+  for (const Rounding mode : {Rounding::near, Rounding::stoc, few_bit(StochasticVariant::c, 4)}) {
     for (const std::size_t size : {std::size_t{1} << 15, std::size_t{1} << 24}) {
       // One format for each path through the kernels, and the ones that people use most.
       for (const char* name :
-           {"fp16", "bf16", "e4m3fn", "e5m2fnuz", "e2m1fn", "e4m0", "e5m23", "e10m12", "e8m0"}) {
-        const auto label = fmt::format("round/{}/{}/{}", rounding_names.name(mode), size, name);
+           {"fp16", "bf16", "e4m3fn", "e5m2fnuz", "e2m1fn", "e4m0", "e5m23", "e10m12", "e8m0",
+            "fp16:ftz", "int8", "mxfp8_e4m3", "mxfp4", "mxint8", "nvfp4"}) {
+        const auto label = fmt::format("round/{}/{}/{}", rounding_name(mode), size, name);
         benchmark::RegisterBenchmark(label.c_str(), round_array, parse_format(name), mode, size)
             ->UseManualTime()
             ->Iterations(size > 1000000 ? 10 : 2000)

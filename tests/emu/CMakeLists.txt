@@ -1,6 +1,7 @@
 halp_test(emu
   accumulate_test.cpp
   array_test.cpp
+  block_test.cpp
   format_test.cpp
   low_float_test.cpp
   oracle.cpp

@@ -2,7 +2,8 @@
 /// Rounding, encoding and decoding of arrays, on the best SIMD instructions that the CPU has.
 ///
 /// Each function gives the same bits as its scalar namesake in round.hpp, runs on the calling
-/// thread, and throws InputError for an invalid format or arrays of different lengths.
+/// thread, and throws InputError for an invalid format or arrays of different lengths. round()
+/// takes a block format as one line of blocks; block_array.hpp has other layouts, and their codes.
 #pragma once
 
 #include <cstdint>

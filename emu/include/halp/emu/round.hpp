@@ -172,7 +172,7 @@ HALP_INLINE constexpr std::uint64_t round_magnitude(const Unpacked& x, const For
     fraction = x.significand >> (dropped - 64);
     fraction |= (fraction << (dropped - 64)) != x.significand ? 1 : 0;
   }
-  fraction |= x.tail != 0 ? 1 : 0;
+  fraction |= dropped > 32 && x.tail != 0 ? 1 : 0;  // Or else all of the tail is there.
   // The hidden bit adds one to the exponent field, and a carry out of the mantissa does the same.
   if (binade > 0) magnitude += static_cast<std::uint64_t>(binade) << format.mantissa_bits;
   if (!format.is_signed()) magnitude -= 1;
