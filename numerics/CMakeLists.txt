@@ -5,6 +5,7 @@ halp_layer(numerics
   src/centered.cpp
   src/convolution.cpp
   src/cpu/backend.cpp
+  src/cpu/blocks.cpp
   src/cpu/convolve.cpp
   src/cpu/core_kernels.cpp
   src/cpu/emulate.cpp
@@ -17,6 +18,7 @@ halp_layer(numerics
   src/cpu/sum_kernels.cpp
   src/cpu/team.cpp
   src/engine.cpp
+  src/engine_blocks.cpp
   src/engine_moves.cpp
   src/engine_products.cpp
   src/expr.cpp

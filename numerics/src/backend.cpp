@@ -3,6 +3,9 @@
 
 #include <cmath>
 
+#include "halp/emu/block.hpp"
+#include "halp/numerics/map_plan.hpp"
+
 namespace halp {
 
 void Backend::download_numbers(std::span<const Tensor> from, std::span<double> numbers) {
@@ -10,6 +13,32 @@ void Backend::download_numbers(std::span<const Tensor> from, std::span<double> n
     const int scale = download(from[i], numbers.subspan(i, 1));
     numbers[i] = std::ldexp(numbers[i], scale);
   }
+}
+
+void Backend::round_blocks(const BlockCall& call) {
+  const auto& [format, rounding, scaling] = call.to.precision();
+  std::vector<double> elements(call.from.size());
+  const int from_scale = download(call.from, elements);
+  double top = 0;
+  for (const double x : elements) top = std::isfinite(x) ? greater_magnitude(top, x) : top;
+  const BlockScales scales = choose_block_scales(std::ldexp(top, from_scale), call.to.precision());
+  for (double& x : elements) x = std::ldexp(std::ldexp(x, from_scale), -scales.exponent);
+
+  for (std::size_t number = 0; number < call.layout.block_count(format); ++number) {
+    const auto [first, count] = call.layout.block(number, format);
+    const std::size_t end = first + count * call.layout.inner;
+    double largest = 0;
+    for (std::size_t e = first; e < end; e += call.layout.inner) {
+      largest = greater_magnitude(largest, elements[e]);
+    }
+    const double scale = block_scale(largest, format, scales.factor);
+    for (std::size_t e = first; e < end; e += call.layout.inner) {
+      const double x =
+          round_in_block(elements[e], scale, format, rounding, call.site.random.bits(e));
+      elements[e] = call.to.precision().wide() ? x : static_cast<float>(x);
+    }
+  }
+  upload(elements, scales.exponent, call.to);
 }
 
 }  // namespace halp

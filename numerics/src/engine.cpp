@@ -37,6 +37,9 @@ void require_fitting_output(const Tensor& output, Reduction reduction, const Sha
   if (scaled && output.size() != output.storage().size) {
     throw InputError("a slice of a scaled tensor cannot be stored to: it shares the whole's scale");
   }
+  if (output.precision().format.blocks && output.size() != output.storage().size) {
+    throw InputError("a slice of a tensor in a block format cannot be stored to");
+  }
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {
@@ -100,6 +103,18 @@ void check_layer(const Tensor& stored, const Site& site, const PrecisionPolicy& 
   }
 }
 
+std::optional<std::string> element_breach(std::span<const double> elements, const Format& format) {
+  std::vector<double> rounded(elements.size());
+  round(elements, rounded, format, Rounding::zero);
+  for (std::size_t i = 0; i < elements.size(); ++i) {
+    if (elements[i] != rounded[i] && !std::isnan(elements[i])) {
+      return fmt::format("element {} is {}, not a value of {}", i, elements[i],
+                         format_name(format));
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Backend> backend)
@@ -122,6 +137,7 @@ Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents co
   storage->precision = precision;
   storage->contents = contents;
   storage->size = shape.size();
+  if (precision.format.blocks) storage->blocks = along_rows(shape);
   pool_->bytes_in_use += bytes;
   storage->handles_ = 1;
   storage->bytes_ = bytes;
@@ -197,7 +213,8 @@ void Engine::map(const Program& program, const Shape& shape, std::span<const Ope
   require_apart(program, inputs, outputs);
   const MapCall call{program, shape, inputs, outputs, narrowing, site};
   if (watcher_ != nullptr) watcher_->before(call);
-  backend_->map(call);
+  const auto in_blocks = [](const Tensor& x) { return bool(x.precision().format.blocks); };
+  std::ranges::any_of(outputs, in_blocks) ? map_to_blocks(call) : backend_->map(call);
   if (watcher_ != nullptr) watcher_->after(call);
   for (const Tensor& output : outputs) {
     if (output.contents() == Contents::measurement || may_be_wide(output, checked_policy_))
@@ -246,13 +263,9 @@ void Engine::check(const Tensor& tensor, const Site& site) {
   if (backend_->download(tensor, elements) != 0 && checked_policy_->scaling == Scaling::none) {
     fail("a tensor has a scale, but scaling is off");
   }
-  std::vector<double> rounded(elements.size());
-  round(elements, rounded, format, Rounding::zero);
-  for (std::size_t i = 0; i < elements.size(); ++i) {
-    if (elements[i] != rounded[i] && !std::isnan(elements[i])) {
-      fail(fmt::format("element {} is {}, not a value of {}", i, elements[i], format_name(format)));
-    }
-  }
+  const auto breach =
+      format.blocks ? block_breach(tensor, format) : element_breach(elements, format);
+  if (breach) fail(*breach);
   ++checks_passed_;
 }
 

@@ -36,8 +36,10 @@ Tensor Engine::move(const MovePlan& plan, const Tensor& from, const Shape& shape
                     const Tensor& indices) {
   if (from.contents() != Contents::accumulator) check(from, {"a movement's", "source"});
   const bool adds = plan.kind == Move::sum_pool || plan.kind == Move::scatter_add;
-  Tensor to = adds ? empty(shape, accumulator_for(from), Contents::accumulator)
-                   : empty(shape, from.precision(), from.contents());
+  // Elements that have moved need not be in the blocks that they were rounded in.
+  Tensor to = adds || from.precision().format.blocks
+                  ? empty(shape, accumulator_for(from), Contents::accumulator)
+                  : empty(shape, from.precision(), from.contents());
   backend_->move({plan, from, to, indices});
   return to;
 }
@@ -90,7 +92,7 @@ Tensor Engine::swap_axes(const Tensor& tensor) {
 Tensor Engine::concatenate(std::span<const Tensor> parts, std::size_t rows) {
   if (parts.empty() || rows == 0) throw InputError("there is nothing to concatenate");
   std::size_t size = 0;
-  bool exact = parts[0].precision().scaling == Scaling::none;
+  bool exact = parts[0].precision().scaling == Scaling::none && !parts[0].precision().format.blocks;
   for (const Tensor& part : parts) {
     if (part.size() % rows != 0 || part.precision().wide() != parts[0].precision().wide()) {
       throw InputError(fmt::format("cannot concatenate {} with {} in {} rows, or in one carrier",

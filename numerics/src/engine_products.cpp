@@ -44,6 +44,15 @@ std::size_t most_terms(const Convolution& convolution, ConvolutionProduct produc
   return taps * taps * outputs;
 }
 
+BlockLayout along_columns(const Shape& shape) { return {1, shape.rows(), shape.columns()}; }
+
+/// The blocks that the left and the right factor need.
+std::array<BlockLayout, 2> summed_axes(const Shape& a, const Shape& b, ConvolutionProduct product) {
+  if (product == ConvolutionProduct::output) return {along_rows(a), {b[0] * b[1], b[2], b[3]}};
+  if (product == ConvolutionProduct::input_gradient) return {along_rows(a), along_rows(b)};
+  return {{{1, a[0], a.size() / a[0]}, {1, b[0], b.size() / b[0]}}};
+}
+
 }  // namespace
 
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
@@ -92,8 +101,12 @@ Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
   const Shape shape = product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
   const auto plan = plan_product(accumulation, a.precision(), b.precision(), k);
-  Tensor out = sums_for(a, b, shape, plan ? plan->result : accumulation.format);
-  backend_->gemm({a, b, transposes, out, shape[0], shape[1], k, plan, random});
+  const auto left_blocks = transposes.a ? along_columns(a.shape()) : along_rows(a.shape());
+  const auto right_blocks = transposes.b ? along_rows(b.shape()) : along_columns(b.shape());
+  const Tensor left = as_factor(a, left_blocks, random, Side::left);
+  const Tensor right = as_factor(b, right_blocks, random, Side::right);
+  Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
+  backend_->gemm({left, right, transposes, out, shape[0], shape[1], k, plan, random});
   return out;
 }
 
@@ -103,8 +116,11 @@ Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& con
   const Shape shape = product_shape(a.shape(), b.shape(), convolution, product);
   const auto plan =
       plan_product(accumulation, a.precision(), b.precision(), most_terms(convolution, product));
-  Tensor out = sums_for(a, b, shape, plan ? plan->result : accumulation.format);
-  backend_->convolve({a, b, convolution, product, out, plan, random});
+  const auto layouts = summed_axes(a.shape(), b.shape(), product);
+  const Tensor left = as_factor(a, layouts[0], random, Side::left);
+  const Tensor right = as_factor(b, layouts[1], random, Side::right);
+  Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
+  backend_->convolve({left, right, convolution, product, out, plan, random});
   return out;
 }
 

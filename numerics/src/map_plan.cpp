@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "halp/emu/block.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -49,16 +50,24 @@ int choose_scale(double largest, const Precision& precision, bool double_registe
   return scale_within(largest, scaled_top(precision.format), double_registers);
 }
 
+BlockScales choose_block_scales(double largest, const Precision& precision) {
+  const int exponent = choose_scale(largest, precision, true);
+  return {exponent, tensor_factor(std::ldexp(largest, -exponent), precision.format)};
+}
+
 Format narrowing_format(const Precision& precision, bool double_registers) {
-  if (precision.scaling == Scaling::none) return precision.format;
-  return Format::make(double_registers ? 11 : 8, precision.format.mantissa_bits);
+  const Format& format = precision.format;
+  if (precision.scaling == Scaling::none && !format.blocks) return format;
+  // Fixed point has no hidden bit.
+  return Format::make(double_registers ? 11 : 8,
+                      format.mantissa_bits - (format.is_integer() ? 1 : 0));
 }
 
 std::string store_name(const Site& site, const Tensor& tensor) {
   if (tensor.contents() == Contents::measurement)
     return fmt::format("{} (a reported sum)", site.owner);
   const Format& format = tensor.precision().format;
-  if (tensor.precision().scaling != Scaling::none) {
+  if (tensor.precision().scaling != Scaling::none || format.blocks) {
     return fmt::format("{} {} ({}, beyond any scale)", site.owner, site.what, format_name(format));
   }
   return fmt::format("{} {} ({}, largest value {:g})", site.owner, site.what, format_name(format),

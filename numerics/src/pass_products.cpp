@@ -16,8 +16,10 @@ Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Sh
   const Accumulation native{wide || policy_.accumulator == Accumulator::fp64 ? formats::fp64
                                                                              : formats::fp32};
   const auto sums = [&](const Tensor& left, const Tensor& right) {
-    return emulated ? product(left, right, *policy_.accumulation, site().random)
-                    : product(left, right, native, RandomStream());
+    const bool draws =
+        emulated || left.precision().format.blocks || right.precision().format.blocks;
+    return product(left, right, emulated ? *policy_.accumulation : native,
+                   draws ? site().random : RandomStream());
   };
   std::array<Tensor, 3> terms;
   std::size_t count = 0;

@@ -43,6 +43,11 @@ constexpr PrecisionPolicy mixed{
     .formats = {formats::fp16, formats::e4m3, formats::e5m2, formats::bf16},
     .rounding = Rounding::stoc,
     .scaling = Scaling::tensor};
+/// A block format for each role, scaled, with few random bits.
+const PrecisionPolicy in_blocks{
+    .formats = {formats::mxint8, formats::mxfp6_e2m3, formats::nvfp4, formats::mxfp4},
+    .rounding = few_bit(StochasticVariant::c, 4),
+    .scaling = Scaling::tensor};
 /// Formats that need doubles to carry them, beside others that do not.
 constexpr Format e9m30 = Format::make(9, 30);
 constexpr PrecisionPolicy wide_gradients{.formats = {formats::fp16, formats::bf16, e9m30, e9m30},
@@ -121,10 +126,25 @@ TEST_P(EachModel, PassesTheRepresentabilityCheck) {
   }
 }
 
+TEST_P(EachModel, TrainsInBlocksAndFixedPointUnderTheCheck) {
+  const PrecisionPolicy int8 =
+      PrecisionPolicy::uniform({formats::integer(8), Rounding::stoc, Scaling::tensor});
+  const PrecisionPolicy mxfp8 = PrecisionPolicy::uniform({formats::mxfp8_e4m3});
+  for (SolverOptions checked : cases<SolverOptions>(
+           1, {options("lp-sgd", mxfp8), options("bc-svrg", in_blocks), options("bc-svrg", int8),
+               options("bc-sgd", with_rule(mxfp8, DeltaRule::subtract))})) {
+    SCOPED_TRACE(checked.solver);
+    checked.epochs = 1;
+    checked.check_representable = true;
+    EXPECT_GT(run(checked).checks_passed, 0);
+  }
+}
+
 TEST_P(EachModel, BitsDependOnNeitherCacheNorThreads) {
   for (SolverOptions settings : cases<SolverOptions>(
-           1, {options("bc-svrg", mixed), options("bc-sgd", with_rule(mixed, DeltaRule::subtract)),
-               options("lp-svrg", mixed), options("sgd", all_fp64)})) {
+           1,
+           {options("bc-svrg", mixed), options("bc-sgd", with_rule(mixed, DeltaRule::subtract)),
+            options("lp-svrg", mixed), options("sgd", all_fp64), options("bc-svrg", in_blocks)})) {
     SCOPED_TRACE(settings.solver);
     const Result expected = run(settings);
     EXPECT_TRUE(same_bits(run(settings, 2), expected)) << "on 2 threads";
@@ -153,7 +173,7 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
   on_site.on_site = true;
   for (SolverOptions settings :
        cases<SolverOptions>(2, {on_site, options("lp-sgd", fp16), options("lp-svrg", mixed),
-                                options("bc-svrg", mixed),
+                                options("bc-svrg", mixed), options("bc-svrg", in_blocks),
                                 options("bc-sgd", with_rule(fp16, DeltaRule::subtract))})) {
     // By the third epoch each batch has followed both the other and an evaluation.
     settings.epochs = 3;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cpu/blocks.hpp"
 #include "cpu/convolve.hpp"
 #include "cpu/emulate.hpp"
 #include "cpu/map.hpp"
@@ -49,6 +50,11 @@ class CpuBackend final : public Backend {
     const std::optional<std::size_t> result = mapper_.run(call);
     if (!result || overflow_ || call.site.may_overflow) return;
     overflow_ = store_name(call.site, call.outputs[*result]);
+  }
+
+  void round_blocks(const BlockCall& call) override {
+    if (cpu::round_blocks(call, team_) || overflow_ || call.site.may_overflow) return;
+    overflow_ = store_name(call.site, call.to);
   }
 
   void gemm(const GemmCall& call) override {

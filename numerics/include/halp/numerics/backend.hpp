@@ -104,6 +104,18 @@ struct ConcatenateCall {
   const Tensor& to;               ///< The result.
 };
 
+/// A store to a tensor of a block format, which no MapCall has as a result. Engine has checked it.
+///
+/// In doubles, each element of `from` is multiplied by its scale and divided by the one that
+/// choose_block_scales() gives `to`. It is then rounded as halp/emu/block.hpp defines, element e
+/// with `site.random.bits(e)`, and converted to the carrier of `to`.
+struct BlockCall {
+  const Tensor& from;  ///< In any precision. It may be `to` itself.
+  const Tensor& to;    ///< A whole tensor of the same size.
+  BlockLayout layout;  ///< The blocks.
+  Site site;           ///< Its name and random bits.
+};
+
 /// A device's own ways of doing what its back end does: the peers of its speed.
 class Yardstick {
  public:
@@ -146,6 +158,8 @@ class Backend {
 
   /// Runs a program.
   virtual void map(const MapCall& call) = 0;
+  /// Stores to a block format. The default does so on the host, and reports no overflow.
+  virtual void round_blocks(const BlockCall& call);
   /// Multiplies two matrices.
   virtual void gemm(const GemmCall& call) = 0;
   /// Computes a product of a convolution.

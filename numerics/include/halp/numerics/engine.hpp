@@ -66,18 +66,20 @@ class Engine {
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                   ConvolutionProduct product, Accumulator accumulator);
 
-  /// The sums of a matrix product as that accumulator leaves them: see plan_product.
+  /// The sums of a matrix product as that accumulator leaves them: see plan_product. A factor in a
+  /// block format whose blocks do not run along the sums is first rounded again, so that they do.
   /// \throws InputError if it cannot take these factors.
   Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes,
               const Accumulation& accumulation, const RandomStream& random = RandomStream());
-  /// The same for a product of a convolution.
+  /// The same for a product of a convolution. Blocks run along the input's channels for the output,
+  /// the output's channels for the input's gradient, and the images for the weights' gradient.
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                   ConvolutionProduct product, const Accumulation& accumulation,
                   const RandomStream& random = RandomStream());
 
   /// The greatest element of each window, and its place there.
   struct Maxima {
-    Tensor values;  ///< In the source's precision.
+    Tensor values;  ///< In the source's precision, unless that has blocks.
     Tensor places;  ///< Counted row by row, from 0.
   };
   /// See Move::max_pool.
@@ -93,8 +95,8 @@ class Engine {
   Tensor scatter_add(const Tensor& rows, const Tensor& indices, std::size_t table_rows);
   /// See Move::swap_axes.
   Tensor swap_axes(const Tensor& tensor);
-  /// See ConcatenateCall. If the parts have scales, the result is not yet rounded to the common
-  /// one.
+  /// See ConcatenateCall. If the parts have scales or blocks, the result is not yet rounded to the
+  /// common one.
   Tensor concatenate(std::span<const Tensor> parts, std::size_t rows);
 
   /// While it lives, operations are held to the rule that low precision is real: each tensor that
@@ -123,7 +125,15 @@ class Engine {
   std::size_t bytes_in_use() const;
 
  private:
+  enum class Side : std::uint8_t { left, right };
+
   void check(const Tensor& tensor, const Site& site);
+  std::optional<std::string> block_breach(const Tensor& tensor, const Format& format);
+  void map_to_blocks(const MapCall& call);
+  void store_blocks(const Tensor& from, const Tensor& to, const BlockLayout& layout,
+                    const Site& site);
+  Tensor as_factor(const Tensor& tensor, const BlockLayout& layout, const RandomStream& random,
+                   Side side);
   Tensor sums_for(const Tensor& a, const Tensor& b, const Shape& shape, const Format& result);
   Tensor move(const MovePlan& plan, const Tensor& from, const Shape& shape, const Tensor& indices);
 

@@ -70,9 +70,10 @@ inline bool scale_needs_double(int scale, const Program& program) {
 }
 
 /// The bound on the elements of a scaled tensor: the format's, or 2^16 if that is less, so that
-/// sums of products are far from overflowing fp32.
+/// sums of products are far from overflowing fp32. Fixed point needs its whole range, up to 2^32.
 HALP_INLINE constexpr double scaled_top(const Format& format) {
-  return format.max() < 0x1p16 ? format.max() : 0x1p16;
+  const double limit = format.is_integer() ? 0x1p32 : 0x1p16;
+  return format.max() < limit ? format.max() : limit;
 }
 
 /// The least exponent of a scale that brings `largest` within `top`. It is 0 if `largest` is 0 or
@@ -91,6 +92,15 @@ HALP_HOST_DEVICE inline int scale_within(double largest, double top, bool double
 /// finite.
 int choose_scale(double largest, const Precision& precision, bool double_registers);
 
+/// What all the blocks of a tensor share.
+struct BlockScales {
+  int exponent;   ///< Of the tensor's scale.
+  double factor;  ///< The tensor_factor() of its elements, once they are divided by that scale.
+};
+
+/// Those of a BlockCall's result, whose greatest finite magnitude is `largest`.
+BlockScales choose_block_scales(double largest, const Precision& precision);
+
 /// The scale of a concatenation. `scale_of` gives a part's, or nothing if the part is all zeros.
 template <class ScaleOf>
 int common_scale(std::span<const Tensor> parts, const ScaleOf& scale_of) {
@@ -100,7 +110,7 @@ int common_scale(std::span<const Tensor> parts, const ScaleOf& scale_of) {
 }
 
 /// What Op::narrow rounds to. A tensor's scale is not known until all of it has been computed, so
-/// with scaling this is the format's precision with the registers' range.
+/// with scaling or blocks this is the format's precision with the registers' range.
 Format narrowing_format(const Precision& precision, bool double_registers);
 
 /// The random bits of the Op::narrow at this position of the program.

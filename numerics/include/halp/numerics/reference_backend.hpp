@@ -56,6 +56,23 @@ class ReferenceBackend final : public Backend {
     run<Number>(call);
   }
 
+  void round_blocks(const BlockCall& call) override {
+    if constexpr (twin) {
+      Backend::round_blocks(call);
+      const bool finite =
+          std::ranges::all_of(elements(call.to), [](double x) { return std::isfinite(x); });
+      if (!finite && !overflow_ && !call.site.may_overflow) {
+        overflow_ = store_name(call.site, call.to);
+      }
+    } else {
+      using std::ldexp;
+      for (std::size_t e = 0; e < call.to.size(); ++e) {
+        data(call.to)[e] = ldexp(data(call.from)[e], numbers(call.from).scale);
+      }
+      numbers(call.to).scale = 0;
+    }
+  }
+
   void gemm(const GemmCall& call) override {
     const Number* const a = data(call.a);
     const Number* const b = data(call.b);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "halp/emu/block_layout.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/numerics/precision.hpp"
 #include "halp/numerics/shape.hpp"
@@ -24,6 +25,9 @@ enum class Contents : std::uint8_t {
   measurement,  ///< A loss or a norm, which is reported and never fed back.
   master,       ///< Master weights and their momenta, which no product may read.
 };
+
+/// Blocks along the last dimension, in which a tensor of a block format is stored.
+inline BlockLayout along_rows(const Shape& shape) { return {shape.rows(), shape.columns(), 1}; }
 
 struct Storage;
 
@@ -42,6 +46,7 @@ struct Storage {
   Precision precision;                   ///< What a store does.
   Contents contents = Contents::values;  ///< What it is for.
   std::size_t size = 0;                  ///< The elements in use.
+  BlockLayout blocks;                    ///< In a block format, how the elements were last stored.
 
  private:
   friend class Engine;
@@ -54,6 +59,7 @@ struct Storage {
 };
 
 /// A dense array of numbers of one format, times a power of two. Copies share the numbers.
+/// In a block format they are held with their blocks' scales multiplied in.
 /// An Engine makes tensors, and only one thread at a time may use it or any of them.
 class Tensor {
  public:
