@@ -19,6 +19,15 @@ std::string_view overflow_text(const Format& format) {
 }
 
 std::string range_text(const Format& format) {
+  if (format.blocks) {
+    return fmt::format("{}: {:g} bits a value, blocks of {}, elements from {:g} to {:g}",
+                       format_name(format), format.bits_per_value(), format.blocks.size,
+                       format.min_positive(), format.max());
+  }
+  if (format.is_integer()) {
+    return fmt::format("{}: {} bits, from {} to {} in steps of {}", format_name(format),
+                       format.bits(), format.lowest(), format.max(), format.min_positive());
+  }
   return fmt::format("{}: {} bits, max {:g}, min normal {:g}, min positive {:g}, epsilon {:g}",
                      format_name(format), format.bits(), format.max(), format.min_normal(),
                      format.min_positive(), format.epsilon());

@@ -1,8 +1,11 @@
 // halp formats
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "format_flags.hpp"
 #include "format_text.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
@@ -10,11 +13,12 @@
 namespace halp::cli {
 namespace {
 
-void print_one(const Format& format) {
-  const auto row = [](std::string_view label, const auto& value) {
-    fmt::print("{:15}{}\n", label, value);
-  };
-  row("format", format_name(format));
+template <class T>
+void row(std::string_view label, const T& value) {
+  fmt::print("{:15}{}\n", label, value);
+}
+
+void print_float(const Format& format) {
   row("bits", fmt::format("{} ({} sign, {} exponent, {} mantissa)", format.bits(),
                           format.is_signed() ? 1 : 0, format.exponent_bits, format.mantissa_bits));
   row("bias", format.bias);
@@ -25,6 +29,37 @@ void print_one(const Format& format) {
   row("min normal", if_any(format.min_normal() <= format.max(), format.min_normal()));
   row("min subnormal", if_any(format.min_positive() < format.min_normal(), format.min_positive()));
   row("epsilon", format.epsilon());
+}
+
+void print_integer(const Format& format) {
+  row("bits", fmt::format("{} (two's complement)", format.bits()));
+  row("max", format.max());
+  row("lowest", format.lowest());
+  row("step", format.min_positive());
+}
+
+std::string_view scale_text(const Format& format) {
+  if (format.blocks.scale == BlockScale::e4m3) return "e4m3fn, times one fp32 for the tensor";
+  return format.blocks.scale == BlockScale::up ? "e8m0, rounded up" : "e8m0, rounded down";
+}
+
+/// An element always saturates, so its name need not say so.
+std::string element_name(const Format& format) {
+  Format plain = format.element();
+  plain.saturate = false;
+  return std::min(format_spec(plain), format_spec(format.element()),
+                  [](const auto& a, const auto& b) { return a.size() < b.size(); });
+}
+
+void print_one(const Format& format) {
+  row("format", format_name(format));
+  if (format.blocks) {
+    row("bits a value", fmt::format("{:g}", format.bits_per_value()));
+    row("block", format.blocks.size);
+    row("scale", scale_text(format));
+    row("element", element_name(format));
+  }
+  format.is_integer() ? print_integer(format) : print_float(format);
   row("specials", specials_text(format));
   row("overflow", overflow_text(format));
 }
@@ -37,9 +72,17 @@ void print_all() {
                format.max(), format.min_normal(), format.min_positive(), format.epsilon(),
                specials_text(format), overflow_text(format));
   }
+  fmt::print("\n{:12}{:>13}{:>7}  {:13}{}\n", "format", "bits a value", "block", "element",
+             "scale");
+  for (const auto& [name, format, alias] : named_block_formats()) {
+    fmt::print("{:12}{:13g}{:7}  {:13}{}\n", name, format.bits_per_value(), format.blocks.size,
+               element_name(format), scale_text(format));
+  }
   fmt::print(
-      "\nAlso any IEEE-style eXmY, such as e3m2, and P3109's binaryKpPse and binaryKpPsf, such as "
-      "binary8p4se.\n");
+      "\nAlso any IEEE-style eXmY, such as e3m2; fixed point, int2 to int32; and P3109's "
+      "binaryKpPse\n"
+      "and binaryKpPsf, such as binary8p4se. A name takes modifiers, as in e4m3:bias=8:ftz:sat,\n"
+      "int8:frac=4 and mxfp4:scale=up:block=16.\n");
 }
 
 }  // namespace
@@ -47,13 +90,15 @@ void print_all() {
 Status formats_command(std::span<const std::string> arguments) {
   std::vector<std::string> names;
   CommandLine line("formats", "Show the range and precision of one format, or of all");
-  line.operands("FORMAT", "Such as fp16, e4m3fn or e6m9", names);
+  line.operands("FORMAT", "Such as fp16, e4m3fn, e6m9, mxfp4 or int8", names);
+  FormatFlags changes(line);
   if (!line.parse(arguments)) return Status::done;
   if (names.size() > 1) throw InputError(fmt::format("unexpected argument '{}'", names[1]));
   if (names.empty()) {
+    if (!changes.modifiers().empty()) throw InputError("name the format that the flags change");
     print_all();
   } else {
-    print_one(parse_format(names[0]));
+    print_one(changes.apply(parse_format(names[0])));
   }
   return Status::done;
 }

@@ -65,3 +65,27 @@ def test_the_list_has_every_named_format(halp):
     for name in SPECIFIED.keys() - {"e6m9", "binary8p4se", "binary8p4sf"}:
         bits, bias, largest = SPECIFIED[name][:3]
         assert rows[name] == [str(bits), str(bias), f"{largest:g}"]
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "element"),
+    [
+        ("mxfp8_e4m3", 8.25, "e4m3fn"),
+        ("mxfp6_e2m3", 6.25, "e2m3fn"),
+        ("mxfp4", 4.25, "e2m1fn"),
+        ("mxint8", 8.25, "int8:frac=6"),
+        ("nvfp4", 4.5, "e2m1fn"),
+    ],
+)
+def test_a_block_format_shows_its_true_bits(halp, name, bits, element):
+    shown = describe(halp, name)
+    assert (float(shown["bits a value"]), shown["element"]) == (bits, element)
+    assert re.search(rf"^{name} +{bits} ", halp.ok("formats").stdout, re.MULTILINE)
+
+
+def test_fixed_point_and_changed_formats(halp):
+    shown = describe(halp, "int4")
+    assert [shown[key] for key in ("lowest", "max", "step", "specials")] == ["-8", "7", "1", "none"]
+    changed = describe(halp, "e4m3 --bias 8 --flush-to-zero")
+    assert changed == describe(halp, "e4m3:bias=8:ftz")
+    assert (changed["max"], changed["min subnormal"]) == ("120", "none")

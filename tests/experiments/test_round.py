@@ -128,3 +128,58 @@ def test_the_seed_alone_decides_the_draws(halp):
     assert halp.ok(flags, "--seed 0", values).stdout == default
     assert halp.ok(flags, "--seed 1", stdin=values).stdout != default
     assert halp.ok(flags, f"--seed {2**32}", stdin=values).stdout != default
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "expected"),
+    [
+        ("--format mxfp8_e4m3", [957, 960], [896, 896]),
+        ("--format mxfp8_e4m3:scale=up", [957, 960], [960, 960]),
+        ("--format mxfp4", [96] * 32 + [0.25], [96] * 32 + [0.25]),
+        ("--format int8", [2.5, -0.2, 1000, -math.inf], [2, 0, 127, -128]),
+        ("--format int8 --scale 0.25", [0.3, 100], [0.25, 31.75]),
+        ("--format int4 --scale tensor", [0.4, -0.1], [0.375, -0.125]),
+        # 0.3 / 0.1 is just below 3, and 0.5 / 0.1 just below 5, though that quotient rounds to 5.
+        ("--format int8 --scale 0.1 --rounding zero", [0.3, 0.5], [0.2, 0.4]),
+        ("--format e4m3 --bias 8", [120, 128], [120, math.inf]),
+        ("--format e4m3 --bias -1 --saturate", [1e9], [61440]),
+        ("--format fp16 --flush-to-zero", [6e-5, -6e-5, 2**-14], [0, -0.0, 2**-14]),
+        ("--format fp16:nosub", [6e-5], [2**-14]),
+    ],
+)
+def test_blocks_scales_and_changed_formats(halp, flags, values, expected):
+    assert bits(rounded(halp, flags, values)) == bits(expected)
+
+
+def test_a_spoilt_block_is_announced(halp):
+    result = halp.ok("round --format mxfp4:block=2 -- 1 inf 3")
+    assert result.stdout.split() == ["nan", "nan", "3"]
+    assert "becomes all nan" in result.stderr
+
+
+def test_a_few_bit_mode_has_a_name(halp):
+    flags = "--format int8 --rounding stoc --random-bits 2"
+    assert rounded(halp, flags, [0.375] * 99) == rounded(
+        halp, "--format int8 --rounding stoc-c2", [0.375] * 99
+    )
+    # Variant A sees only the first two bits of the fraction.
+    assert set(rounded(halp, f"{flags} --stoc-variant A", [0.24] * 99)) == {0}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--format fp16 --random-bits 4", "needs --rounding stoc"),
+        ("--format fp16 --rounding stoc --random-bits 24", "from 1 to 23"),
+        ("--format fp16 --rounding stoc --stoc-variant B", "needs --random-bits"),
+        ("--format mxfp4 --scale 2", "its own scales"),
+        ("--format int8 --scale 0", "--scale"),
+        ("--format int8 --flush-to-zero", "floating-point formats"),
+        ("--format fp16 --bias x", "whole number"),
+        ("--format fp64 --bias 0", "fit in a double"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(halp, flags, cause):
+    result = halp("round", flags, "1")
+    assert (result.status, result.stdout) == (2, "")
+    assert cause in result.stderr
