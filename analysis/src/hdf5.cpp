@@ -90,6 +90,46 @@ Handle space_of(std::span<const hsize_t> dimensions) {
           "describe an array"};
 }
 
+Handle text_type(std::size_t bytes) {
+  Handle type(H5Tcopy(H5T_C_S1), "describe a string");
+  check(H5Tset_size(type, bytes), "describe a string");
+  check(H5Tset_cset(type, H5T_CSET_UTF8), "describe a string");
+  return type;
+}
+
+Handle chunked(const std::vector<hsize_t>& chunk) {
+  Handle layout(H5Pcreate(H5P_DATASET_CREATE), "describe a table");
+  check(H5Pset_chunk(layout, static_cast<int>(chunk.size()), chunk.data()), "describe a table");
+  return layout;
+}
+
+Handle create_growing(hid_t file, const char* path, hid_t type,
+                      const std::vector<hsize_t>& dimensions, hid_t layout) {
+  std::vector<hsize_t> limits = dimensions;
+  limits[0] = H5S_UNLIMITED;
+  const Handle space(
+      H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), limits.data()),
+      "describe a table");
+  return {H5Dcreate2(file, path, type, space, making_groups(), layout, H5P_DEFAULT),
+          "create a table"};
+}
+
+void append_rows(hid_t data_set, hid_t type, const void* elements, std::size_t count) {
+  if (count == 0) return;
+  std::vector<hsize_t> dimensions = dimensions_of(data_set);
+  const hsize_t width = dimensions.size() == 2 ? dimensions[1] : 1;
+  if (count % width != 0) {
+    throw std::runtime_error(fmt::format("{} numbers are no rows of {}", count, width));
+  }
+  const hsize_t first = dimensions[0];
+  dimensions[0] += count / width;
+  check(H5Dset_extent(data_set, dimensions.data()), "extend a table");
+  dimensions[0] -= first;
+  check(H5Dwrite(data_set, type, space_of(dimensions), select_rows(data_set, first, dimensions[0]),
+                 H5P_DEFAULT, elements),
+        "write rows");
+}
+
 }  // namespace
 
 void initialize() {
@@ -130,22 +170,23 @@ void Reservation::release() const {
 }
 
 void set_attribute(hid_t object, const char* name, const std::string& value) {
-  const Handle type(H5Tcopy(H5T_C_S1), "describe a string");
-  check(H5Tset_size(type, H5T_VARIABLE), "describe a string");
-  check(H5Tset_cset(type, H5T_CSET_UTF8), "describe a string");
   const char* text = value.c_str();
-  set_scalar(object, name, type, static_cast<const void*>(&text));
+  set_scalar(object, name, text_type(H5T_VARIABLE), static_cast<const void*>(&text));
 }
 
 void set_attribute(hid_t object, const char* name, std::int64_t value) {
   set_scalar(object, name, H5T_NATIVE_INT64, &value);
 }
 
+void overwrite_attribute(hid_t object, const char* name, const std::string& value) {
+  const char* text = value.c_str();
+  check(
+      H5Awrite(open_scalar(object, name), text_type(H5T_VARIABLE), static_cast<const void*>(&text)),
+      "write an attribute");
+}
+
 void set_fixed_attribute(hid_t object, const char* name, const std::string& value) {
-  const Handle type(H5Tcopy(H5T_C_S1), "describe a string");
-  check(H5Tset_size(type, value.size() + 1), "describe a string");
-  check(H5Tset_cset(type, H5T_CSET_UTF8), "describe a string");
-  set_scalar(object, name, type, value.c_str());
+  set_scalar(object, name, text_type(value.size() + 1), value.c_str());
 }
 
 std::string text_attribute(hid_t object, const char* name) {
@@ -251,27 +292,38 @@ std::vector<std::string> children(hid_t group) {
 }
 
 Handle create_column(hid_t file, const char* path, hid_t type) {
-  const hsize_t empty = 0;
-  const hsize_t unlimited = H5S_UNLIMITED;
-  const hsize_t chunk = 512;  // One 4 KB page.
-  const Handle space(H5Screate_simple(1, &empty, &unlimited), "describe a column");
-  const Handle layout(H5Pcreate(H5P_DATASET_CREATE), "describe a column");
-  check(H5Pset_chunk(layout, 1, &chunk), "describe a column");
-  return {H5Dcreate2(file, path, type, space, making_groups(), layout, H5P_DEFAULT),
-          "create a column"};
+  return create_growing(file, path, type, {0}, chunked({column_chunk_rows}));
+}
+
+Handle create_matrix(hid_t file, const char* path, std::size_t width, std::size_t chunk_rows) {
+  return create_growing(file, path, H5T_IEEE_F64LE, {0, width}, chunked({chunk_rows, width}));
+}
+
+Handle create_compressed_matrix(hid_t file, const char* path, std::size_t width) {
+  const Handle layout = chunked({1, std::clamp<std::size_t>(width, 1, 1 << 17)});  // Up to 1 MB.
+  check(H5Pset_shuffle(layout), "ask for compression");
+  check(H5Pset_deflate(layout, 1), "ask for compression");  // More effort gains little on numbers.
+  return create_growing(file, path, H5T_IEEE_F64LE, {0, width}, layout);
 }
 
 void append(hid_t column, std::span<const double> values) {
-  if (values.empty()) return;
-  const auto start = static_cast<hsize_t>(
-      H5Sget_simple_extent_npoints(Handle(H5Dget_space(column), "measure a column")));
-  const hsize_t count = values.size();
-  const hsize_t end = start + count;
-  check(H5Dset_extent(column, &end), "extend a column");
-  const Handle to(H5Dget_space(column), "measure a column");
-  check(H5Sselect_hyperslab(to, H5S_SELECT_SET, &start, nullptr, &count, nullptr), "select rows");
-  const Handle from(H5Screate_simple(1, &count, nullptr), "describe rows");
-  check(H5Dwrite(column, H5T_NATIVE_DOUBLE, from, to, H5P_DEFAULT, values.data()), "write rows");
+  append_rows(column, H5T_NATIVE_DOUBLE, values.data(), values.size());
+}
+
+Handle create_texts(hid_t file, const char* path, std::size_t chunk_rows) {
+  return create_growing(file, path, text_type(text_bytes), {0}, chunked({chunk_rows}));
+}
+
+void append(hid_t list, std::span<const std::string> texts) {
+  std::string all;
+  for (const std::string& text : texts) {
+    if (text.size() >= text_bytes) {
+      throw std::runtime_error(
+          fmt::format("the name '{}' is longer than {} bytes", text, text_bytes - 1));
+    }
+    all += text + std::string(text_bytes - text.size(), '\0');
+  }
+  append_rows(list, text_type(text_bytes), all.data(), texts.size());
 }
 
 }  // namespace halp::hdf5

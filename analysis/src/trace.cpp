@@ -1,24 +1,34 @@
 #include "halp/analysis/trace.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstring>
-#include <fstream>
-#include <vector>
 
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
+#include "live_file.hpp"
+#include "snapshot_writer.hpp"
 #include "trace_file.hpp"
+#include "trace_schema.hpp"
 
 namespace halp {
 namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
+
+/// Gives a file its name, unless another has taken that since it was last looked at.
+void publish(const fs::path& fresh, const fs::path& target, bool replacing) {
+  if (!replacing && link(fresh.c_str(), target.c_str()) == 0) {
+    fs::remove(fresh);
+  } else if (replacing || errno != EEXIST) {  // Some file systems have no links.
+    fs::rename(fresh, target);
+  } else {
+    throw std::runtime_error("it already exists");
+  }
+}
 
 }  // namespace
 
@@ -39,81 +49,117 @@ void require_writable_trace(const fs::path& path, IfExists if_exists) {
 }
 
 std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
-  hdf5::initialize();
   try {
-    const hdf5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open the file");
+    const hdf5::Handle file = open_trace(path);
     const hdf5::Handle column(H5Dopen2(file, "/epochs/epoch", H5P_DEFAULT), "open a column");
     const hdf5::Handle space(H5Dget_space(column), "measure a column");
     return TraceOutline{hdf5::text_attribute(file, "config"),
                         static_cast<std::size_t>(H5Sget_simple_extent_npoints(space))};
-  } catch (const std::runtime_error&) {
+  } catch (const std::exception&) {
     return std::nullopt;
   }
 }
 
 struct TraceWriter::File {
   fs::path path;
-  hdf5::Handle handle;
+  Watch watch;
   TraceRows waiting;
-  std::vector<hdf5::Handle> columns;  // One for each of those.
+  std::optional<LiveFile> file{};
+  std::optional<SnapshotWriter> snapshots{};
+  std::size_t snapshots_lost = 0;
   Clock::time_point flushed = Clock::now();
 
-  void create(const fs::path& at, const std::string& config) {
-    handle = {H5Fcreate(at.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT), "create the file"};
-    hdf5::set_attribute(handle, "schema_version", trace_schema_version);
-    hdf5::set_attribute(handle, "config", config);
-    hdf5::set_attribute(handle, "outcome", "unfinished");
-    for (const TraceRows::Column& column : waiting.columns()) {
-      columns.push_back(
-          hdf5::create_column(handle, column.path, column.whole ? H5T_STD_I64LE : H5T_IEEE_F64LE));
+  // The data sets, and what is waiting for each, in the order in which they are written.
+  LiveFile::Array* names = nullptr;
+  std::vector<std::pair<LiveFile::Array*, std::vector<double>*>> tables;
+
+  /// A trace is made beside its place, so that whatever is found there is whole.
+  void open(const std::string& config, IfExists if_exists, const Model* model) {
+    require_writable_trace(path, if_exists);
+    const bool replacing = if_exists == IfExists::replace && fs::exists(path);
+    const fs::path target = replacing ? fs::canonical(path) : path;
+    const fs::path fresh =
+        target.parent_path() / fmt::format(".halp-{}-{}.tmp", getpid(), gettid());
+    try {
+      fs::remove(fresh);
+      create(fresh, config, model);
+      publish(fresh, target, replacing);
+    } catch (const std::runtime_error& error) {
+      std::error_code ignored;
+      fs::remove(fresh, ignored);
+      throw InputError(fmt::format("cannot write the trace '{}': {}", path.string(), error.what()));
     }
-    flush();
   }
 
-  void flush() {
-    try {
-      // Each column may start a chunk, and a node or two of its index.
-      constexpr std::size_t overhead = 16 << 10;
-      std::size_t bytes = 0;
-      for (const auto& column : waiting.columns()) bytes += overhead + 9 * column.values.size();
-      const hdf5::Reservation room(handle, bytes);
-      for (std::size_t i = 0; i < columns.size(); ++i) {
-        hdf5::append(columns[i], waiting.columns()[i].values);
-        waiting.columns()[i].values.clear();
-      }
-      hdf5::check(H5Fflush(handle, H5F_SCOPE_LOCAL), "save the new rows");
-    } catch (const std::runtime_error& error) {
-      throw std::runtime_error(fmt::format("trace '{}': {}", path.string(), error.what()));
+  void create(const fs::path& at, const std::string& config, const Model* model) {
+    LiveFile& live = file.emplace(at);
+    hdf5::set_attribute(live.root(), "schema_version", trace_schema_version);
+    hdf5::set_attribute(live.root(), "config", config);
+    hdf5::set_attribute(live.root(), "outcome", "unfinished");
+    std::vector<double>& index = waiting.matrices().back().values;
+    const std::size_t listed = index.size() / 2;
+    if (model != nullptr && (watch.snapshots || listed > 0)) snapshots.emplace(live, *model);
+    add_tables(live);
+    live.go_live();
+    index = snapshots ? snapshots->carry_over(path, index) : std::vector<double>();
+    snapshots_lost = listed - index.size() / 2;
+    write_waiting();
+  }
+
+  /// Whatever a row refers to is written before it. A recentering or an epoch comes last of all.
+  void add_tables(LiveFile& live) {
+    names = &live.add_texts(schema::names);
+    for (std::size_t i = 0; i < schema::growing.size(); ++i) {
+      if (i + 1 == schema::growing.size() && !snapshots) continue;
+      tables.emplace_back(&live.add_matrix(schema::growing.at(i)), &waiting.matrices()[i].values);
     }
+    for (const bool steps : {true, false}) {
+      for (TraceRows::Column& column : waiting.columns()) {
+        if (std::string_view(column.path).starts_with("steps/") != steps) continue;
+        tables.emplace_back(&live.add_column(column.path, column.whole), &column.values);
+      }
+    }
+  }
+
+  void write_waiting() {
+    if (!snapshots) waiting.matrices().back().values.clear();  // Another observer asked for them.
+    const auto new_names = waiting.names().subspan(names->rows());
+    std::size_t bytes = names->growth(new_names.size());
+    for (const auto& [array, values] : tables) bytes += array->growth(values->size());
+    file->with_room(bytes, [&] {
+      names->append(new_names);
+      for (const auto& [array, values] : tables) {
+        array->append(*values);
+        values->clear();
+      }
+    });
     flushed = Clock::now();
   }
 
-  /// Often enough that a killed run loses little, and seldom enough to cost nothing.
-  void flush_if_due() {
-    if (Clock::now() - flushed > std::chrono::seconds(1)) flush();
+  template <class Write>
+  void naming_the_file(const Write& write) const {
+    try {
+      write();
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("trace '{}': {}", path.string(), error.what()));
+    }
+  }
+
+  void flush() {
+    naming_the_file([this] { write_waiting(); });
   }
 };
 
 TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
                          const TraceRows& earlier)
-    : file_(std::make_unique<File>()) {
-  require_writable_trace(path, if_exists);
-  hdf5::initialize();
-  file_->path = path;
-  file_->waiting = earlier;
-  // HDF5 empties a file before it knows that it can write it, so a replacement is made beside it.
-  const bool replacing = if_exists == IfExists::replace && fs::exists(path);
-  const fs::path target = replacing ? fs::canonical(path) : path;
-  const fs::path fresh =
-      replacing ? fs::path(fmt::format("{}.{}.tmp", target.string(), getpid())) : path;
-  try {
-    file_->create(fresh, config);
-    if (replacing) fs::rename(fresh, target);
-  } catch (const std::runtime_error& error) {
-    std::error_code ignored;
-    if (replacing || file_->handle >= 0) fs::remove(fresh, ignored);
-    throw InputError(fmt::format("cannot write the trace '{}': {}", path.string(), error.what()));
-  }
+    : file_(new File{path, {}, earlier}) {
+  file_->open(config, if_exists, nullptr);
+}
+
+TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
+                         const TraceRows& earlier, const Watch& extras, const Model& model)
+    : file_(new File{path, extras, earlier}) {
+  file_->open(config, if_exists, &model);
 }
 
 TraceWriter::~TraceWriter() {
@@ -124,14 +170,31 @@ TraceWriter::~TraceWriter() {
   }
 }
 
-void TraceWriter::on_recentering(const RecenteringEvent& event) {
-  file_->waiting.on_recentering(event);
-  file_->flush_if_due();
+std::size_t TraceWriter::snapshots_lost() const { return file_->snapshots_lost; }
+
+Watch TraceWriter::watch() const {
+  Watch watch = file_->watch;
+  watch.statistics = true;
+  return watch;
 }
 
+void TraceWriter::on_statistics(const StatisticsEvent& event) {
+  if (event.snapshot && file_->snapshots) {
+    file_->naming_the_file([&] { file_->snapshots->append(*event.snapshot); });
+  }
+  file_->waiting.on_statistics(event);
+  if (event.snapshot) file_->flush();  // A checkpoint that lists it may be next.
+}
+
+void TraceWriter::on_recentering(const RecenteringEvent& event) {
+  file_->waiting.on_recentering(event);
+  file_->flush();
+}
+
+// Often enough that a killed run loses little, and seldom enough to cost nothing.
 void TraceWriter::on_step(const StepEvent& event) {
   file_->waiting.on_step(event);
-  file_->flush_if_due();
+  if (Clock::now() - file_->flushed > std::chrono::seconds(1)) file_->flush();
 }
 
 void TraceWriter::on_epoch(const EpochEvent& event) {
@@ -140,11 +203,17 @@ void TraceWriter::on_epoch(const EpochEvent& event) {
 }
 
 void TraceWriter::on_end(const Summary& summary) {
-  hdf5::set_attribute(file_->handle, "outcome", std::string(outcome_names.name(summary.outcome)));
-  if (!summary.divergence.empty()) {
-    hdf5::set_attribute(file_->handle, "divergence", summary.divergence);
-  }
   file_->flush();
+  LiveFile& file = *file_->file;
+  file_->naming_the_file([&] {
+    file.with_room(LiveFile::index_bytes + summary.divergence.size(), [&] {
+      if (!summary.divergence.empty()) {
+        hdf5::set_attribute(file.root(), "divergence", summary.divergence);
+      }
+      hdf5::overwrite_attribute(file.root(), "outcome",
+                                std::string(outcome_names.name(summary.outcome)));
+    });
+  });
 }
 
 }  // namespace halp

@@ -1,7 +1,11 @@
 #include "halp/analysis/trace_rows.hpp"
 
 #include <array>
+#include <cmath>
 #include <limits>
+
+#include "halp/emu/names.hpp"
+#include "trace_schema.hpp"
 
 namespace halp {
 namespace {
@@ -23,6 +27,11 @@ void add_row(std::span<TraceRows::Column> table, std::size_t index,
   }
 }
 
+template <class... Values>
+void add_values(TraceRows::Matrix& matrix, Values... values) {
+  matrix.values.insert(matrix.values.end(), {static_cast<double>(values)...});
+}
+
 }  // namespace
 
 TraceRows::TraceRows() {
@@ -30,6 +39,45 @@ TraceRows::TraceRows() {
   for (const Paths table : {Paths(recenterings), Paths(steps), Paths(epochs)}) {
     for (std::size_t i = 0; i < table.size(); ++i) columns_.push_back({table[i], i == 0});
   }
+  for (const schema::Matrix& matrix : schema::growing) {
+    matrices_.push_back({matrix.path, matrix.columns().size()});
+  }
+}
+
+std::size_t TraceRows::position_of(const std::string& name) {
+  const auto [place, added] = positions_.try_emplace(name, names_.size());
+  if (added) names_.push_back(name);
+  return place->second;
+}
+
+// The matrices and their columns are in the order of trace_schema.hpp.
+void TraceRows::on_statistics(const StatisticsEvent& event) {
+  const auto add_named = [&](std::size_t matrix, const std::string& tensor, auto... values) {
+    add_values(matrices_[matrix], event.step, position_of(tensor), values...);
+  };
+  for (const ExponentHistogram& h : event.histograms) {
+    add_named(0, h.tensor, position_of(format_name(h.format)), h.scale, h.before_rounding,
+              h.format.min_positive(), h.format.min_normal(), h.format.max(), h.zeros, h.non_finite,
+              h.top.value_or(0));
+    for (const std::size_t count : h.counts) add_values(matrices_[0], count);
+  }
+  for (const StoreStatistics& s : event.stores) {
+    add_named(1, s.tensor, position_of(format_name(s.format)), s.scale, s.stores, s.elements,
+              s.overflow, s.saturated, s.underflow, s.subnormal, s.updates, s.lost);
+    for (const double squares : {s.squares, s.error_squares, s.update_squares, s.lost_squares,
+                                 s.saturated_squares, s.underflow_squares}) {
+      add_values(matrices_[1], std::sqrt(squares));
+    }
+  }
+  for (const TensorStatistics& t : event.tensors) {
+    add_named(2, t.tensor, t.elements, t.center_norm, t.delta_norm, t.full_grad_norm, t.scale,
+              t.fold_error, t.fold_lost);
+  }
+  for (const GradientError& e : event.error_budget) {
+    add_named(3, e.tensor, e.gradient_norm, e.sampling_error, e.sampling_variance, e.rounding_error,
+              e.total_error);
+  }
+  if (event.snapshot) add_values(matrices_[4], event.step, event.snapshot->loss);
 }
 
 void TraceRows::on_recentering(const RecenteringEvent& event) {

@@ -13,9 +13,21 @@ IfExists trace_rule(const TrainRequest& request) {
   return request.force || request.resume ? IfExists::replace : IfExists::refuse;
 }
 
+void require_valid_extras(const TrainRequest& request) {
+  const Watch& watch = request.watch;
+  if (!request.trace && (watch.snapshots || watch.error_budget)) {
+    throw InputError(fmt::format("{} needs --trace FILE",
+                                 watch.snapshots ? "--trace-snapshots" : "--error-budget"));
+  }
+  if (watch.every != 1 && !watch.snapshots && !watch.error_budget) {
+    throw InputError("--trace-every needs --trace-snapshots or --error-budget");
+  }
+}
+
 }  // namespace
 
 RunFiles::RunFiles(const TrainRequest& request) : request_(request) {
+  require_valid_extras(request);
   if (request.checkpoint_dir) {
     TrainConfig config = request.config;
     resolve(config);  // Bad options are to leave no folder behind.
@@ -56,7 +68,8 @@ std::optional<SolverState> RunFiles::open(const Experiment& experiment,
   }
   if (request_.trace) {
     observers.push_back(&trace_.emplace(*request_.trace, config, trace_rule(request_),
-                                        folder_ ? folder_->rows() : TraceRows()));
+                                        folder_ ? folder_->rows() : TraceRows(), request_.watch,
+                                        experiment.model()));
   }
   return resumed;
 }
@@ -64,6 +77,12 @@ std::optional<SolverState> RunFiles::open(const Experiment& experiment,
 void RunFiles::print_start() const {
   if (!request_.resume) return;
   const std::string path = folder_->path().string();
+  if (trace_ && trace_->snapshots_lost() > 0) {
+    fmt::print(stderr,
+               "halp: warning: {} earlier snapshots are not in the new trace, as only the old one "
+               "held them\n",
+               trace_->snapshots_lost());
+  }
   if (epochs_done_ == 0) {
     fmt::print(stderr, "halp: there is no checkpoint '{}' yet: starting from the beginning\n",
                path);

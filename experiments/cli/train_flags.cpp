@@ -104,6 +104,12 @@ void add_solver_flags(CommandLine& line, TrainConfig& config) {
 void add_output_flags(CommandLine& line, TrainRequest& request) {
   line.group("Output");
   line.option("--trace", "FILE", "Write an HDF5 trace", text_into(request.trace));
+  line.flag("--trace-snapshots", "Add each centre, delta and gradient to it, for halp audit",
+            request.watch.snapshots);
+  line.flag("--error-budget", "Add the gradient's error, split into sampling and rounding",
+            request.watch.error_budget);
+  line.option("--trace-every", "N", "Take those two at every Nth recentering (default 1)",
+              count_into(request.watch.every));
   line.flag("--force", "Replace a trace or checkpoints that exist", request.force);
   line.flag("--full-grad-norm", "Report the objective's gradient norm, in fp64, after each epoch",
             request.config.solver.full_gradient_norm);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "halp/experiments/train_config.hpp"
+#include "halp/solvers/statistics.hpp"
 
 namespace halp::cli {
 
@@ -18,6 +19,7 @@ struct TrainRequest {
   bool force = false;
   bool json = false;
   bool log_steps = false;
+  Watch watch{};  // What the trace is to hold beyond its default.
 };
 
 /// Returns nothing if the help was asked for, and has been printed.

@@ -16,27 +16,71 @@ namespace {
 namespace fs = std::filesystem;
 using hdf5::Handle;
 
+constexpr const char* names_path = "trace/statistics/names";
+
+class Checksum {
+ public:
+  void add(const std::string& label, std::span<const double> values) {
+    add_bytes(std::as_bytes(std::span(label)));
+    add_bytes(std::as_bytes(values));
+  }
+  std::uint32_t value() const { return static_cast<std::uint32_t>(crc_); }
+
+ private:
+  void add_bytes(std::span<const std::byte> bytes) {
+    if (bytes.empty()) return;
+    crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  }
+
+  uLong crc_ = 0;
+};
+
 /// Over the contents as they are in memory, so it also covers their way through HDF5.
 std::uint32_t checksum_of(const std::string& config, const SolverState& state,
                           const TraceRows& rows) {
-  uLong crc = 0;
-  const auto add_bytes = [&crc](std::span<const std::byte> bytes) {
-    if (!bytes.empty())
-      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  };
-  const auto add = [&](const std::string& label, std::span<const double> values) {
-    add_bytes(std::as_bytes(std::span(label)));
-    add_bytes(std::as_bytes(values));
-  };
-  add(fmt::format("{} {}", config, state.epochs), {&state.momentum_factor, 1});
+  Checksum sum;
+  sum.add(fmt::format("{} {}", config, state.epochs), {&state.momentum_factor, 1});
   for (const auto& [group, tensors] : state.groups) {
     for (const auto& [name, tensor] : tensors) {
-      add(fmt::format("{}/{} {} {}", group, name, tensor.shape.text(), tensor.scale),
-          tensor.elements);
+      sum.add(fmt::format("{}/{} {} {}", group, name, tensor.shape.text(), tensor.scale),
+              tensor.elements);
     }
   }
-  for (const TraceRows::Column& column : rows.columns()) add(column.path, column.values);
-  return static_cast<std::uint32_t>(crc);
+  for (const TraceRows::Column& column : rows.columns()) sum.add(column.path, column.values);
+  return sum.value();
+}
+
+/// The statistics have a checksum of their own, as the first checkpoints have none of them.
+std::uint32_t statistics_checksum(const TraceRows& rows) {
+  Checksum sum;
+  for (const std::string& name : rows.names()) sum.add(name + '\n', {});
+  for (const TraceRows::Matrix& matrix : rows.matrices()) sum.add(matrix.path, matrix.values);
+  return sum.value();
+}
+
+std::string in_trace(std::string_view path) { return fmt::format("trace/{}", path); }
+
+void write_statistics(hid_t file, const TraceRows& rows) {
+  if (rows.names().empty()) return;
+  hdf5::set_attribute(file, "statistics_checksum", statistics_checksum(rows));
+  hdf5::append(hdf5::create_texts(file, names_path, 16), rows.names());
+  for (const TraceRows::Matrix& matrix : rows.matrices()) {
+    const std::array<hsize_t, 2> dimensions{matrix.values.size() / matrix.width, matrix.width};
+    hdf5::write_array(file, in_trace(matrix.path), dimensions, matrix.values);
+  }
+}
+
+void read_statistics(hid_t file, TraceRows& rows) {
+  if (!hdf5::exists(file, names_path)) return;
+  for (const std::string& name : hdf5::read_texts(hdf5::open(file, names_path))) {
+    rows.position_of(name);
+  }
+  for (TraceRows::Matrix& matrix : rows.matrices()) {
+    matrix.values = hdf5::read_array(hdf5::open(file, in_trace(matrix.path))).values;
+  }
+  if (statistics_checksum(rows) != hdf5::integer_attribute(file, "statistics_checksum")) {
+    throw std::runtime_error("its statistics do not match their checksum");
+  }
 }
 
 void write_contents(hid_t file, const std::string& config, const SolverState& state,
@@ -62,12 +106,9 @@ void write_contents(hid_t file, const std::string& config, const SolverState& st
   }
   for (const TraceRows::Column& column : rows.columns()) {
     const hsize_t length = column.values.size();
-    hdf5::write_array(file, fmt::format("trace/{}", column.path), {&length, 1}, column.values);
+    hdf5::write_array(file, in_trace(column.path), {&length, 1}, column.values);
   }
-}
-
-Handle open_object(hid_t parent, const std::string& path) {
-  return {H5Oopen(parent, path.c_str(), H5P_DEFAULT), fmt::format("open '{}'", path)};
+  write_statistics(file, rows);
 }
 
 Shape shape_of(const std::vector<hsize_t>& d) {
@@ -85,22 +126,22 @@ Checkpoint read_contents(hid_t file) {
   Checkpoint result{hdf5::text_attribute(file, "config")};
   SolverState& state = result.state;
   state.epochs = static_cast<std::size_t>(hdf5::integer_attribute(file, "epochs"));
-  const std::vector<double> factor = hdf5::read_array(open_object(file, "momentum_factor")).values;
+  const std::vector<double> factor = hdf5::read_array(hdf5::open(file, "momentum_factor")).values;
   if (factor.size() != 1) throw std::runtime_error("momentum_factor is not one number");
   state.momentum_factor = factor[0];
-  for (const std::string& group : hdf5::children(open_object(file, "state"))) {
-    const Handle tensors = open_object(file, "state/" + group);
+  for (const std::string& group : hdf5::children(hdf5::open(file, "state"))) {
+    const Handle tensors = hdf5::open(file, "state/" + group);
     for (const std::string& name : hdf5::children(tensors)) {
-      const Handle tensor = open_object(tensors, name);
+      const Handle tensor = hdf5::open(tensors, name);
       hdf5::Array array = hdf5::read_array(tensor);
       state.groups[group][name] = {shape_of(array.dimensions), std::move(array.values),
                                    static_cast<int>(hdf5::integer_attribute(tensor, "scale"))};
     }
   }
   for (TraceRows::Column& column : result.rows.columns()) {
-    column.values =
-        hdf5::read_array(open_object(file, fmt::format("trace/{}", column.path))).values;
+    column.values = hdf5::read_array(hdf5::open(file, in_trace(column.path))).values;
   }
+  read_statistics(file, result.rows);
   result.checksum = checksum_of(result.config, state, result.rows);
   if (result.checksum != hdf5::integer_attribute(file, "checksum")) {
     throw std::runtime_error("its contents do not match its checksum");

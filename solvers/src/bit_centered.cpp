@@ -69,6 +69,7 @@ class BitCentered final : public Solver {
     return {{"weights", center_}, {"delta", delta_}, {"momentum", descent_.velocity()}};
   }
   Descent& descent() override { return descent_; }
+  bool reduces_variance() const override { return variance_reduced_; }
 
  private:
   // o += δ, δ = 0

@@ -12,6 +12,7 @@ Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rat
     return scaler_.dynamic() ? select(skip, kept, changed) : changed;
   };
 
+  Expr d;
   first_ = Program::trace([&](auto w, auto v, auto a, auto b, auto c, auto alpha, auto lambda,
                               auto factor, auto rho, auto length, auto scale, auto skip) {
     std::array tensors{a, b, c};
@@ -19,9 +20,11 @@ Descent::Descent(Objective& objective, Direction (*direction)(const Terms&), Rat
     const auto [main, offset] = direction({w, tensors, alpha, lambda, factor, op});
     const Expr sum = has_momentum ? op(rho * v) + main : main;
     const Expr velocity = offset.is_zero() ? sum : op(sum) + offset;
+    d = unless(skip, 0, main + offset);
     return std::array{unless(skip, v, has_momentum ? velocity : w - length * op(velocity)),
-                      total_squares(unless(skip, 0, main + offset))};
+                      total_squares(d)};
   });
+  direction_ = Program({&d, 1}, first_.input_count());
   second_ = Program::trace(
       [&](auto w, auto v, auto length, auto skip) { return unless(skip, w, w - length * v); });
 }
@@ -50,10 +53,14 @@ Ledger::Entry Descent::apply(const Tensors& w, std::string_view what,
     };
     const Tensor& first = velocity_.empty() ? w[i] : velocity_[i];
     const Tensor part = engine.measurement();
-    engine.map(first_,
-               {w[i], first, tensor(0), tensor(1), tensor(2), alpha, options.weight_decay, factor,
-                rho, length, scaler_.scale(), scaler_.skip()},
-               {first, part},
+    const std::initializer_list<Operand> inputs{
+        w[i],   first, tensor(0), tensor(1),       tensor(2),     alpha, options.weight_decay,
+        factor, rho,   length,    scaler_.scale(), scaler_.skip()};
+    if (Tensors* directions = objective_.taps.directions) {
+      directions->push_back(engine.empty(w[i].shape(), {formats::fp64}, Contents::measurement));
+      engine.map(direction_, inputs, {directions->back()}, {.may_overflow = true});
+    }
+    engine.map(first_, inputs, {first, part},
                objective_.site(i, velocity_.empty() ? what : "momentum", random.fork(0)));
     ledger.post(part);
     if (velocity_.empty()) continue;

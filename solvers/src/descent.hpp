@@ -51,9 +51,10 @@ class Descent {
   Objective& objective_;
   Rate rate_;
   LossScaler scaler_;
-  Tensors velocity_;  // Empty without momentum, when d goes straight into w.
-  Program first_;     // To v, or without momentum to w; and to ‖d‖².
-  Program second_;    // From v to w.
+  Tensors velocity_;   // Empty without momentum, when d goes straight into w.
+  Program first_;      // To v, or without momentum to w; and to ‖d‖².
+  Program direction_;  // From the inputs of that to d itself.
+  Program second_;     // From v to w.
 };
 
 }  // namespace halp

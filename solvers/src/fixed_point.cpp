@@ -78,6 +78,7 @@ class FixedPointSolver final : public Solver {
   }
   Numbers numbers() override { return {{"fixed_step", saved_step_}}; }
   Descent& descent() override { return descent_; }
+  bool reduces_variance() const override { return kind_.recenters; }
 
  private:
   bool centered() const { return kind_.family == Family::bit_centered; }

@@ -100,6 +100,7 @@ Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& 
   static const Program add = Program::trace(
       [](const Expr& sum, const Expr& weight, const Expr& x) { return sum + weight * x; });
   static const Program divide = Program::trace([](const Expr& x, const Expr& y) { return x / y; });
+  if (taps.before_mean) taps.before_mean();
   Mean result{0, zeros(holding, trained())};
   Tensors& sums = result.gradient;
   std::vector<std::pair<double, Ledger::Entry>> losses;
@@ -120,6 +121,7 @@ Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& 
     engine().map(divide, {sums[i], total_weight}, {sums[i]},
                  site(i, "full gradient", random.fork(batches())));
   }
+  if (taps.after_mean) taps.after_mean(sums);
   return result;
 }
 

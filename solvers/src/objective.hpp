@@ -136,6 +136,13 @@ class Objective {
   Score evaluate(std::span<const Batch> batches, const Tensors& w, const PrecisionPolicy& policy,
                  RandomStream random);
 
+  /// Where a Monitor listens in.
+  struct Taps {
+    std::function<void()> before_mean;
+    std::function<void(const Tensors& gradient)> after_mean;
+    Tensors* directions = nullptr;  // If set, an update appends each parameter's d, in fp64.
+  } taps;
+
  private:
   std::pair<Precision, Contents> storage(std::size_t index, const Holding& holding) const;
   Ledger::Entry post_squared_norm(const Tensors& a, double sign, const Tensors& b);

@@ -37,6 +37,8 @@ class Solver {
   /// The same for single numbers.
   virtual Numbers numbers() { return descent().scaler().numbers(); }
   virtual Descent& descent() = 0;
+  /// Whether a step corrects its batch's gradient by a full one.
+  virtual bool reduces_variance() const { return false; }
 };
 
 /// The state of a solver that has just completed this many epochs.

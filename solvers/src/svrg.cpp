@@ -68,6 +68,7 @@ class Svrg final : public Solver {
             {"full_gradient", full_}};
   }
   Descent& descent() override { return descent_; }
+  bool reduces_variance() const override { return true; }
 
  private:
   PendingScore run(std::size_t batch, Purpose purpose, const Tensors& w, RandomStream random) {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "monitor.hpp"
 #include "solver.hpp"
 
 namespace halp {
@@ -31,7 +32,8 @@ class Run {
       : audience_(audience),
         objective_(problem, options, audience),
         solver_(options.fixed_point ? make_fixed_point(objective_)
-                                    : find_solver(options.solver).make(objective_)) {
+                                    : find_solver(options.solver).make(objective_)),
+        monitor_(objective_, *solver_) {
     if (const auto* values = std::get_if<WarmStart>(&start))
       warm_start(*solver_, objective_, *values);
     if (const auto* state = std::get_if<SolverState>(&start)) {
@@ -48,6 +50,7 @@ class Run {
     } catch (const Audience::Stop&) {
       if (report_steps()) summary_.outcome = Outcome::stopped;
     }
+    if (summary_.outcome == Outcome::diverged) monitor_.after_divergence(summary_.steps);
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
     const Tensors weights = solver_->weights();
     const auto split = weights.begin() + static_cast<std::ptrdiff_t>(objective_.trained());
@@ -89,6 +92,7 @@ class Run {
     }
     summary_.last_epoch = event;
     const bool finite = stayed_finite("in the evaluation before");
+    if (finite) monitor_.after_epoch(summary_.steps);
     if (finite) offer_state(event);
     audience_.tell(&Observer::on_epoch, event);
     return finite;
@@ -108,10 +112,12 @@ class Run {
     const SolverOptions& options = objective_.options();
     const Backend& backend = objective_.engine().backend();
     const std::size_t step = summary_.steps + queued_.size();
+    monitor_.before_prepare(step);
     const auto recentering = [&] {
       const Stopwatch stopwatch(epoch_.train_seconds);
       return solver_->prepare(step);
     }();
+    monitor_.after_prepare(step, recentering);
     if (recentering) audience_.tell(&Observer::on_recentering, *recentering);
     if ((recentering || backend.steps_ahead() == 1) && !stayed_finite("before")) return false;
     {
@@ -120,11 +126,14 @@ class Run {
                                 options.check_representable ? &options.precision : nullptr);
       queued_.push_back({solver_->step(step), backend.stores()});
     }
+    monitor_.after_step(queued_.back().step);
     // Observers hear of every step before they hear of the epoch or the recentering that follows.
     const bool due = queued_.size() == backend.steps_ahead() ||
                      (step + 1) % objective_.batches() == 0 ||
                      (step + 1) % objective_.period() == 0;
-    return !due || report_steps();
+    if (due && !report_steps()) return false;
+    monitor_.after_report();
+    return true;
   }
 
   /// Waits for the steps that are queued, and reports those that came before any overflow.
@@ -186,6 +195,7 @@ class Run {
   Audience audience_;
   Objective objective_;
   std::unique_ptr<Solver> solver_;
+  Monitor monitor_;
   std::vector<Queued> queued_;
   EpochEvent epoch_{};
   Summary summary_;

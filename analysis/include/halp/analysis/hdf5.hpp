@@ -71,6 +71,8 @@ class Reservation {
 void set_attribute(hid_t object, const char* name, const std::string& value);
 /// Sets an integer attribute.
 void set_attribute(hid_t object, const char* name, std::int64_t value);
+/// Gives a UTF-8 attribute another value where it lies, so that a reader never finds it missing.
+void overwrite_attribute(hid_t object, const char* name, const std::string& value);
 /// Sets a text attribute of fixed length, which h5py reads as `bytes`. Unlike one of variable
 /// length it lies in the object's header, where HDF5's checksums cover it.
 void set_fixed_attribute(hid_t object, const char* name, const std::string& value);
@@ -103,9 +105,22 @@ Handle open(hid_t parent, const std::string& path);
 /// The names in a group, in alphabetical order.
 std::vector<std::string> children(hid_t group);
 
+/// The rows in a chunk of a column: one 4 KB page.
+inline constexpr std::size_t column_chunk_rows = 512;
 /// Creates an empty one-dimensional data set that can grow, and the groups on its path.
 Handle create_column(hid_t file, const char* path, hid_t type);
-/// Appends to such a data set, converting to its type.
+/// The same for a matrix of doubles, stored in chunks of this many rows.
+Handle create_matrix(hid_t file, const char* path, std::size_t width, std::size_t chunk_rows);
+/// The same for a matrix of long rows, each compressed by itself.
+Handle create_compressed_matrix(hid_t file, const char* path, std::size_t width);
+/// Appends whole rows to any of those, converting to its type.
 void append(hid_t column, std::span<const double> values);
+
+/// The bytes that each text takes in a list of them.
+inline constexpr std::size_t text_bytes = 256;
+/// Creates an empty list of texts that can grow, stored in chunks of this many.
+Handle create_texts(hid_t file, const char* path, std::size_t chunk_rows);
+/// Appends to such a list. \throws std::runtime_error if a text is too long.
+void append(hid_t list, std::span<const std::string> texts);
 
 }  // namespace halp::hdf5

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "halp/analysis/trace_rows.hpp"
+#include "halp/nn/model.hpp"
 
 namespace halp {
 
@@ -33,7 +34,8 @@ std::optional<TraceOutline> read_trace_outline(const std::filesystem::path& path
 /// Whether a file could be what a kill left of a trace: it begins as HDF5 does, or is still blank.
 bool could_be_trace(const std::filesystem::path& path);
 
-/// An observer that writes a row for every recentering, step and epoch.
+/// An observer that writes a row for every recentering, step and epoch, and the run's statistics.
+/// read_trace can read the file meanwhile, and after a kill.
 class TraceWriter final : public Observer {
  public:
   /// Creates the trace, with `config` as the attribute of that name and `earlier` as its first
@@ -41,9 +43,18 @@ class TraceWriter final : public Observer {
   /// require_writable_trace does.
   TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
               const TraceRows& earlier = {});
+  /// The same, with the snapshots of `model` and the error budget if `extras` asks for them. The
+  /// snapshots that `earlier` lists are carried over from the file that is replaced.
+  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
+              const TraceRows& earlier, const Watch& extras, const Model& model);
   /// Writes the rows that are left, if it can.
   ~TraceWriter() override;
 
+  /// How many of the snapshots that `earlier` lists were not in the file that was replaced.
+  std::size_t snapshots_lost() const;
+
+  Watch watch() const override;
+  void on_statistics(const StatisticsEvent& event) override;
   void on_recentering(const RecenteringEvent& event) override;
   void on_step(const StepEvent& event) override;
   void on_epoch(const EpochEvent& event) override;

@@ -38,6 +38,9 @@ class CheckpointFolder final : public Observer {
   /// The trace so far.
   const TraceRows& rows() const { return rows_; }
 
+  /// It keeps the statistics even if there is no trace, as one may be asked for on resuming.
+  Watch watch() const override { return {.statistics = true}; }
+  void on_statistics(const StatisticsEvent& event) override { rows_.on_statistics(event); }
   void on_recentering(const RecenteringEvent& event) override { rows_.on_recentering(event); }
   void on_step(const StepEvent& event) override { rows_.on_step(event); }
   bool wants_state(std::size_t /*epochs*/) override { return true; }

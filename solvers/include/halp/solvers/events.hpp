@@ -11,6 +11,7 @@
 
 #include "halp/emu/choice.hpp"
 #include "halp/numerics/tensor.hpp"
+#include "halp/solvers/statistics.hpp"
 
 namespace halp {
 
@@ -107,6 +108,11 @@ class Observer {
   virtual void on_end(const Summary& /*summary*/) {}
   /// Asked before each step, and before each batch of a recentering. True ends the run.
   virtual bool should_stop() { return false; }
+  /// What it wants measured. Asked once, before the run.
+  virtual Watch watch() const { return {}; }
+  /// Called with whatever any observer wants measured: after a watched step, and before
+  /// on_recentering or, for a solver that does not recentre, on_state.
+  virtual void on_statistics(const StatisticsEvent& /*event*/) {}
 };
 
 }  // namespace halp

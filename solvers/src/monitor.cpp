@@ -1,0 +1,260 @@
+#include "monitor.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "halp/emu/error.hpp"
+#include "halp/solvers/train.hpp"
+
+namespace halp {
+namespace {
+
+/// Watching a step's layers can cost as much as ten batches, and so 2.5% of this many.
+constexpr std::size_t batches_between_layers = 400;
+
+Watch watch_of(std::span<Observer* const> observers) {
+  Watch all;
+  std::size_t every = 0;
+  for (const Observer* observer : observers) {
+    const Watch watch = observer->watch();
+    if (watch.every == 0) throw InputError("snapshots and budgets cannot be 0 periods apart");
+    all.snapshots |= watch.snapshots;
+    all.error_budget |= watch.error_budget;
+    all.statistics |= watch.statistics || watch.snapshots || watch.error_budget;
+    if (watch.snapshots || watch.error_budget) every = std::gcd(every, watch.every);
+  }
+  all.every = std::max<std::size_t>(every, 1);
+  return all;
+}
+
+void measure_fold(TensorStatistics& row, std::span<const double> old_center,
+                  std::span<const double> delta, std::span<const double> center) {
+  double squares = 0;
+  std::size_t lost = 0;
+  for (std::size_t k = 0; k < delta.size(); ++k) {
+    const double moved = center[k] - old_center[k];  // Exact where the delta is small.
+    squares += (moved - delta[k]) * (moved - delta[k]);
+    lost += moved == 0 && delta[k] != 0 ? 1 : 0;
+  }
+  row.fold_error = std::sqrt(squares);
+  row.fold_lost = static_cast<double>(lost);
+}
+
+std::vector<double> end_to_end(const HostTensors& tensors) {
+  std::vector<double> all;
+  for (const HostTensor& part : tensors)
+    all.insert(all.end(), part.values.begin(), part.values.end());
+  return all;
+}
+
+}  // namespace
+
+Monitor::Monitor(Objective& objective, Solver& solver)
+    : objective_(objective),
+      solver_(solver),
+      watch_(watch_of(objective.audience().observers())),
+      recenters_(find_solver(objective.options().solver).recenters),
+      period_(recenters_ ? objective.period() : objective.batches()),
+      stores_(objective.engine()) {
+  if (!watch_.statistics) return;
+  objective.taps.before_mean = [this] { stores_.stop(); };
+  objective.taps.after_mean = [this](const Tensors& mean) {
+    if (in_recentering_ || !recenters_) mean_ = mean;
+    if (in_recentering_) stores_.resume();
+  };
+}
+
+Tensors Monitor::held(const std::string& group) const {
+  const auto groups = solver_.held();
+  const auto found = groups.find(group);
+  return found == groups.end() ? Tensors() : found->second;
+}
+
+HostTensors Monitor::center() const {
+  if (!recenters_) return to_host(objective_.engine(), solver_.weights());
+  const Tensors snapshot = held("snapshot");
+  return to_host(objective_.engine(), snapshot.empty() ? held("weights") : snapshot);
+}
+
+/// What a bit-centred solver will fold into its centre; for any other, nothing.
+HostTensors Monitor::delta() const { return to_host(objective_.engine(), held("delta")); }
+
+// Solver::weights rounds centre plus delta to the centre's format, which no step does.
+HostTensors Monitor::exact_weights() const {
+  const HostTensors change = delta();
+  if (change.empty()) return to_host(objective_.engine(), solver_.weights());
+  HostTensors sum = center();
+  for (std::size_t i = 0; i < change.size(); ++i) add_multiple(sum[i].values, 1, change[i].values);
+  return sum;
+}
+
+HostTensors Monitor::regularized(const Tensors& mean, double factor,
+                                 const HostTensors& center) const {
+  HostTensors gradient = to_host(objective_.engine(), mean);
+  const double lambda = objective_.options().weight_decay;
+  for (std::size_t i = 0; i < gradient.size(); ++i) {
+    std::vector<double>& g = gradient[i].values;
+    for (std::size_t k = 0; k < g.size(); ++k) g[k] = g[k] / factor + lambda * center[i].values[k];
+    gradient[i].unit = 1 / factor;
+  }
+  return gradient;
+}
+
+bool Monitor::is_weight(std::string_view name) const {
+  const Model& model = objective_.problem().model;
+  const auto named = [name](const Parameter& parameter) { return parameter.name == name; };
+  return std::ranges::any_of(model.parameters(), named) ||
+         std::ranges::any_of(model.buffers(), named);
+}
+
+bool Monitor::is_layers_turn(std::size_t period) const {
+  const std::size_t work = period_ + (recenters_ ? objective_.batches() : 0);
+  return period % ((batches_between_layers + work - 1) / work) == 0;
+}
+
+void Monitor::before_prepare(std::size_t step) {
+  if (!watch_.statistics || !recenters_ || step % period_ != 0) return;
+  old_center_ = step == 0 ? HostTensors() : center();
+  delta_ = delta();
+  in_recentering_ = true;
+  const Precision wide{objective_.policy().center};
+  stores_.start(
+      [this, wide](const Site& site, const Tensor& result) {
+        return result.precision() != wide && is_weight(site.owner);
+      },
+      step);
+}
+
+void Monitor::after_prepare(std::size_t step, const std::optional<RecenteringEvent>& recentering) {
+  if (!watch_.statistics) return;
+  if (std::exchange(in_recentering_, false)) stores_.stop();
+  if (recentering) {
+    const std::optional<LossScaling>& scaling = objective_.options().loss_scaling;
+    const HostTensors now = center();
+    const HostTensors gradient =
+        regularized(std::exchange(mean_, {}), scaling ? scaling->scale : 1, now);
+    StatisticsEvent event = close_period(step, now, gradient);
+    if (watch_.snapshots && step / period_ % watch_.every == 0) {
+      event.snapshot = flatten(recentering->loss, now, gradient);
+    }
+    old_center_ = delta_ = {};
+    objective_.audience().tell(&Observer::on_statistics, event);
+  } else if (!recenters_ && old_center_.empty()) {
+    old_center_ = center();
+    mean_ = {};
+  }
+  if ((step + 1) % period_ == 0) begin_step(step);
+}
+
+void Monitor::begin_step(std::size_t step) {
+  const std::size_t period = step / period_;
+  if (watch_.error_budget && (period + 1) % watch_.every == 0) {
+    sampled_ = {objective_.batch_at(step), exact_weights(),
+                solver_.reduces_variance() ? center() : HostTensors()};
+    objective_.taps.directions = &directions_;
+  }
+  watched_step_ = step;
+  stores_.start(
+      [this, layers = is_layers_turn(period)](const Site& site, const Tensor& /*result*/) {
+        return layers || is_weight(site.owner);
+      },
+      step);
+}
+
+void Monitor::after_step(const Solver::Step& result) {
+  if (!watched_step_) return;
+  stores_.stop();
+  if (!sampled_) return;
+  objective_.taps.directions = nullptr;
+  sampled_->estimate = to_host(objective_.engine(), std::exchange(directions_, {}));
+  for (HostTensor& tensor : sampled_->estimate) {
+    for (double& x : tensor.values) x /= result.direction_factor;
+  }
+}
+
+void Monitor::after_report() {
+  if (!watched_step_) return;
+  StatisticsEvent event{*std::exchange(watched_step_, {})};
+  stores_.report(event);
+  if (const std::optional<SampledStep> sampled = std::exchange(sampled_, {})) {
+    event.error_budget = split_error(objective_, *sampled);
+    forget_own_passes();
+  }
+  objective_.audience().tell(&Observer::on_statistics, event);
+}
+
+void Monitor::after_epoch(std::size_t steps) {
+  if (!watch_.statistics || recenters_) return;
+  HostTensors now = center();
+  StatisticsEvent event = close_period(steps, now, regularized(mean_, 1, now));
+  if (watch_.snapshots && steps / period_ % watch_.every == 0) {
+    const Tensors w = solver_.weights();
+    const PrecisionPolicy policy = solver_.evaluation_policy();
+    const auto run_batch = [&](std::size_t batch) {
+      return objective_.run(batch, Pass::Kind::plain, policy,
+                            objective_.state(Purpose::gradient, w),
+                            objective_.random(Use::full_gradient, steps).fork(batch));
+    };
+    const auto [loss, mean] = objective_.mean(run_batch, Holding(formats::fp64), true);
+    event.snapshot = flatten(loss + objective_.regularizer(w), now, regularized(mean, 1, now));
+  }
+  forget_own_passes();
+  old_center_ = std::move(now);
+  delta_ = {};
+  mean_ = {};
+  objective_.audience().tell(&Observer::on_statistics, event);
+}
+
+void Monitor::after_divergence(std::size_t step) {
+  if (!watch_.statistics) return;
+  StatisticsEvent event{watched_step_.value_or(step)};
+  stores_.report(event);
+  for (const auto& [group, tensors] : solver_.held()) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const HostTensor tensor(objective_.engine(), tensors[i]);
+      const std::size_t count = tensor.histogram("").non_finite;
+      if (count == 0) continue;
+      event.stores.push_back({objective_.describe(i).name + " held " + group, tensor.format,
+                              tensor.scale, 0, tensor.values.size(), count});
+    }
+  }
+  objective_.audience().tell(&Observer::on_statistics, event);
+}
+
+StatisticsEvent Monitor::close_period(std::size_t step, const HostTensors& center,
+                                      const HostTensors& gradient) {
+  StatisticsEvent event{step};
+  const std::size_t folded = delta_.size();
+  const HostTensors& before = old_center_.empty() ? center : old_center_;
+  for (std::size_t i = 0; i < center.size(); ++i) {
+    if (i >= folded) add_multiple(delta_.emplace_back(center[i]).values, -1, before[i].values);
+    const std::string& name = objective_.describe(i).name;
+    TensorStatistics row{name, center[i].values.size(), norm(center[i].values),
+                         norm(delta_[i].values)};
+    row.scale = delta_[i].scale;
+    if (i < folded) measure_fold(row, before[i].values, delta_[i].values, center[i].values);
+    event.histograms.push_back(center[i].histogram(name + " centre"));
+    event.histograms.push_back(delta_[i].histogram(name + " delta"));
+    if (i < gradient.size()) {
+      row.full_grad_norm = norm(gradient[i].values);
+      event.histograms.push_back(gradient[i].histogram(name + " full gradient"));
+    }
+    event.tensors.push_back(std::move(row));
+  }
+  stores_.report(event);
+  return event;
+}
+
+FlatSnapshot Monitor::flatten(double loss, const HostTensors& center,
+                              const HostTensors& gradient) const {
+  return {loss, end_to_end(center), end_to_end(delta_), end_to_end(gradient)};
+}
+
+// An overflow in a measurement is no divergence of the run.
+void Monitor::forget_own_passes() {
+  objective_.engine().backend().take_overflow();
+  objective_.ledger().clear();
+}
+
+}  // namespace halp

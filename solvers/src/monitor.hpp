@@ -1,0 +1,60 @@
+// Takes the measurements that observers ask for, around the work of any solver. It only reads what
+// the solver holds, and does nothing at all at most steps.
+#pragma once
+
+#include "error_budget.hpp"
+#include "solver.hpp"
+#include "store_watch.hpp"
+
+namespace halp {
+
+class Monitor {
+ public:
+  Monitor(Objective& objective, Solver& solver);
+
+  // Around Solver::prepare and Solver::step.
+  void before_prepare(std::size_t step);
+  void after_prepare(std::size_t step, const std::optional<RecenteringEvent>& recentering);
+  void after_step(const Solver::Step& result);
+
+  // These two may make passes of their own, so no step may be waiting to be reported.
+  void after_report();
+  void after_epoch(std::size_t steps);
+
+  void after_divergence(std::size_t step);
+
+ private:
+  void begin_step(std::size_t step);
+  bool is_layers_turn(std::size_t period) const;
+  bool is_weight(std::string_view name) const;
+
+  Tensors held(const std::string& group) const;
+  HostTensors center() const;
+  HostTensors delta() const;
+  HostTensors exact_weights() const;
+  /// The objective's gradient, from the mean loss's times `factor`.
+  HostTensors regularized(const Tensors& mean, double factor, const HostTensors& center) const;
+
+  StatisticsEvent close_period(std::size_t step, const HostTensors& center,
+                               const HostTensors& gradient);
+  FlatSnapshot flatten(double loss, const HostTensors& center, const HostTensors& gradient) const;
+  void forget_own_passes();
+
+  Objective& objective_;
+  Solver& solver_;
+  Watch watch_;
+  bool recenters_;
+  std::size_t period_;  // T, or an epoch.
+  StoreWatch stores_;
+  bool in_recentering_ = false;
+
+  HostTensors old_center_;
+  HostTensors delta_;  // Since then.
+  Tensors mean_;       // The gradient of the last pass over the data.
+
+  std::optional<std::size_t> watched_step_;
+  std::optional<SampledStep> sampled_;
+  Tensors directions_;
+};
+
+}  // namespace halp
