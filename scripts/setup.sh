@@ -14,7 +14,7 @@ oracle_packages=(python3-torch)
 lint_packages=(git clang-format-14 clang-tidy-14 doxygen shellcheck)
 
 # Python packages. The linters are pinned because their verdicts change between releases.
-test_requirements=('pytest>=7' numpy h5py nltk)
+test_requirements=('pytest>=7' numpy h5py nltk gfloat)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy)
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
