@@ -10,6 +10,7 @@ namespace halp::cli {
 enum class Status : int { done = 0, failed = 1, bad_input = 2, diverged = 3 };
 
 Status train_command(std::span<const std::string> arguments);
+Status inspect_command(std::span<const std::string> arguments);
 Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);
 Status data_command(std::span<const std::string> arguments);

@@ -1,0 +1,25 @@
+// The rules that name what holds a run back.
+#pragma once
+
+#include "evidence.hpp"
+#include "halp/analysis/diagnosis.hpp"
+#include "run_settings.hpp"
+
+namespace halp {
+
+/// All that the rules go by.
+struct Case {
+  const RunSettings& settings;
+  const Evidence& evidence;
+  bool stalled = false;                 // Else it only converges slowly.
+  std::optional<double> gradient_norm;  // The full gradient's, of late.
+  double steps_per_epoch = 1;
+  double epochs = 0;  // Until the floor.
+};
+
+/// The likeliest first.
+std::vector<Finding> find_causes(const Case& run);
+/// For a run that diverged.
+Finding explain_overflow(const Trace& trace, const RunSettings& settings);
+
+}  // namespace halp
