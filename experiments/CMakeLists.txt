@@ -19,6 +19,7 @@ set_source_files_properties(src/experiment.cpp PROPERTIES
   COMPILE_DEFINITIONS "HALP_VERSION=\"${PROJECT_VERSION}\"")
 
 add_subdirectory(src/data)
+add_subdirectory(src/selftest)
 add_subdirectory(cli)
 if(HALP_BUILD_BENCHMARKS)
   add_subdirectory(bench)

@@ -30,6 +30,15 @@ def data_dir():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def gpu(halp):
+    """The program, on a machine where it can use a real GPU."""
+    probe = halp("train --cuda --dataset synthetic --samples 100 -e 1")
+    if "no GPU can be used" in probe.stderr:
+        pytest.skip("needs a real GPU: " + probe.stderr.split("used: ")[1].split(". Drop")[0])
+    return halp
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips",

@@ -13,6 +13,7 @@ Status train_command(std::span<const std::string> arguments);
 Status inspect_command(std::span<const std::string> arguments);
 Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);
+Status selftest_command(std::span<const std::string> arguments);
 Status data_command(std::span<const std::string> arguments);
 
 }  // namespace halp::cli

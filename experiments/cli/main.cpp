@@ -27,13 +27,14 @@ constexpr std::array commands{
     Command{"round", "Round numbers to a format", round_command},
     Command{"formats", "Show the range and precision of one format, or of all", formats_command},
     Command{"data", "Download and verify a data set: `halp data fetch NAME`", data_command},
+    Command{"selftest", "Check this machine's kernels, on the CPU or a GPU", selftest_command},
 };
 
 void print_usage(std::FILE* to) {
   fmt::print(to, "Exact low-precision arithmetic and bit-centred training\n\n");
   fmt::print(to, "Usage: halp COMMAND [FLAGS]\n\n");
   for (const Command& command : commands) {
-    fmt::print(to, "  {:9}{}\n", command.name, command.summary);
+    fmt::print(to, "  {:10}{}\n", command.name, command.summary);
   }
   fmt::print(to,
              "\n`halp COMMAND --help` lists a command's flags; `halp --version` the version.\n");

@@ -93,15 +93,16 @@ Model make_model(const TrainConfig& config, const Dataset& data) {
 }
 
 /// A quarter is left for the steps' own tensors, for checkpoints and for other programs.
-std::size_t default_cache_limit() { return available_memory() / 4 * 3; }
+std::size_t default_cache_limit(const Backend& backend) {
+  return backend.available_memory().value_or(available_memory()) / 4 * 3;
+}
 
 }  // namespace
 
 Experiment::Experiment(TrainConfig config)
     : config_(std::move(config)),
       warnings_(resolve(config_)),
-      engine_(config_.device == Device::cuda ? make_cuda_backend()
-                                             : make_cpu_backend(config_.threads)),
+      engine_(make_backend(config_.device, config_.threads)),
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
       model_(make_model(config_, data_)) {
@@ -112,8 +113,8 @@ Experiment::Experiment(TrainConfig config)
     }
   }
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
-  config_.solver.cache_limit = [given = config_.cache_limit_bytes] {
-    return given ? *given : default_cache_limit();
+  config_.solver.cache_limit = [given = config_.cache_limit_bytes, &backend = engine_.backend()] {
+    return given ? *given : default_cache_limit(backend);
   };
   try {
     if (loaded_) require_fitting(loaded_->start, model_);
@@ -140,6 +141,8 @@ std::string Experiment::describe() const {
   json["version"] = version();
   json["device"] = device_names.name(config_.device);
   json["device_description"] = device();
+  for (const auto& [name, text] : engine_.backend().versions())
+    json["device_versions"][name] = text;
   json["dataset"] = config_.data.name;
   json["data_source"] = data_.source;
   json["data_checksum"] = fmt::format("crc32:{:08x}", data_.checksum);

@@ -13,9 +13,9 @@ using nlohmann::json;
 json identity(const std::string& description) {
   json settings = json::parse(description, nullptr, false);
   if (!settings.is_object()) return json::object();
-  for (const char* key :
-       {"version", "device_description", "data_source", "n_epochs", "on_site_compute",
-        "cache_limit", "check_representable", "full_grad_norm", "resnet_save_ckpt_epochs"}) {
+  for (const char* key : {"version", "device", "device_description", "device_versions",
+                          "data_source", "n_epochs", "on_site_compute", "cache_limit",
+                          "check_representable", "full_grad_norm", "resnet_save_ckpt_epochs"}) {
     settings.erase(key);
   }
   if (settings["solver"] == "halp") settings["solver"] = "bc-svrg";

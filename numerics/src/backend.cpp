@@ -1,4 +1,3 @@
-// What a back end does unless it says otherwise.
 #include "halp/numerics/backend.hpp"
 
 #include <cmath>
@@ -39,6 +38,10 @@ void Backend::round_blocks(const BlockCall& call) {
     }
   }
   upload(elements, scales.exponent, call.to);
+}
+
+std::unique_ptr<Backend> make_backend(Device device, int threads) {
+  return device == Device::cuda ? make_cuda_backend() : make_cpu_backend(threads);
 }
 
 }  // namespace halp

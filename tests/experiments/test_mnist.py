@@ -39,8 +39,11 @@ def test_fp32_svrg_matches_the_published_figures(published_figures):
     assert percent == pytest.approx(PUBLISHED_PERCENT, abs=0.1)
 
 
-def test_the_papers_halp_matches_the_published_figures(published_figures):
-    loss, percent = published_figures("--solver bc-svrg --paper -a 0.05 -m 0.9")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_papers_halp_matches_the_published_figures(published_figures, device, request):
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    loss, percent = published_figures(f"--solver bc-svrg --paper -a 0.05 -m 0.9 --device {device}")
     assert loss == pytest.approx(PUBLISHED_HALP_LOSS, abs=5e-4)
     assert percent == pytest.approx(PUBLISHED_PERCENT, abs=0.1)
 

@@ -84,8 +84,9 @@ Batch examples(Engine& engine, std::string_view name, std::size_t count, RandomS
 
 }  // namespace
 
-Workload::Workload(std::string_view name, const PrecisionPolicy& policy, int threads)
-    : engine(make_cpu_backend(threads)), model(make_model(name, policy)) {
+Workload::Workload(std::string_view name, const PrecisionPolicy& policy,
+                   std::unique_ptr<Backend> backend)
+    : engine(std::move(backend)), model(make_model(name, policy)) {
   // Batches differ in size, so that their weights in a full gradient matter.
   const std::array<std::vector<std::size_t>, 3> lengths{
       {{5, 2, 3, 9, 9, 1, 7, 4, 8, 6, 2, 5}, {1, 4}, {3, 6}}};

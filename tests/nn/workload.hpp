@@ -16,7 +16,9 @@ namespace halp::test {
 /// in every configuration.
 struct Workload {
   /// A frozen trunk follows `policy`.
-  Workload(std::string_view name, const PrecisionPolicy& policy, int threads = 1);
+  Workload(std::string_view name, const PrecisionPolicy& policy, int threads = 1)
+      : Workload(name, policy, make_cpu_backend(threads)) {}
+  Workload(std::string_view name, const PrecisionPolicy& policy, std::unique_ptr<Backend> backend);
 
   Summary train(const SolverOptions& options, Observer& observer);
 

@@ -24,6 +24,11 @@ class PlainCuda final : public Yardstick {
     cublas_.multiply({view_of(a), view_of(b), target(out, false), {}, side, side, side});
   }
 
+  void calculate(const Tensor& operands, const Tensor& results) override {
+    const Index count = to_index(operands.shape().columns());
+    gpu_.run(Calculate{view_of(operands), target(results, false), count}, gpu_.grid_for(count));
+  }
+
  private:
   const Gpu& gpu_;
   Cublas cublas_;
@@ -62,6 +67,7 @@ class CudaBackend final : public Backend {
   }
 
   void map(const MapCall& call) override { mapper_.run(call); }
+  void round_blocks(const BlockCall& call) override { mapper_.run(call); }
   void gemm(const GemmCall& call) override { multiplier_.run(call); }
   void convolve(const ConvolutionCall& call) override { multiplier_.run(call); }
   void move(const MoveCall& call) override { cuda::move(call, gpu_, signals_); }

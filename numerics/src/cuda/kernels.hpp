@@ -44,6 +44,9 @@ struct View {
 /// of its terms, this is the only way in which blocks affect each other.
 using Cell = unsigned long long;
 
+/// Added to the exponent of a scale, to keep it above a cell's 0.
+inline constexpr int scale_bias = 1 << 20;
+
 /// The threads of a launch.
 struct Grid {
   Index blocks;
@@ -133,6 +136,22 @@ struct AddBands {
   double* sums;
   Index bands;
   Settle settle;
+};
+
+/// Finds what all the blocks of a store to a block format depend on.
+struct SurveyBlocks {
+  View from;
+  Index size;
+  Cell* largest;  // The greatest finite magnitude.
+  Cell* scale;    // The source's, as the store may replace it.
+};
+
+/// Does that store. A thread takes one of the format's blocks.
+struct RoundBlocks {
+  SurveyBlocks survey;
+  BlockLayout layout;
+  Index blocks;
+  Store store;
 };
 
 /// Puts the numbers of some one-element tensors side by side, scales included.
@@ -225,12 +244,22 @@ struct Accumulate {
   RandomStream random{0};
 };
 
+/// Does Yardstick::calculate.
+struct Calculate {
+  View operands, results;
+  Index count;
+};
+
 /// Calls `X(type)` for each kernel.
-#define HALP_KERNELS(X)                                                                \
-  X(Interpret)                                                                         \
-  X(Settle)                                                                            \
-  X(SumBands) X(AddBands) X(Collect) X(CopyRows) X(Pool) X(UseTable) X(Join) X(Unfold) \
-      X(AddScales) X(Accumulate)
+#define HALP_KERNELS(X) \
+  X(Interpret)          \
+  X(Settle)             \
+  X(SumBands)           \
+  X(AddBands)           \
+  X(SurveyBlocks)       \
+  X(RoundBlocks)        \
+  X(Collect)            \
+  X(CopyRows) X(Pool) X(UseTable) X(Join) X(Unfold) X(AddScales) X(Accumulate) X(Calculate)
 
 /// The most threads in a block.
 inline constexpr Index max_threads = 256;

@@ -127,6 +127,16 @@ void Mapper::run(const MapCall& call) {
   }
 }
 
+void Mapper::run(const BlockCall& call) {
+  Cell* const cells = signals_.fresh_cells(2);
+  const SurveyBlocks survey{view_of(call.from), to_index(call.from.size()), cells, cells + 1};
+  gpu_.run(survey, gpu_.grid_for(1, survey.size));
+  const Index blocks = to_index(call.layout.block_count(call.to.precision().format));
+  gpu_.run(RoundBlocks{survey, call.layout, blocks,
+                       signals_.store(call.to, call.site, call.site.random)},
+           gpu_.grid_for(blocks));
+}
+
 void Mapper::sum(const MapCall& call, Reduction reduction, Settle settle) {
   const Tiling tiling(call);
   const Index bands = to_index(tiling.bands);

@@ -13,6 +13,7 @@ class Mapper {
       : gpu_(gpu), arena_(arena), signals_(signals) {}
 
   void run(const MapCall& call);
+  void run(const BlockCall& call);
 
  private:
   /// A program as the device holds it.

@@ -2,6 +2,7 @@
 /// LowFloat: a number type whose format is fixed at compile time.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <compare>
 #include <cstdint>
@@ -51,11 +52,11 @@ class BasicFloat {
   /// The same bits as CUDA's type.
   template <std::same_as<Native> N>
   HALP_HOST_DEVICE BasicFloat(const N& x)  // NOLINT(google-explicit-constructor)
-      : code_(detail::same_bytes<Code>(x)) {}
+      : code_(std::bit_cast<Code>(x)) {}
   /// The same bits in CUDA's type.
   template <std::same_as<Native> N>
   HALP_HOST_DEVICE operator N() const {  // NOLINT(google-explicit-constructor)
-    return detail::same_bytes<N>(code_);
+    return std::bit_cast<N>(code_);
   }
 
   /// A value of another format, rounded once.
@@ -208,12 +209,12 @@ class BasicFloat {
     return copy;
   }
 
-  HALP_INLINE auto native() const { return detail::same_bytes<Native>(code_); }
+  HALP_INLINE auto native() const { return std::bit_cast<Native>(code_); }
 
   template <Roundable T>
   HALP_HOST_DEVICE static constexpr Code code_of(T x, Rounding mode, std::uint32_t random) {
     if constexpr (std::floating_point<T>) {
-      HALP_ON_NATIVE(mode == Rounding::near, detail::same_bytes<Code>(Native(x)))
+      HALP_ON_NATIVE(mode == Rounding::near, std::bit_cast<Code>(Native(x)))
     }
     return static_cast<Code>(encode(x, own(), mode, random));
   }

@@ -2,7 +2,7 @@
 /// The formats that are types of CUDA's own, and the instructions that a GPU has for them.
 #pragma once
 
-#include <cstdint>
+#include <type_traits>
 
 #include "halp/emu/round.hpp"
 
@@ -25,15 +25,6 @@ template <Format F>
 using NativeType = std::conditional_t<F == formats::fp16, __half,
                                       std::conditional_t<F == formats::bf16, __nv_bfloat16, void>>;
 
-/// The same two bytes as another type.
-template <class To, class From>
-HALP_INLINE To same_bytes(const From& from) {
-  static_assert(sizeof(To) == 2 && sizeof(From) == 2);
-  To to;
-  __builtin_memcpy(static_cast<void*>(&to), &from, 2);
-  return to;
-}
-
 #ifdef __CUDA_ARCH__
 
 /// Whether the GPU that is being compiled for has arithmetic in this type.
@@ -41,6 +32,8 @@ template <class Native>
 inline constexpr bool has_instructions = std::is_same_v<Native, __half> ||
                                          (std::is_same_v<Native, __nv_bfloat16> &&
                                           __CUDA_ARCH__ >= 800);
+
+__device__ constexpr bool at_run_time() { return !__builtin_is_constant_evaluated(); }
 
 // With over twice the digits, a float's quotient or root rounds as the exact one does.
 template <class Native>
@@ -54,9 +47,9 @@ __device__ Native native_root(Native a) {
 
 /// In a member of BasicFloat: returns `result`, if the GPU has instructions for it and `condition`
 /// holds.
-#define HALP_ON_NATIVE(condition, result)                                 \
-  if constexpr (::halp::detail::has_instructions<Native>) {               \
-    if (!__builtin_is_constant_evaluated() && (condition)) return result; \
+#define HALP_ON_NATIVE(condition, result)                            \
+  if constexpr (::halp::detail::has_instructions<Native>) {          \
+    if (::halp::detail::at_run_time() && (condition)) return result; \
   }
 
 #else

@@ -116,7 +116,7 @@ struct BlockCall {
   Site site;           ///< Its name and random bits.
 };
 
-/// A device's own ways of doing what its back end does: the peers of its speed.
+/// A device's own ways of doing things, which the self-test sets beside the back end's.
 class Yardstick {
  public:
   virtual ~Yardstick() = default;
@@ -125,6 +125,10 @@ class Yardstick {
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
   /// Has the vendor's library multiply square matrices of one precision, with its default settings.
   virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
+  /// Runs LowFloat in device code, in fp16 or bf16. From three rows a, b and c it gives nine: a +
+  /// b, a - b, a·b, a / b, √a, fma(a, b, c), a·b + c, a·b by way of double, and the sum of 1 if a <
+  /// b, 2 if a ≤ b and 4 if a = b.
+  virtual void calculate(const Tensor& operands, const Tensor& results) = 0;
 };
 
 /// A device. All back ends compute what map_plan.hpp and the calls above define. One thread at a
@@ -190,5 +194,7 @@ inline constexpr Choices<Device, 2> device_names{"device", {"cpu", "cuda"}};
 std::unique_ptr<Backend> make_cpu_backend(int threads = 0);
 /// The GPU back end. \throws InputError where there is none.
 std::unique_ptr<Backend> make_cuda_backend();
+/// Either of those.
+std::unique_ptr<Backend> make_backend(Device device, int threads = 0);
 
 }  // namespace halp

@@ -124,9 +124,6 @@ HALP_KERNEL_CODE void run(const UseTable& call, const Block& block) {
              });
 }
 
-/// Keeps any scale above a cell's 0.
-inline constexpr int scale_bias = 1 << 20;
-
 template <class T, class Block>
 HALP_KERNEL_CODE void survey(const Join& call, const Join::Part& part, const Block& block) {
   block.each([&](Index thread) {

@@ -1,0 +1,228 @@
+// The CUDA back end on the stand-in: see stand_in/machine.hpp.
+#include "cuda/stand_in/machine.hpp"
+#include "halp/experiments/selftest.hpp"
+#include "nn/workload.hpp"
+#include "numerics/support.hpp"
+
+namespace halp::test {
+namespace {
+
+using stand_in::record;
+using stand_in::settings;
+using stand_in::Sums;
+using testing::HasSubstr;
+
+constexpr Precision fp16{formats::fp16};
+constexpr PrecisionPolicy half = PrecisionPolicy::uniform(fp16);
+constexpr PrecisionPolicy eight_bits =
+    PrecisionPolicy::uniform(scaled(formats::e4m3.saturating(), Rounding::stoc), formats::fp64);
+
+class Cuda : public testing::Test {
+  void SetUp() override { settings() = {}; }
+  void TearDown() override { EXPECT_EQ(record().bytes_in_use, 0) << "device memory has leaked"; }
+};
+
+class CudaKernels : public Cuda, public testing::WithParamInterface<std::string_view> {};
+
+TEST_P(CudaKernels, AgreeWithTheCpu) {
+  settings().sums = Sums::like_a_gpu;
+  const Agreement agreement = check_kernels(Device::cuda, GetParam());
+  EXPECT_EQ(agreement.failure, "");
+  EXPECT_GT(agreement.exact, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaKernels, testing::ValuesIn(kernel_groups()),
+                         [](const auto& group) { return std::string(group.param); });
+
+/// All that a run reports and leaves, the time apart.
+struct Course final : Observer {
+  Course(std::string_view model, const SolverOptions& options, Device device) {
+    Workload workload(model, options.precision, make_backend(device, 1));
+    const Summary summary = workload.train(options, *this);
+    for (const auto* tensors : {&summary.parameters, &summary.buffers}) {
+      for (const Tensor& tensor : *tensors) weights.push_back(workload.engine.values(tensor));
+    }
+    divergence = summary.divergence;
+  }
+
+  void on_recentering(const RecenteringEvent& event) override {
+    events.push_back(
+        {static_cast<double>(event.step), event.loss, event.full_grad_norm, event.delta_norm});
+  }
+  void on_step(const StepEvent& event) override {
+    events.push_back({static_cast<double>(event.step), event.loss, event.grad_norm,
+                      event.accuracy.value_or(-1)});
+  }
+  void on_epoch(const EpochEvent& event) override {
+    events.push_back({event.train_loss, event.test_loss.value(), event.test_accuracy.value_or(-1)});
+  }
+
+  std::vector<std::vector<double>> events;
+  std::vector<std::vector<double>> weights;
+  std::string divergence;
+};
+
+class CudaModel : public Cuda, public testing::WithParamInterface<std::string_view> {};
+
+// The stand-in's GEMM adds in the CPU's order, so nothing at all may differ.
+TEST_P(CudaModel, TrainsToTheBitsOfTheCpu) {
+  PrecisionPolicy paper = half;
+  paper.delta_rule = DeltaRule::subtract;
+  std::vector<SolverOptions> runs{
+      ten_steps("lp-sgd", half),  ten_steps("bc-svrg", eight_bits),
+      ten_steps("bc-sgd", paper), ten_steps("lp-svrg", PrecisionPolicy::uniform({formats::bf16})),
+      ten_steps("sgd", all_fp64), ten_steps("svrg", {})};
+  runs[2].paper = runs[2].on_site = true;
+  // `blocks` takes all of ResNet's kinds of layer through the other solvers.
+  const bool large = GetParam().starts_with("resnet");
+  if (large) runs.resize(1);
+  for (SolverOptions& options : runs) {
+    options.epochs = large ? 1 : 2;
+    options.period = 3;
+    options.step_accuracy = true;
+    if (large) options.momentum = 0;
+    const Course gpu(GetParam(), options, Device::cuda);
+    const Course cpu(GetParam(), options, Device::cpu);
+    EXPECT_EQ(gpu.divergence, "") << options.solver;
+    EXPECT_EQ(gpu.events, cpu.events) << options.solver;
+    EXPECT_TRUE(gpu.weights == cpu.weights) << options.solver;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaModel,
+                         testing::Values("logreg", "linreg", "mlp", "lenet", "lstm", "lstm_packed",
+                                         "blocks", "resnet"),
+                         [](const auto& model) { return std::string(model.param); });
+
+/// The first batch of a workload, many times over.
+Summary train_on_repeats(Workload& workload, const SolverOptions& options, Observer& observer) {
+  const std::vector<Batch> batches(100, workload.batches[0]);
+  return train({workload.engine, workload.model, batches, {}}, options, std::array{&observer});
+}
+
+TEST_F(Cuda, StepsNeitherAllocateNorWait) {
+  struct Counts final : Observer {
+    bool should_stop() override {
+      before_step.push_back(record());
+      return false;
+    }
+    void on_recentering(const RecenteringEvent& /*event*/) override { before_step.resize(1); }
+    void on_epoch(const EpochEvent& /*event*/) override {
+      last_epoch = std::exchange(before_step, {});
+    }
+    std::vector<stand_in::Record> before_step, last_epoch;
+  };
+  SolverOptions dynamic = ten_steps("lp-sgd", half);
+  dynamic.precision.master_weights = true;
+  dynamic.loss_scaling = {.dynamic = true};
+  SolverOptions on_site = ten_steps("bc-svrg", eight_bits);
+  on_site.on_site = true;
+  for (SolverOptions options :
+       {dynamic, on_site, ten_steps("lp-svrg", half), ten_steps("bc-sgd", half)}) {
+    options.epochs = 2;
+    options.period = 0;
+    options.step_accuracy = true;
+    Counts counts;
+    Workload workload("logreg", options.precision, make_cuda_backend());
+    train_on_repeats(workload, options, counts);
+    ASSERT_EQ(counts.last_epoch.size(), 100) << options.solver;
+    // The first step follows a recentering, whose overflows are asked for at once.
+    const stand_in::Record& first = counts.last_epoch[1];
+    const stand_in::Record& last = counts.last_epoch.back();
+    EXPECT_EQ(last.allocations, first.allocations) << options.solver;
+    // After steps 32, 64 and 96: one copy of the numbers, and one of the flags.
+    EXPECT_EQ(last.waits - first.waits, 3) << options.solver;
+    EXPECT_EQ(last.host_copies - first.host_copies, 6) << options.solver;
+  }
+}
+
+TEST_F(Cuda, AnOverflowAmongQueuedStepsIsTracedToItsStepAndTensor) {
+  SolverOptions options = ten_steps("lp-sgd", half);
+  options.learning_rate = 0.5;
+  options.period = 0;
+  const auto run = [&](Device device) {
+    Losses losses;
+    Workload workload("linreg", half, make_backend(device, 1));
+    const std::string divergence = train_on_repeats(workload, options, losses).divergence;
+    return std::pair(losses.steps, divergence);
+  };
+  const auto [losses, divergence] = run(Device::cuda);
+  EXPECT_THAT(losses.size(), testing::AllOf(testing::Gt(1), testing::Lt(30)));
+  EXPECT_THAT(divergence, HasSubstr("linear"));
+  EXPECT_EQ(std::pair(losses, divergence), run(Device::cpu));
+}
+
+TEST_F(Cuda, AStopReportsEveryStepThatWasQueued) {
+  struct Stopper final : Observer {
+    bool should_stop() override { return ++asked > 40; }
+    void on_step(const StepEvent& /*event*/) override { ++steps; }
+    std::size_t asked = 0, steps = 0;
+  } stopper;
+  SolverOptions options = ten_steps("lp-sgd", half);
+  options.period = 0;
+  Workload workload("logreg", half, make_cuda_backend());
+  const Summary summary = train_on_repeats(workload, options, stopper);
+  EXPECT_EQ(summary.outcome, Outcome::stopped);
+  EXPECT_EQ(summary.steps, 40);
+  EXPECT_EQ(stopper.steps, 40);
+}
+
+TEST_F(Cuda, StoresSixteenBitsAndGivesThemToTensorCores) {
+  struct Case {
+    Format format;
+    std::size_t bytes;
+    cudaDataType type;
+    cublasComputeType_t compute;
+  };
+  Engine engine(make_cuda_backend());
+  std::vector<Tensor> kept;
+  for (const auto& [format, bytes, type, compute] :
+       {Case{formats::fp16, 2, CUDA_R_16F, CUBLAS_COMPUTE_32F},
+        Case{formats::bf16, 2, CUDA_R_16BF, CUBLAS_COMPUTE_32F},
+        Case{formats::e4m3fn, 2, CUDA_R_16F, CUBLAS_COMPUTE_32F},
+        Case{formats::fp32, 4, CUDA_R_32F, CUBLAS_COMPUTE_32F_PEDANTIC},
+        Case{formats::fp64, 8, CUDA_R_64F, CUBLAS_COMPUTE_64F}}) {
+    const std::size_t before = record().bytes_in_use;
+    const Tensor& x = kept.emplace_back(engine.empty({2, 512}, {format}));
+    EXPECT_EQ(record().bytes_in_use - before, 1024 * bytes + sizeof(int));
+    engine.gemm(x, x, {.b = true}, Accumulator::fp32);
+    const stand_in::Gemm& gemm = record().last_gemm;
+    EXPECT_EQ(gemm.factors, type);
+    EXPECT_EQ(gemm.result, bytes == 8 ? CUDA_R_64F : CUDA_R_32F);
+    EXPECT_EQ(gemm.compute, compute);
+    EXPECT_EQ(gemm.math, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    EXPECT_TRUE(gemm.has_workspace);
+  }
+}
+
+TEST_F(Cuda, TensorsMayOutliveTheirEngineWithWorkQueued) {
+  Tensor kept;
+  {
+    Engine engine(make_cuda_backend());
+    kept = engine.convert(engine.zeros({100}, fp16), scaled(formats::e4m3), {});
+  }
+  EXPECT_GT(record().bytes_in_use, 0);
+}
+
+TEST_F(Cuda, ABadIndexIsReportedAtTheNextRead) {
+  Engine engine(make_cuda_backend());
+  const Tensor table = engine.zeros({3, 2}, fp16);
+  for (const double index : {3.0, -1.0, not_a_number}) {
+    const Tensor indices = indices_of(engine, {0, 1, index});
+    EXPECT_THAT([&] { engine.values(engine.gather(table, indices)); }, refuses("table of 3 rows"));
+    EXPECT_THAT([&] { engine.values(engine.scatter_add(table, indices, 3)); },
+                refuses("table of 3 rows"));
+  }
+  EXPECT_EQ(engine.squared_norm(table), 0);
+}
+
+TEST_F(Cuda, RunningOutOfMemoryLeavesTheEngineUsable) {
+  settings().memory = 40;
+  Engine engine(make_cuda_backend());
+  EXPECT_THAT([&] { engine.empty({1 << 24}, fp16); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("out of memory: 32.0 MiB")));
+  EXPECT_EQ(engine.value(tensor_of(engine, {3}, fp16)), 3);
+}
+
+}  // namespace
+}  // namespace halp::test
