@@ -6,7 +6,8 @@
 //   zero, up, down    in the same direction, since every value of the format is one of the carrier.
 //   near, away, odd   both up and down, keeping whichever is odd. A number that has been rounded to
 //                     odd rounds to two bits fewer as the exact one does.
-//   stoc              toward zero, and what lies beyond the whole steps is then found anew.
+//   stoc              toward zero. In the rare case that the dropped bits count, they are found
+//   anew.
 //
 // So these kernels run with the processor's rounding mode changed, and every other operation in
 // them is exact. The file is compiled with -frounding-math.
@@ -92,6 +93,7 @@ class Rounder {
   static constexpr bool stochastic = is_stochastic(Mode);
   static constexpr bool directed =
       Mode == Rounding::zero || Mode == Rounding::up || Mode == Rounding::down;
+  static constexpr bool via_odd = !stochastic && !directed;
 
  public:
   /// The random words of a group: a term's bits, and the keys from the first row on.
@@ -103,6 +105,7 @@ class Rounder {
 
   HWY_INLINE explicit Rounder(const Grid& grid)
       : gap_(grid.gap),
+        far_from_ties_(Mode != Rounding::odd && 2 * grid.mantissa_bits + 3 <= point),
         lowest_(splat<T>(grid.lowest)),
         highest_(splat<T>(grid.highest)),
         gap_binade_(splat<T>(grid.gap_binade)),
@@ -116,37 +119,39 @@ class Rounder {
         below_(splat<T>(grid.below)),
         infinity_(splat<T>(grid.infinity)),
         infinity_factor_(splat<T>(grid.infinity_factor)),
+        doubt_(splat<T>(1 - detail::pow2(grid.mantissa_bits + 1 - point))),
         random_mask_(pattern<T>(((1ULL << grid.random_bits) - 1) << (point - grid.random_bits))),
         random_last_(pattern<T>(1ULL << (point - grid.random_bits))),
         random_base_(splat<T>(1 + (grid.random_half ? detail::pow2(-1 - grid.random_bits) : 0))) {}
 
   /// Rounds `x`.
   HWY_INLINE void round(Group<T>& x, const Draws& draws) const {
-    settle(x, [&](Group<T>& steps, const Group<T>& /*inverse*/) HALP_LAMBDA {
-      if constexpr (stochastic) {
-        Group<T> below;
-        HALP_EACH(below[r] = hn::Trunc(steps[r]));
-        HALP_EACH(steps[r] = at_random(below[r], steps[r], hn::Neg(below[r]), draw(draws, r)));
-      }
-    });
+    Group<T> zeros;
+    HALP_EACH(zeros[r] = hn::Zero(Tag<T>()));
+    settle<true>(x, zeros, Group<T>(x), draws);
   }
 
   /// Adds a·b to `sums`, and rounds once.
-  HWY_INLINE void add(Group<T>& sums, const Group<T>& a, Vec<T> b, const Draws& draws) const {
-    Group<T> x;
-    HALP_EACH(x[r] = first_rounding(a[r], b, sums[r]));
-    settle(x, [&](Group<T>& steps, const Group<T>& inverse) HALP_LAMBDA {
-      if constexpr (stochastic) {
-        // In steps, the greater term less the whole steps is exact, as in Dekker's Fast2Sum.
-        Group<T> c, p, greater;
-        HALP_EACH(c[r] = hn::Mul(sums[r], inverse[r]));
-        HALP_EACH(p[r] = hn::Mul(hn::Mul(a[r], b), inverse[r]));
-        HALP_EACH(steps[r] = hn::Trunc(steps[r]));
-        HALP_EACH(greater[r] = hn::Sub(hn::Max(c[r], p[r]), steps[r]));
-        HALP_EACH(steps[r] = at_random(steps[r], greater[r], hn::Min(c[r], p[r]), draw(draws, r)));
-      }
-    });
-    HALP_EACH(sums[r] = x[r]);
+  HWY_INLINE void add_products(Group<T>& sums, const Group<T>& a, Vec<T> b,
+                               const Draws& draws) const {
+    const Group<T> c = sums;
+    Group<T> products;
+    HALP_EACH(products[r] = hn::Mul(a[r], b));
+    HALP_EACH(sums[r] = hn::MulAdd(a[r], b, c[r]));
+    // Not NegMulSub, which on Arm negates after rounding.
+    if constexpr (via_odd) HALP_EACH(sums[r] = to_odd(sums[r], hn::MulSub(a[r], hn::Neg(b), c[r])));
+    settle<false>(sums, c, products, draws);
+  }
+
+  /// Adds `terms` to `sums`, and rounds once. With `on_grid`, they are values of the format.
+  HWY_INLINE void add(Group<T>& sums, const Group<T>& terms, bool on_grid,
+                      const Draws& draws) const {
+    const Group<T> c = sums;
+    HALP_EACH(sums[r] = hn::Add(c[r], terms[r]));
+    if (via_odd && !(on_grid && far_from_ties_)) {
+      HALP_EACH(sums[r] = to_odd(sums[r], hn::Sub(hn::Neg(c[r]), terms[r])));
+    }
+    settle<false>(sums, c, terms, draws);
   }
 
  private:
@@ -159,13 +164,20 @@ class Rounder {
     return hn::RebindMask(Tag<T>(), hn::TestBit(hn::BitCast(d, x), hn::BitCast(d, bit)));
   }
 
-  /// a·b + c in the carrier. Where MulAdd is not fused, the product is exact.
-  static HWY_INLINE Vec<T> first_rounding(Vec<T> a, Vec<T> b, Vec<T> c) {
-    const auto x = hn::MulAdd(a, b, c);
-    if constexpr (directed || stochastic) return x;
-    const auto negated_floor =
-        hn::MulSub(a, hn::Neg(b), c);  // Not NegMulSub: on Arm that negates last.
-    return hn::IfThenElse(has_bit(negated_floor, pattern<T>(1)), hn::Neg(negated_floor), x);
+  /// The odd one of a number's two roundings, or the number if it is exact.
+  static HWY_INLINE Vec<T> to_odd(Vec<T> ceiling, Vec<T> negated_floor) {
+    return hn::IfThenElse(has_bit(negated_floor, pattern<T>(1)), hn::Neg(negated_floor), ceiling);
+  }
+  /// The greater of two numbers without signs. More units compare integers than floats.
+  static HWY_INLINE Vec<T> greater(Vec<T> a, Vec<T> b) {
+    if constexpr (sizeof(T) == 8) return hn::Max(a, b);
+    const hn::RebindToSigned<Tag<T>> d;
+    return hn::BitCast(Tag<T>(), hn::Max(hn::BitCast(d, a), hn::BitCast(d, b)));
+  }
+  static HWY_INLINE bool all_below(const Group<T>& x, Vec<T> limit) {
+    auto peak = x[0];
+    HALP_EACH(if (r > 0) peak = greater(peak, x[r]));
+    return hn::AllFalse(Tag<T>(), hn::Ge(peak, limit));
   }
 
   static HWY_INLINE Vec<T> whole(Vec<T> steps) {
@@ -178,25 +190,26 @@ class Rounder {
       const auto halves = hn::Trunc(hn::Add(steps, steps));
       return hn::Trunc(hn::MulAdd(halves, half, hn::CopySignToAbs(half, steps)));
     }
-    if constexpr (Mode == Rounding::odd) {
-      return hn::Add(hn::Floor(hn::Mul(steps, half)), hn::Ceil(hn::Mul(steps, half)));
-    }
-    return steps;
+    return hn::Add(hn::Floor(hn::Mul(steps, half)), hn::Ceil(hn::Mul(steps, half)));
   }
 
-  /// Rounds `x`. In stochastic modes `choose(steps, 1/step)` makes the steps whole, and each step
-  /// has the sign of `x`, so that their count is positive.
-  template <class Choose>
-  HWY_INLINE void settle(Group<T>& x, const Choose& choose) const {
+  /// Rounds c + p, of which `x` is the first rounding. With `Exact` the two are equal.
+  template <bool Exact>
+  HWY_INLINE void settle(Group<T>& x, const Group<T>& c, const Group<T>& p,
+                         const Draws& draws) const {
     Group<T> foot;
     HALP_EACH(foot[r] = hn::And(x[r], splat<T>(HUGE_VAL)));
-    auto peak = foot[0];
-    HALP_EACH(if (r > 0) peak = hn::Max(peak, foot[r]));
-    if (HWY_LIKELY(hn::AllFalse(Tag<T>(), hn::Ge(peak, calm_)))) return count(x, foot, choose);
+    if (HWY_LIKELY(all_below(foot, calm_) && quickly<Exact>(x, foot, draws))) return;
 
-    Group<T> y = x;
     HALP_EACH(foot[r] = hn::Min(foot[r], highest_));
-    count(y, foot, choose);
+    const Group<T> binade = binades(x, foot);
+    Group<T> y;
+    if constexpr (stochastic) {
+      HALP_EACH(y[r] = at_random(x[r], c[r], p[r], inverse_step(binade[r]), draw(draws, r)));
+    } else {
+      HALP_EACH(y[r] = whole(hn::Mul(x[r], inverse_step(binade[r]))));
+    }
+    to_values(y, binade);
     HALP_EACH(y[r] = hn::IfThenElse(hn::Gt(y[r], max_), above_, y[r]));
     HALP_EACH(y[r] = hn::IfThenElse(hn::Lt(y[r], min_), below_, y[r]));
     if constexpr (directed || Mode == Rounding::odd) {
@@ -206,24 +219,52 @@ class Rounder {
     HALP_EACH(x[r] = y[r]);
   }
 
-  /// The same, as if nothing overflowed, given the foot of each value's binade.
-  template <class Choose>
-  HWY_INLINE void count(Group<T>& x, Group<T>& foot, const Choose& choose) const {
+  /// Rounds values that cannot overflow, unless one is so near its random threshold that the bits
+  /// which the first rounding dropped might count. For fp16 that is one in 4096.
+  template <bool Exact>
+  HWY_INLINE bool quickly(Group<T>& x, const Group<T>& foot, const Draws& draws) const {
+    const Group<T> binade = binades(x, foot);
+    Group<T> y;
+    if constexpr (stochastic) {
+      Group<T> rest;
+      HALP_EACH(rest[r] = hn::Sub(draw(draws, r), splat<T>(1)));
+      HALP_EACH(rest[r] = hn::MulAdd(x[r], inverse_step(binade[r]), rest[r]));
+      HALP_EACH(y[r] = hn::Trunc(rest[r]));
+      HALP_EACH(rest[r] = hn::Sub(rest[r], y[r]));
+      // In variant C a rest of zero may be a tie.
+      if constexpr (Mode == Grid::variant_c) {
+        HALP_EACH(rest[r] = hn::IfThenElse(hn::Eq(rest[r], hn::Zero(Tag<T>())), doubt_, rest[r]));
+      }
+      if ((!Exact || Mode == Grid::variant_c) && !all_below(rest, doubt_)) return false;
+    } else {
+      HALP_EACH(y[r] = hn::Mul(x[r], inverse_step(binade[r])));
+      HALP_EACH(y[r] = whole(y[r]));
+    }
+    to_values(y, binade);
+    HALP_EACH(x[r] = y[r]);
+    return true;
+  }
+
+  /// The powers of two from which the steps follow, given the foot of each value's binade. In
+  /// stochastic modes they take the values' signs, so that counts of steps are positive.
+  HWY_INLINE Group<T> binades(const Group<T>& x, Group<T> foot) const {
     if (HWY_UNLIKELY(gap_)) {
       HALP_EACH(foot[r] = hn::IfThenElse(hn::Lt(foot[r], lowest_), gap_binade_, foot[r]));
     } else {
-      HALP_EACH(foot[r] = hn::Max(foot[r], lowest_));
+      HALP_EACH(foot[r] = greater(foot[r], lowest_));
     }
     if constexpr (stochastic) HALP_EACH(foot[r] = hn::CopySignToAbs(foot[r], x[r]));
-    Group<T> inverse;
-    HALP_EACH(inverse[r] = subtract_bits(to_inverse_, foot[r]));
-    HALP_EACH(x[r] = hn::Mul(x[r], inverse[r]));
-    HALP_EACH(x[r] = whole(x[r]));
-    choose(x, inverse);
-    HALP_EACH(x[r] = hn::Mul(x[r], subtract_bits(foot[r], to_step_)));
+    return foot;
+  }
+
+  HWY_INLINE Vec<T> inverse_step(Vec<T> binade) const { return subtract_bits(to_inverse_, binade); }
+
+  /// Turns whole counts of steps into values.
+  HWY_INLINE void to_values(Group<T>& y, const Group<T>& binade) const {
+    HALP_EACH(y[r] = hn::Mul(y[r], subtract_bits(binade[r], to_step_)));
     if (HWY_UNLIKELY(gap_)) {
-      HALP_EACH(x[r] = hn::IfThenElse(hn::Lt(hn::Abs(x[r]), flush_below_),
-                                      hn::And(x[r], hn::SignBit(Tag<T>())), x[r]));
+      HALP_EACH(y[r] = hn::IfThenElse(hn::Lt(hn::Abs(y[r]), flush_below_),
+                                      hn::And(y[r], hn::SignBit(Tag<T>())), y[r]));
     }
   }
 
@@ -243,9 +284,13 @@ class Rounder {
     return hn::OrAnd(random_base_, bits, random_mask_);
   }
 
-  /// `steps`, and one more if the rest, u + v, and the random fraction reach 1. Cutting the rest
-  /// toward zero cannot take it past a threshold, which is a value of the carrier.
-  HWY_INLINE Vec<T> at_random(Vec<T> steps, Vec<T> u, Vec<T> v, Vec<T> random) const {
+  /// The whole steps in c + p, and one more if the rest and the random fraction reach 1.
+  HWY_INLINE Vec<T> at_random(Vec<T> x, Vec<T> c, Vec<T> p, Vec<T> inverse, Vec<T> random) const {
+    const auto steps = hn::Trunc(hn::Mul(x, inverse));
+    // The greater term less the whole steps is exact, as in Dekker's Fast2Sum. Cutting the rest
+    // toward zero cannot take it past the threshold, which is a value of the carrier.
+    const auto u = hn::Sub(hn::Max(hn::Mul(c, inverse), hn::Mul(p, inverse)), steps);
+    const auto v = hn::Min(hn::Mul(c, inverse), hn::Mul(p, inverse));
     const auto rest = hn::Add(u, v);
     const auto threshold = hn::Sub(splat<T>(2), random);
     auto outward = hn::Ge(rest, threshold);
@@ -258,8 +303,11 @@ class Rounder {
   }
 
   bool gap_;
+  // Whether a sum of two values that the carrier cannot hold lies close to the greater of them.
+  bool far_from_ties_;
   Vec<T> lowest_, highest_, gap_binade_, flush_below_, to_step_, to_inverse_;
   Vec<T> calm_, max_, above_, min_, below_, infinity_, infinity_factor_;
+  Vec<T> doubt_;  // A first rounding may have kept a fraction of this much from reaching 1.
   Vec<T> random_mask_, random_last_, random_base_;
 };
 
@@ -274,18 +322,21 @@ HALP_OPAQUE void add_terms_in(SumTile<T>& tile, const Steps& steps) {
   for (std::size_t p = steps.terms.begin; p < steps.terms.end; ++p) {
     const auto product_bits = TermBits::of(steps.random, steps.offset + p, TermBits::Use::product);
     const auto sum_bits = TermBits::of(steps.random, steps.offset + p, TermBits::Use::sum);
-    for (std::size_t j = 0; j < columns; j += lanes<T>) {
-      const auto b = hn::Load(d, &tile.b[p * stride + j]);
-      for (std::size_t i = 0; i < rows; i += together) {
+    for (std::size_t i = 0; i < rows; i += together) {
+      Group<T> a;
+      HALP_EACH(a[r] = hn::Set(d, tile.a[(i + r) * a_stride + p]));
+      for (std::size_t j = 0; j < columns; j += lanes<T>) {
         const std::size_t first = i * stride + j;
-        Group<T> a, sums;
-        HALP_EACH(a[r] = hn::Set(d, tile.a[(i + r) * a_stride + p]));
-        if constexpr (!Fused) {
-          HALP_EACH(a[r] = hn::Mul(a[r], b));
-          rounder.round(a, {product_bits, &tile.keys[first], stride});
-        }
+        const auto b = hn::Load(d, &tile.b[p * stride + j]);
+        Group<T> sums, products;
         HALP_EACH(sums[r] = hn::Load(d, &tile.sums[first + r * stride]));
-        rounder.add(sums, a, Fused ? b : splat<T>(1), {sum_bits, &tile.keys[first], stride});
+        if constexpr (Fused) {
+          rounder.add_products(sums, a, b, {sum_bits, &tile.keys[first], stride});
+        } else {
+          HALP_EACH(products[r] = hn::Mul(a[r], b));
+          rounder.round(products, {product_bits, &tile.keys[first], stride});
+          rounder.add(sums, products, true, {sum_bits, &tile.keys[first], stride});
+        }
         HALP_EACH(hn::Store(sums[r], d, &tile.sums[first + r * stride]));
       }
     }
@@ -315,7 +366,7 @@ HALP_OPAQUE void add_chunk_in(SumTile<T>& tile, const Grid& inner, const Grid& o
       HALP_EACH(terms[r] = load_widened(&tile.sums[first + r * stride]));
       HALP_EACH(terms[r] = hn::IfThenZeroElse(hn::Eq(terms[r], unsigned_zero), terms[r]));
       HALP_EACH(totals[r] = hn::Load(d, &tile.totals[first + r * stride]));
-      rounder.add(totals, terms, hn::Set(d, 1), {bits, &tile.keys[first], stride});
+      rounder.add(totals, terms, false, {bits, &tile.keys[first], stride});
       HALP_EACH(hn::Store(totals[r], d, &tile.totals[first + r * stride]));
     }
   }
