@@ -2,6 +2,8 @@
 #include <cblas.h>
 
 #include <array>
+#include <chrono>
+#include <ctime>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,15 @@
 
 namespace halp::bench {
 namespace {
+
+/// The time for which this thread has run. These products outlast a time slice on a busy machine.
+struct ThreadClock {
+  static std::chrono::nanoseconds now() {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+};
 
 struct Case {
   const char* factors;
@@ -41,7 +52,8 @@ constexpr std::array cases{
     Case{"e4m3fn", "int16:frac=8"},
     Case{"fp32", "fp16"},
     Case{"fp16", "fp32,zero"},
-    Case{"fp64", "fp16", {32, 32, 128}},
+    Case{"fp32", "fp16,stoc"},
+    Case{"fp16", "fp64,stoc", {64, 64, 64}},
     Case{"fp16", "fp16", {100, 10, 784}},  // The forward product of MNIST logreg.
     Case{"fp16", "v100"},
     Case{"fp16", "a100"},
@@ -73,7 +85,7 @@ void accumulate(benchmark::State& state, const Case& row) {
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, m, n, k, 1, peer_a.data(), k,
                 peer_b.data(), n, 0, peer_c.data(), n);
   };
-  race(
+  race<ThreadClock>(
       state, [&] { engine.gemm(a, b, {}, accumulation); }, "openblas", peer, "flop/s",
       2.0 * m * n * k);
   state.counters["one_in"] = 1 / state.counters["of_openblas"];

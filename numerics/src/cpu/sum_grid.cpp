@@ -9,7 +9,6 @@
 namespace halp::cpu {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 /// The least exponent of a term's last bit. Steps, and their random parts, are then values of `T`.
@@ -48,7 +47,7 @@ void set_underflow(Grid& grid, const Format& format, int floor) {
 }
 
 void set_overflow(Grid& grid, const Format& format) {
-  const double beyond = format.has_infinity() ? infinity : not_a_number;
+  const double beyond = format.has_infinity() ? HUGE_VAL : not_a_number;
   const auto stops = [&](bool negative) {
     return format.clamps() || detail::stops_at_max(grid.mode, negative);
   };
@@ -57,7 +56,7 @@ void set_overflow(Grid& grid, const Format& format) {
   grid.min = format.lowest();
   grid.above = stops(false) ? grid.max : beyond;
   grid.below = stops(true) ? grid.min : -beyond;
-  grid.infinity = format.clamps() ? not_a_number : infinity;
+  grid.infinity = format.clamps() ? not_a_number : HUGE_VAL;
   grid.infinity_factor = format.has_infinity() ? 1 : not_a_number;
 }
 
