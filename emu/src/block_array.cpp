@@ -85,12 +85,12 @@ class Walk {
 template <class T>
 void round_strip(const T* in, T* out, std::size_t size, const Format& format, Rounding mode,
                  const RandomBits& random, const detail::BlockJob<T>& blocks) {
-  detail::for_each_segment(size, format, mode, random,
-                           [&](std::size_t done, std::size_t count, const detail::RoundJob& job) {
-                             detail::step_kernel(
-                                 in + done, out + done, count, job,
-                                 {blocks.largest + done, blocks.factor, blocks.unscaled});
-                           });
+  detail::for_each_segment(
+      size, format, mode, random,
+      [&](std::size_t done, std::size_t count, const detail::RoundJob& job) {
+        detail::step_kernel(in + done, out + done, count, job,
+                            {blocks.largest + done, blocks.factor, blocks.unscaled, blocks.ahead});
+      });
 }
 
 template <class T>
@@ -118,8 +118,10 @@ void round_values(std::span<const T> in, std::span<T> out, const BlockLayout& la
   if (given) require_factor(*given, format);
   const double factor = given ? *given : factor_of(in, format);
   const auto visit = [&](std::size_t first, std::size_t count, const T* largest) {
+    // Or else memory would idle while a strip is rounded, and the core while the next is read.
+    const T* ahead = in.data() + std::min(first + 2 * count, in.size() - count);
     round_strip(in.data() + first, out.data() + first, count, format, mode,
-                {random.stream, random.first + first}, {largest, factor});
+                {random.stream, random.first + first}, {largest, factor, false, ahead});
   };
   Walk(in.data(), format, visit).over(layout);
 }

@@ -53,6 +53,7 @@ struct BlockJob {
   const T* largest = nullptr;  ///< For each element, the greatest magnitude in its block.
   double factor = 1;           ///< The array's tensor_factor().
   bool unscaled = false;       ///< Whether to give the elements rather than the values.
+  const T* ahead = nullptr;    ///< As many elements again, to be fetched into the cache meanwhile.
 };
 
 /// For fixed-point formats, block formats and the few-bit modes.

@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "step_kernels.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "round_vectors-inl.hpp"
@@ -24,8 +25,8 @@ namespace {
 template <class T>
 using Flags = hn::Mask<Floats<T>>;
 
-/// The modes that share a loop. The two that training uses have one to themselves.
-enum class Family : std::uint8_t { near, stoc, few_bit, other };
+/// The modes that share a loop.
+enum class Family : std::uint8_t { stoc, few_bit, other };
 
 template <class T>
 HWY_INLINE Flags<T> is_odd(Vec<T> whole) {
@@ -98,17 +99,18 @@ class Steps {
       return step_at_random<T>(at.fraction, random, at.step);
     } else if constexpr (Modes == Family::few_bit) {
       return hn::IfThenElseZero(beats_draw(at.fraction, random), at.step);
-    } else if constexpr (Modes == Family::near) {
-      const auto half = splat<T>(0.5);
-      const auto tie_rises = hn::And(hn::Eq(at.fraction, half), has_odd_code(at));
-      return hn::IfThenElseZero(hn::Or(hn::Gt(at.fraction, half), tie_rises), at.step);
     } else {
       // Not `fraction > 0`: for a tiny value and a step above 1, the count of steps underflows.
       const auto inexact = hn::Gt(at.magnitude, hn::Mul(at.whole, at.step));
       const auto step = hn::IfThenElseZero(inexact, at.step);
       const auto zero = hn::Zero(Floats<T>());
+      const auto half = splat<T>(0.5);
       switch (mode_) {
-        case Rounding::away: return hn::IfThenElseZero(hn::Ge(at.fraction, splat<T>(0.5)), step);
+        case Rounding::near: {
+          const auto tie_rises = hn::And(hn::Eq(at.fraction, half), has_odd_code(at));
+          return hn::IfThenElseZero(hn::Or(hn::Gt(at.fraction, half), tie_rises), step);
+        }
+        case Rounding::away: return hn::IfThenElseZero(hn::Ge(at.fraction, half), step);
         case Rounding::up: return hn::IfThenElseZero(hn::Gt(at.value, zero), step);
         case Rounding::down: return hn::IfThenElseZero(hn::Lt(at.value, zero), step);
         case Rounding::odd: return hn::IfThenZeroElse(has_odd_code(at), step);
@@ -153,6 +155,39 @@ class Steps {
   bool clamps_;
 };
 
+/// Steps, for the usual case and in a third of the instructions: adding a magic number, whose last
+/// bit is worth one step at that value, rounds to nearest.
+template <class T>
+class Nearest {
+  using C = Carrier<T>;
+
+ public:
+  /// Given suits(), whether this will do. It needs two spare bits, and a magic number within range.
+  static bool serves(const Format& format, Rounding mode) {
+    const int spare = C::mantissa_bits - format.mantissa_bits;
+    return mode == Rounding::near && format.subnormals == Subnormals::gradual &&
+           format.mantissa_bits > 0 && spare >= 2 &&
+           format.max_exponent() + spare < C::max_exponent;
+  }
+
+  HWY_INLINE Nearest(const Format& format, Rounding /*mode*/)
+      : min_normal_(splat<T>(format.min_normal())),
+        max_(splat<T>(format.max())),
+        lowest_(splat<T>(format.lowest())),
+        // From the middle of its binade, the magic number serves values of either sign.
+        to_magic_(splat<T>(1.5 * pow2(C::mantissa_bits - format.mantissa_bits))),
+        sign_(splat<T>(format.has_negative_zero() ? -0.0 : 0.0)) {}
+
+  HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> /*random*/) const {
+    const auto clamped = hn::Max(hn::Min(x, max_), lowest_);
+    const auto magic = hn::Mul(binade_of<T>(clamped, min_normal_), to_magic_);
+    return hn::OrAnd(hn::Sub(hn::Add(clamped, magic), magic), x, sign_);
+  }
+
+ private:
+  Vec<T> min_normal_, max_, lowest_, to_magic_, sign_;
+};
+
 /// Values over their blocks' scales, the scales, and the lanes that must be left to the definition.
 template <class T>
 struct Scaled {
@@ -177,14 +212,19 @@ class PowerOfTwo {
   static constexpr int limit = std::min(127, -C::min_exponent);  // Keeps an inverse normal.
 
  public:
-  HWY_INLINE PowerOfTwo(const Format& format, double /*factor*/)
-      : top_(pow2(std::ilogb(format.max()))),
-        // Less the format's greatest significand, any greater one carries into the exponent.
-        carry_(format.blocks.scale == BlockScale::up
-                   ? hn::Sub(bits_of<T>(splat<T>(2 * top_)),
-                             hn::Add(bits_of<T>(splat<T>(format.max())), word<T>(1)))
-                   : word<T>(0)),
-        inverse_top_(splat<T>(1 / top_)) {}
+  HWY_INLINE PowerOfTwo(const Format& format, double /*factor*/) {
+    const double max = format.max();
+    const double top = pow2(unpack(max).exponent);
+    // Any significand above that of `max` carries into the exponent when this is added.
+    const auto to_carry =
+        hn::Sub(bits_of<T>(splat<T>(2 * top)), hn::Add(bits_of<T>(splat<T>(max)), word<T>(1)));
+    carry_ = format.blocks.scale == BlockScale::up ? to_carry : word<T>(0);
+    inverse_top_ = splat<T>(1 / top);
+    // Floats cannot reach the last scales, which are left to the definition.
+    constexpr bool all = limit == 127;
+    least_ = splat<T>(all ? 0 : std::max(top, 1.0) * pow2(-limit));
+    most_ = splat<T>(all ? std::numeric_limits<T>::max() : std::min(top, 1.0) * pow2(limit));
+  }
 
   HWY_INLINE Scaled<T> operator()(Vec<T> x, const T* maxima) const {
     const auto largest = hn::LoadU(Floats<T>(), maxima);
@@ -192,19 +232,15 @@ class PowerOfTwo {
     const auto wanted = hn::Mul(hn::And(raised, splat<T>(HUGE_VAL)), inverse_top_);
     const auto scale = hn::Min(hn::Max(wanted, splat<T>(pow2(-limit))), splat<T>(pow2(limit)));
     const auto inverse = from_bits<T>(hn::Sub(exponent_word<T>(2 * C::bias), bits_of<T>(scale)));
-    auto sound = hn::IsFinite(largest);
-    if constexpr (limit < 127) {  // The last scales are out of reach, but any serves for zeros.
-      const auto normal = hn::Ge(largest, splat<T>(std::numeric_limits<T>::min()));
-      sound = hn::Or(hn::And(hn::And(sound, normal), hn::Eq(scale, wanted)),
-                     hn::Eq(largest, hn::Zero(Floats<T>())));
-    }
-    return {hn::Mul(x, inverse), scale, hn::Not(sound)};
+    // Any scale serves a block of zeros.
+    const auto tiny = hn::And(hn::Lt(largest, least_), hn::Gt(largest, hn::Zero(Floats<T>())));
+    const auto huge = hn::Gt(hn::BitCast(Ints<T>(), largest), hn::BitCast(Ints<T>(), most_));
+    return {hn::Mul(x, inverse), scale, hn::Or(tiny, hn::RebindMask(Floats<T>(), huge))};
   }
 
  private:
-  double top_;
   hn::Vec<Words<T>> carry_;
-  Vec<T> inverse_top_;
+  Vec<T> inverse_top_, least_, most_;
 };
 
 /// BlockScale::e4m3, in doubles.
@@ -235,7 +271,7 @@ class Fp8Scale {
   }
 
  private:
-  Steps<double, Family::near> to_scale_;
+  Nearest<double> to_scale_;
   Vec<double> factor_, divisor_;
   hn::Vec<Words<double>> past_draws_;
 };
@@ -254,56 +290,64 @@ HWY_NOINLINE void step_scalars(const T* in, T* out, std::size_t begin, std::size
   }
 }
 
-template <class Scaler, Family Modes, class T>
-HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& job,
-                        const BlockJob<T>& blocks) {
+/// Runs a method over the whole vectors of an array, and returns how many elements they hold.
+template <class Scaler, class Method, class T>
+HWY_NOINLINE std::size_t sweep(const T* in, T* out, std::size_t size, const RoundJob& job,
+                               const BlockJob<T>& blocks) {
   const Floats<T> d;
   const std::size_t lanes = hn::Lanes(d);
   const Scaler scaler(job.format, blocks.factor);
-  const Steps<T, Modes> steps(job.format, job.mode);
+  const Method method(job.format, job.mode);
   const T* const largest = blocks.largest != nullptr ? blocks.largest : in;
-  const bool unscaled = blocks.unscaled;
+  const T* const ahead = blocks.ahead != nullptr ? blocks.ahead : in;
+  // A NaN from overflow keeps its sign, which multiplication need not.
+  const bool as_it_is = std::is_same_v<Scaler, Unit<T>> || blocks.unscaled;
   Generator<T> generator(job.segment, job.first);
-  const auto try_vector = [&](const T* from, const T* maxima, T* to) HWY_ATTR {
-    const bool draws = Modes == Family::stoc || Modes == Family::few_bit;
-    const auto random = draws ? generator.next() : hn::Zero(Draws<T>());
-    const auto x = hn::LoadU(d, from);
-    auto [quotient, scale, doubtful] = scaler(x, maxima);
-    if constexpr (Modes == Family::other) {  // These see a value whose quotient underflows.
+  std::size_t i = 0;
+  for (; i + lanes <= size; i += lanes) {
+    const auto random = generator.next();  // Compiled away if the method does not read it.
+    const auto x = hn::LoadU(d, in + i);
+    hwy::Prefetch(ahead + i);
+    auto [quotient, scale, doubtful] = scaler(x, largest + i);
+    if constexpr (std::is_same_v<Method, Steps<T, Family::other>>) {
+      // A directed mode sees a value whose quotient underflows.
       const auto lost = hn::And(hn::Eq(quotient, hn::Zero(d)), hn::Gt(scale, hn::Zero(d)));
       doubtful = hn::Or(doubtful, hn::AndNot(hn::Eq(x, hn::Zero(d)), lost));
     }
-    if (HWY_UNLIKELY(!hn::AllFalse(d, doubtful))) return false;
-    const auto element = steps(quotient, random);
-    // A NaN from overflow keeps its sign, which multiplication need not.
-    const bool as_it_is = std::is_same_v<Scaler, Unit<T>> || unscaled;
-    hn::StoreU(as_it_is ? element : hn::Mul(element, scale), d, to);
-    return true;
-  };
-  // The last, short vector takes the same path, from padded copies.
-  std::array<T, 64 / sizeof(T)> values{};
-  std::array<T, 64 / sizeof(T)> maxima{};
-  const std::size_t tail = size - size % lanes;
-  std::copy(in + tail, in + size, values.begin());
-  std::copy(largest + tail, largest + size, maxima.begin());
-  for (std::size_t i = 0; i < size; i += lanes) {
-    const bool last = i == tail;
-    if (!try_vector(last ? values.data() : in + i, last ? maxima.data() : largest + i,
-                    last ? values.data() : out + i)) {
-      step_scalars(in, out, i, std::min(i + lanes, size), job, blocks);
-    } else if (last) {
-      std::copy_n(values.begin(), size - tail, out + tail);
+    if (HWY_UNLIKELY(!hn::AllFalse(d, doubtful))) {
+      step_scalars(in, out, i, i + lanes, job, blocks);
+      continue;
     }
+    const auto element = method(quotient, random);
+    hn::StoreU(as_it_is ? element : hn::Mul(element, scale), d, out + i);
   }
+  return i;
+}
+
+template <class Scaler, class T>
+auto* choose_sweep(const RoundJob& job) {
+  if (Nearest<T>::serves(job.format, job.mode)) return &sweep<Scaler, Nearest<T>, T>;
+  if (job.mode == Rounding::stoc) return &sweep<Scaler, Steps<T, Family::stoc>, T>;
+  if (is_few_bit(job.mode)) return &sweep<Scaler, Steps<T, Family::few_bit>, T>;
+  return &sweep<Scaler, Steps<T, Family::other>, T>;
 }
 
 template <class Scaler, class T>
 void sweep_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job,
                    const BlockJob<T>& blocks) {
-  if (job.mode == Rounding::near) return sweep<Scaler, Family::near>(in, out, size, job, blocks);
-  if (job.mode == Rounding::stoc) return sweep<Scaler, Family::stoc>(in, out, size, job, blocks);
-  if (is_few_bit(job.mode)) return sweep<Scaler, Family::few_bit>(in, out, size, job, blocks);
-  sweep<Scaler, Family::other>(in, out, size, job, blocks);
+  auto* const run = choose_sweep<Scaler, T>(job);
+  const std::size_t done = run(in, out, size, job, blocks);
+  if (done == size) return;
+  // The last, short vector takes the same path, from padded copies.
+  std::array<T, 64 / sizeof(T)> values{};
+  std::array<T, 64 / sizeof(T)> largest{};
+  std::copy(in + done, in + size, values.begin());
+  if (job.format.blocks) std::copy(blocks.largest + done, blocks.largest + size, largest.begin());
+  RoundJob rest = job;
+  rest.first += static_cast<std::uint32_t>(done);
+  run(values.data(), values.data(), hn::Lanes(Floats<T>()), rest,
+      {largest.data(), blocks.factor, blocks.unscaled});
+  std::copy_n(values.begin(), size - done, out + done);
 }
 
 }  // namespace
