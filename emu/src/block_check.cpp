@@ -46,6 +46,15 @@ std::size_t count_fitting(std::span<const double> values, const BlockLayout& lay
   return number;
 }
 
+/// A quick way to say yes: the least power of two that clips nothing has the finest grid.
+bool is_kept_by_rounding(std::span<const double> values, const BlockLayout& layout,
+                         const Format& format) {
+  if (format.blocks.scale == BlockScale::e4m3) return false;
+  std::vector<double> rounded(values.size());
+  round(values, rounded, layout, format.in_blocks(format.blocks.size, BlockScale::up));
+  return std::ranges::equal(values, rounded);
+}
+
 /// The factors that could have given an array its greatest value, the likeliest first. That value's
 /// element is one of the greatest three, and two roundings to fp32 lie between it and the factor.
 std::vector<double> possible_factors(double largest, const Format& format) {
@@ -73,6 +82,7 @@ std::optional<std::size_t> find_foreign_block(std::span<const double> values,
                                               const BlockLayout& layout, const Format& format) {
   detail::require_blocks(format);
   detail::require_filled(layout, values.size());
+  if (is_kept_by_rounding(values, layout, format)) return std::nullopt;
   std::size_t most = 0;
   for (const double factor : possible_factors(largest_finite(values), format)) {
     most = std::max(most, count_fitting(values, layout, format, factor));
