@@ -17,6 +17,10 @@ constexpr double most = 0.7;
 
 double share(double squares, double of) { return of > 0 ? std::sqrt(squares / of) : 0; }
 
+double relative_error(const StoreTotals& store) {
+  return share(store.error_squares, store.squares);
+}
+
 std::string percent(double part, double whole = 1) {
   return fmt::format("{:.0f}%", whole > 0 ? 100 * part / whole : 0);
 }
@@ -37,6 +41,20 @@ std::string role_of(const StoreTotals& store) {
   if (store.is_gradient()) return "gradient";
   const bool of_weights = store.moves_weights() || store.name.ends_with(" weight");
   return of_weights ? "weight" : "activation";
+}
+
+bool of_layer(const StoreTotals& store) {
+  return store.name.ends_with(" gradient") || store.name.ends_with(" activation");
+}
+
+bool subtracts(const RunSettings& settings) {
+  return settings.bit_centered() && settings.text("delta_rule") == "subtract";
+}
+
+/// Whether the run's other flags would go with `--solver halp`.
+bool takes_halp(const RunSettings& settings) {
+  return settings.number("master_weights") == 0 && settings.number("loss_scale") == 0 &&
+         settings.text("loss_scale").empty() && settings.number("fixed_step") == 0;
 }
 
 bool has_blocks(const std::string& format) {
@@ -98,7 +116,7 @@ Verdict underflow(const Case& run) {
       return zeroed;
     // Among subnormal numbers precision fades: an error of a tenth sets a floor, as do lost
     // updates.
-    return std::max({zeroed, 7 * share(s.error_squares, s.squares),
+    return std::max({zeroed, 7 * (subtracts(settings) && of_layer(s) ? 0 : relative_error(s)),
                      is_delta ? share(s.lost_squares, s.update_squares) : 0});
   });
   if (store == nullptr) return {};
@@ -107,28 +125,24 @@ Verdict underflow(const Case& run) {
       fmt::format("{} ({}): {} of its elements underflowed to zero and {} were subnormal, for an "
                   "error of {} of its norm.",
                   store->name, store->format, percent(store->underflow, store->elements),
-                  percent(store->subnormal, store->elements),
-                  percent(share(store->error_squares, store->squares))),
+                  percent(store->subnormal, store->elements), percent(relative_error(*store))),
       more_range(run, *store)};
 }
 
 Verdict cancellation(const Case& run) {
   const RunSettings& settings = run.settings;
-  if (!needs_a_cause(run) || !settings.bit_centered() ||
-      settings.text("delta_rule") != "subtract") {
+  if (!needs_a_cause(run) || !subtracts(settings)) {
     return {};
   }
-  const auto error = [](const StoreTotals& s) { return share(s.error_squares, s.squares); };
   const StoreTotals* store = worst(run, 0.25, [&](const StoreTotals& s) {
-    const bool of_layer = s.name.ends_with(" gradient") || s.name.ends_with(" activation");
-    return of_layer && s.underflow_squares < s.error_squares / 4 ? error(s) : 0;
+    return of_layer(s) && s.underflow_squares < s.error_squares / 4 ? relative_error(s) : 0;
   });
   if (store == nullptr) return {};
   return Finding{
       Cause::cancellation, "deltas are lost in subtracting rounded values",
       fmt::format("{} ({}): its delta is off by {} of its norm, which one rounding "
                   "cannot explain.",
-                  store->name, store->format, percent(error(*store))),
+                  store->name, store->format, percent(relative_error(*store))),
       settings.scaled() ? "--delta-rule stable" : "--delta-rule stable --scaling tensor"};
 }
 
@@ -155,8 +169,7 @@ Verdict center_precision(const Case& run) {
 /// What frees the weights from the spacing of their own format.
 std::string finer_weights(const RunSettings& settings) {
   if (settings.number("master_weights") != 0) return "--center-format fp64";
-  if (settings.number("fixed_step") > 0 || !settings.text("loss_scale").empty() ||
-      settings.number("loss_scale") > 0 || settings.bit_centered()) {
+  if (!takes_halp(settings) || settings.bit_centered()) {
     return settings.fixed_point() ? "--weight-format int16" : "--weight-format fp32";
   }
   return "--solver halp --center-format fp64";
@@ -182,22 +195,40 @@ Verdict lost_updates(const Case& run) {
       wide ? finer_weights(settings) : fmt::format("{} stoc", flag)};
 }
 
-Verdict rounding_noise(const Case& run) {
+Verdict noisy_updates(const Case& run) {
+  const RunSettings& settings = run.settings;
   const StoreTotals& updates = run.evidence.updates;
   const double ratio = share(updates.error_squares, updates.update_squares);
   if (!run.stalled || ratio < (needs_a_cause(run) ? 0.5 : 1)) return {};
+  const bool narrow_delta = settings.bit_centered() && !settings.fixed_point();
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("Storing the weights' update errs by {:.2g} times the update itself, "
                              "as in {} ({}).",
                              ratio, updates.name, updates.format),
-                 finer_weights(run.settings)};
+                 narrow_delta ? "--format bf16 --weight-format bf16" : finer_weights(settings)};
+}
+
+/// Without a centre, a pass errs in proportion to the batch's gradient, however small the full one.
+Verdict noisy_passes(const Case& run) {
+  const RunSettings& settings = run.settings;
+  if (!needs_a_cause(run) || settings.bit_centered() || !run.gradient_norm) return {};
+  const StoreTotals* store = worst(run, *run.gradient_norm / (10 * run.first_norm), relative_error);
+  if (store == nullptr) return {};
+  const std::string role = role_of(*store);
+  const bool own_format = settings.text(role + "_format") != settings.text("format");
+  return Finding{Cause::rounding_noise, "rounding noise rules",
+                 fmt::format("{} ({}) is stored with a relative error of {:.2g}, and the floor is "
+                             "{:.2g} of the first gradient.",
+                             store->name, store->format, relative_error(*store),
+                             *run.gradient_norm / run.first_norm),
+                 takes_halp(settings)
+                     ? "--solver halp --center-format fp64"
+                     : fmt::format("--{}format fp32", own_format ? role + '-' : "")};
 }
 
 std::string less_noise(const Case& run) {
   const RunSettings& settings = run.settings;
-  // Neither SVRG nor HALP takes all of these.
-  if (settings.number("master_weights") != 0 || settings.number("loss_scale") > 0 ||
-      !settings.text("loss_scale").empty() || settings.fixed_point()) {
+  if (!takes_halp(settings)) {
     return fmt::format("--lr-milestones {:.0f}", std::max(std::ceil(run.epochs), 1.0));
   }
   return settings.text("solver") == "sgd" ? "--solver svrg" : "--solver halp";
@@ -230,7 +261,7 @@ std::vector<Finding> find_causes(const Case& run) {
     if (Verdict verdict = rule(run)) findings.push_back(std::move(*verdict));
   }
   // Noise is always there, so it is blamed only where nothing else is.
-  for (const auto rule : {rounding_noise, sampling_noise}) {
+  for (const auto rule : {noisy_updates, noisy_passes, sampling_noise}) {
     Verdict verdict = findings.empty() ? rule(run) : Verdict();
     if (verdict) findings.push_back(std::move(*verdict));
   }

@@ -13,6 +13,7 @@ struct Case {
   const Evidence& evidence;
   bool stalled = false;                 // Else it only converges slowly.
   std::optional<double> gradient_norm;  // The full gradient's, of late.
+  double first_norm = 0;                // And at the start.
   double steps_per_epoch = 1;
   double epochs = 0;  // Until the floor.
 };

@@ -57,9 +57,12 @@ std::size_t Curve::onset() const {
   const auto last = std::span(logs_).subspan(tail());
   const double band = std::max(2 * fit(std::span(steps_).subspan(tail()), last).scatter,
                                std::min(0.1, 0.01 * total_fall()));
-  const double top = median(last) + band;
-  const auto low = std::ranges::find_if(logs_, [top](double y) { return y <= top; });
-  return static_cast<std::size_t>(low - logs_.begin());
+  return first_at_most(level() * std::exp(band));
+}
+
+std::size_t Curve::first_at_most(double value) const {
+  const auto low = std::ranges::find_if(values_, [value](double y) { return y <= value; });
+  return std::min(static_cast<std::size_t>(low - values_.begin()), size() - 1);
 }
 
 double Curve::fall() const {
@@ -73,7 +76,8 @@ double Curve::fall() const {
   const double needed = 3 * scatter * std::max(1.0, std::sqrt(12 / static_cast<double>(y.size())));
   // Noise can mimic a fall, but seldom one that was under way before.
   const auto before = std::span(logs_).first(tail()).last(std::min(tail(), y.size()));
-  const bool continued = before.empty() || median(before) > median(y) + fall / 2;
+  const bool continued =
+      before.empty() || median(before) > median(y) + std::max(fall / 2, 2 * scatter);
   return (steady || fall > needed) && continued ? fall : 0;
 }
 

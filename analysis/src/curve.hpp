@@ -26,6 +26,8 @@ class Curve {
   double level() const;
   /// The first point that is as low as the tail.
   std::size_t onset() const;
+  /// The first point with no greater value than this, or else the last.
+  std::size_t first_at_most(double value) const;
   /// By how much the logarithm falls over the tail, if that stands out from its scatter; else 0.
   double fall() const;
   /// The same from the greatest value to the tail.

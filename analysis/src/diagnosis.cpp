@@ -80,7 +80,11 @@ void measure(Diagnosis& diagnosis, const Progress& progress, bool level) {
     diagnosis.floor = curve.level();
     diagnosis.floor_epoch = curve.step(curve.onset()) / progress.steps_per_epoch;
   }
-  const auto slope = level ? curve.slope(0, curve.onset()) : curve.slope(last / 2, last);
+  auto slope = level ? curve.slope(0, curve.onset()) : curve.slope(last / 2, last);
+  // fp64's floor may have been reached too lately to show.
+  if (!level && diagnosis.state == RunState::converged) {
+    slope = curve.slope(0, curve.first_at_most(2 * curve.value(last)));
+  }
   if (slope) diagnosis.rate = std::exp(*slope * progress.steps_per_epoch);
 }
 
@@ -134,7 +138,7 @@ void add_notes(Diagnosis& diagnosis, const Trace& trace, const Progress& progres
           "This trace has no statistics of tensors, so underflow, saturation and lost updates "
           "cannot be seen in it. Run it again to get them.");
   note_if(unexplained && has_statistics,
-          "Rounding does not explain the floor. Try another learning rate, with -a.");
+          "Nothing in the statistics explains the floor. Try another learning rate, with -a.");
   note_if(!progress.has_gradient() && diagnosis.epochs > 0,
           "The loss is a blunt measure. Train with --full-grad-norm to follow the gradient.");
   note_error_budget(diagnosis, trace.error_budget);
@@ -151,9 +155,9 @@ void judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& settings
   if (progress.exact(evidence, settings)) diagnosis.state = RunState::converged;
   measure(diagnosis, progress, level && trace.outcome != "diverged");
   if (diagnosis.state == RunState::converged || (!level && !is_slow(progress, settings))) return;
-  diagnosis.findings = find_causes({settings, evidence, level,
-                                    progress.has_gradient() ? diagnosis.floor : std::nullopt,
-                                    progress.steps_per_epoch, diagnosis.floor_epoch.value_or(0)});
+  diagnosis.findings = find_causes(
+      {settings, evidence, level, progress.has_gradient() ? diagnosis.floor : std::nullopt,
+       progress.start.value_or(0), progress.steps_per_epoch, diagnosis.floor_epoch.value_or(0)});
 }
 
 }  // namespace

@@ -114,7 +114,8 @@ Handle create_growing(hid_t file, const char* path, hid_t type,
           "create a table"};
 }
 
-void append_rows(hid_t data_set, hid_t type, const void* elements, std::size_t count) {
+void append_rows(hid_t data_set, hid_t type, const void* elements, std::size_t count,
+                 hid_t transfer = H5P_DEFAULT) {
   if (count == 0) return;
   std::vector<hsize_t> dimensions = dimensions_of(data_set);
   const hsize_t width = dimensions.size() == 2 ? dimensions[1] : 1;
@@ -126,7 +127,7 @@ void append_rows(hid_t data_set, hid_t type, const void* elements, std::size_t c
   check(H5Dset_extent(data_set, dimensions.data()), "extend a table");
   dimensions[0] -= first;
   check(H5Dwrite(data_set, type, space_of(dimensions), select_rows(data_set, first, dimensions[0]),
-                 H5P_DEFAULT, elements),
+                 transfer, elements),
         "write rows");
 }
 
@@ -307,7 +308,11 @@ Handle create_compressed_matrix(hid_t file, const char* path, std::size_t width)
 }
 
 void append(hid_t column, std::span<const double> values) {
-  append_rows(column, H5T_NATIVE_DOUBLE, values.data(), values.size());
+  if (values.empty()) return;
+  // To convert even one number, HDF5 would clear a buffer of its default size, a megabyte.
+  const Handle transfer(H5Pcreate(H5P_DATASET_XFER), "describe rows");
+  check(H5Pset_buffer(transfer, values.size_bytes(), nullptr, nullptr), "describe rows");
+  append_rows(column, H5T_NATIVE_DOUBLE, values.data(), values.size(), transfer);
 }
 
 Handle create_texts(hid_t file, const char* path, std::size_t chunk_rows) {

@@ -56,13 +56,13 @@ void TraceRows::on_statistics(const StatisticsEvent& event) {
     add_values(matrices_[matrix], event.step, position_of(tensor), values...);
   };
   for (const ExponentHistogram& h : event.histograms) {
-    add_named(0, h.tensor, position_of(format_name(h.format)), h.scale, h.before_rounding,
+    add_named(0, h.tensor, position_of(format_spec(h.format)), h.scale, h.before_rounding,
               h.format.min_positive(), h.format.min_normal(), h.format.max(), h.zeros, h.non_finite,
               h.top.value_or(0));
     for (const std::size_t count : h.counts) add_values(matrices_[0], count);
   }
   for (const StoreStatistics& s : event.stores) {
-    add_named(1, s.tensor, position_of(format_name(s.format)), s.scale, s.stores, s.elements,
+    add_named(1, s.tensor, position_of(format_spec(s.format)), s.scale, s.stores, s.elements,
               s.overflow, s.saturated, s.underflow, s.subnormal, s.updates, s.lost);
     for (const double squares : {s.squares, s.error_squares, s.update_squares, s.lost_squares,
                                  s.saturated_squares, s.underflow_squares}) {

@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from support.runs import read_trace
+from support.traces import inspect
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # The trace is of 8 epochs, and the checkpoint is after the third.
@@ -24,3 +26,18 @@ def test_the_checkpoint_resumes_to_the_bits_of_the_trace(halp, tmp_path):
         del content["epochs"]["train_seconds"]
     for table in ("epochs", "steps", "recenterings"):
         np.testing.assert_equal(now[table], then[table])
+
+
+def test_the_trace_is_read_whole(halp):
+    report = inspect(halp, FIXTURES / "trace-v1.h5")
+    norms = read_trace(FIXTURES / "trace-v1.h5")["recenterings"]["full_grad_norm"]
+    assert [report[key] for key in ("epochs", "steps", "recenterings")] == [8, 40, 6]
+    assert (report["state"], report["first"], report["last"]) == ("converging", *norms[[0, -1]])
+    assert "no statistics" in report["notes"][0]
+
+
+def test_a_trace_without_statistics_still_shows_the_centres_precision(halp, tmp_path):
+    halp.train(RUN, "--reg 0.5 -e 200 -T 20 --trace", tmp_path / "run.h5")
+    with h5py.File(tmp_path / "run.h5", "r+") as file:
+        del file["statistics"]
+    assert inspect(halp, tmp_path / "run.h5")["findings"][0]["cause"] == "center_precision"
