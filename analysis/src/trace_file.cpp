@@ -60,6 +60,9 @@ void require_whole_hdf5(const fs::path& path) {
 
 hdf5::Handle open_in_any_state(const fs::path& path) {
   const hdf5::Handle access(H5Pcreate(H5P_FILE_ACCESS), "describe the file");
+  // HDF5 shares one state among a process's handles to a file, if they have the same driver. So a
+  // reader takes another than the writer's: this is the default one, with a log that is off.
+  hdf5::check(H5Pset_fapl_log(access, nullptr, 0, 0), "describe the file");
   hdf5::check(H5Pset_file_locking(access, false, true), "describe the file");
   const hid_t closed = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
   if (closed >= 0) return {closed, "open it"};
