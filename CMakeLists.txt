@@ -4,6 +4,7 @@ project(halp VERSION 0.1.0 LANGUAGES C CXX
 
 option(HALP_BUILD_TESTS "Build the tests" OFF)
 option(HALP_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(HALP_BUILD_PYTHON "Build the Python package, in python/ of the build folder" OFF)
 option(HALP_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(HALP_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
 set(HALP_TOP_LAYER experiments CACHE STRING "Build only this layer and those that it uses")
@@ -31,6 +32,11 @@ foreach(layer IN LISTS halp_layers)
   add_subdirectory(${layer})
 endforeach()
 include(HalpInstall)
+
+# The extension is a leaf, like the program, and may use every layer.
+if(HALP_BUILD_PYTHON)
+  add_subdirectory(analysis/python)
+endif()
 
 if(HALP_BUILD_TESTS)
   enable_testing()

@@ -6,7 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev)
-test_packages=(libboost-dev libeigen3-dev libgtest-dev libgmock-dev python3-venv python3-numpy)
+python_packages=(python3-dev python3-venv python3-numpy)
+test_packages=(libboost-dev libeigen3-dev libgtest-dev libgmock-dev git "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
@@ -14,8 +15,11 @@ oracle_packages=(python3-torch)
 lint_packages=(git clang-format-14 clang-tidy-14 doxygen shellcheck)
 
 # Python packages. The linters are pinned because their verdicts change between releases.
-test_requirements=('pytest>=7' numpy h5py nltk gfloat)
-lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy)
+# Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
+python_requirements=('numpy<2; python_version<"3.13"' pandas matplotlib 'nanobind<4')
+test_requirements=("${python_requirements[@]}" 'pytest>=7' h5py nltk gfloat ml_dtypes
+  nbclient ipykernel)
+lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
@@ -106,4 +110,19 @@ python_environment() {
   "$python" -m venv "${flags[@]}" "$folder"
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
   printf '%s\n' "$wanted" >"$folder/contents"
+}
+
+# Builds the package in build/release/python, for the interpreter in build/venv.
+build_python_package() {
+  local python=$PWD/build/venv/bin/python
+  if ! "$python" -c 'import matplotlib, nanobind, pandas' 2>/dev/null; then
+    install_packages "${python_packages[@]}" || true
+    python_environment build/venv shared "${python_requirements[@]}"
+  fi
+  if ! (configure -DHALP_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python"); then
+    configure -DHALP_BUILD_PYTHON=OFF # Or the program could not be built either.
+    return 1
+  fi
+  cmake --build --preset release --target halp_core \
+    --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$cores}" >&2
 }

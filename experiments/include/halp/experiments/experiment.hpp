@@ -23,6 +23,8 @@ class Experiment {
   const Dataset& data() const { return data_; }
   /// The model.
   const Model& model() const { return model_; }
+  /// The engine, model and data together, for other work than run().
+  Problem problem() { return {engine_, model_, data_.train, data_.test}; }
   /// The device, for people.
   std::string device() const { return engine_.backend().description(); }
 

@@ -1,0 +1,41 @@
+"""Exact low-precision arithmetic and bit-centred training.
+
+`round` and `matmul` emulate number formats on arrays, `train` runs a solver, and `load_trace` reads
+what a run left. `halp.plot` draws traces, and `halp.torch` rounds inside PyTorch models.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._arithmetic import FormatInfo, format_info, matmul, round
+from ._core import InputError, __version__
+from ._trace import Diagnosis, Finding, Snapshot, Trace, load_trace
+from ._training import Run, train
+
+__all__ = [
+    "Diagnosis",
+    "Finding",
+    "FormatInfo",
+    "InputError",
+    "Run",
+    "Snapshot",
+    "Trace",
+    "__version__",
+    "format_info",
+    "load_trace",
+    "matmul",
+    "round",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from . import plot as plot
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """matplotlib and PyTorch are slow to import, so these two wait until they are used."""
+        if name in ("plot", "torch"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

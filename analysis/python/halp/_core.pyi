@@ -1,0 +1,37 @@
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Arrays: TypeAlias = dict[str, _Array]
+
+__version__: str
+
+class InputError(ValueError): ...
+
+def describe_format(name: str, /) -> dict[str, Any]: ...
+def is_stochastic(rounding: str, /) -> bool: ...
+def round(
+    values: _Array, out: _Array, format: str, rounding: str, saturate: bool, seed: int
+) -> None: ...
+def matmul(
+    a: _Array,
+    b_transposed: _Array,
+    formats: tuple[str, str],
+    accumulate: str | None,
+    rounding: str,
+    saturate: bool,
+    seed: int,
+    threads: int,
+) -> tuple[_Array, bool]: ...
+def check_flags(flags: list[bytes], /) -> None: ...
+def train(
+    flags: list[bytes],
+    training: tuple[_Array, _Array] | None,
+    test: tuple[_Array, _Array] | None,
+    warn: Callable[[str], object],
+    on_epoch: Callable[[dict[str, float]], object] | None,
+) -> tuple[_Arrays, _Arrays]: ...
+def read_trace(path: bytes, /) -> tuple[dict[str, Any], dict[str, _Arrays], list[str]]: ...
+def read_snapshot(path: bytes, row: int, /) -> tuple[int, float, _Arrays, _Arrays, _Arrays]: ...

@@ -1,0 +1,140 @@
+"""Training, with the options of `halp train`."""
+
+import numbers
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, dense, to_carrier
+from ._core import InputError
+from ._trace import Trace, load_trace
+
+Examples = tuple[Any, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Trace):
+    """A run's trace, and the model at its end."""
+
+    #: The weights by name, in float64. Under a bit-centred solver, centre plus delta.
+    parameters: dict[str, Array] = field(default_factory=dict)
+    #: The same for the tensors that are not trained.
+    buffers: dict[str, Array] = field(default_factory=dict)
+
+
+def train(
+    *,
+    dataset: str | os.PathLike[str] | Examples | None = None,
+    test_data: Examples | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
+    **options: object,
+) -> Run:
+    """Trains a model, as `halp train` does and to the same bits.
+
+    Other threads go on meanwhile. Ctrl-C, or an exception from `on_epoch`, ends the run at its
+    next batch with its trace whole, and is then raised. A run that diverges is returned, with a
+    RuntimeWarning.
+
+    Args:
+        dataset: A name, or a pair (X, y). X is [examples, features], or for images [examples,
+            height, width, channels]. y holds classes counted from 0, or for `linreg` numbers.
+        test_data: With such a pair, another that is evaluated after each epoch.
+        trace: Where to keep the HDF5 trace.
+        on_epoch: Called after each epoch with its row of `Trace.epochs`.
+        **options: The flags of `halp train --help`, with `_` for `-`, as in `n_epochs=30, T=600,
+            hidden=[64, 32], shuffle=True`. None and False leave a flag out.
+
+    Raises:
+        InputError: For a bad option, file or array.
+    """
+    training = test = None
+    if isinstance(dataset, tuple | list):
+        training, dataset = _examples(dataset, "dataset"), None
+        test = None if test_data is None else _examples(test_data, "test_data")
+    elif dataset is not None and not isinstance(dataset, str | os.PathLike):
+        raise InputError(f"dataset must be a name or a pair (X, y), not {type(dataset).__name__}")
+    elif test_data is not None:
+        raise InputError("test_data needs dataset=(X, y): a named data set has its own")
+
+    if trace is None and options.get("trace_snapshots"):
+        raise InputError("trace_snapshots needs trace=FILE, in which to keep them")
+
+    def warn(message: str) -> None:
+        warnings.warn(message, UserWarning, stacklevel=3)
+
+    with tempfile.TemporaryDirectory(prefix="halp-") as folder:
+        path = Path(folder, "run.h5") if trace is None else trace
+        flags = _flags({"dataset": dataset, "trace": path, **options})
+        parameters, buffers = _core.train(flags, training, test, warn, on_epoch)
+        fields = vars(load_trace(path))
+    if trace is None:
+        fields["path"] = None
+    run = Run(**fields, parameters=parameters, buffers=buffers)
+    if run.outcome == "diverged":
+        warnings.warn(f"the run {run.divergence}", RuntimeWarning, stacklevel=2)
+    return run
+
+
+def _examples(pair: object, name: str) -> tuple[Array, Array]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"{name} must be a pair (X, y)")
+    inputs, targets = to_carrier(pair[0], f"X of {name}"), to_carrier(pair[1], f"y of {name}")
+    if not 2 <= inputs.ndim <= 4:
+        raise InputError(
+            f"X of {name} has the shape {inputs.shape}, but must be [examples, features] or "
+            "[examples, height, width, channels]"
+        )
+    if targets.shape not in ((len(inputs),), (len(inputs), 1)):
+        raise InputError(
+            f"y of {name} has the shape {targets.shape}, but must have one target for each of the "
+            f"{len(inputs)} examples in X"
+        )
+    if inputs.ndim == 3:
+        inputs = inputs[..., np.newaxis]
+    return dense(inputs), dense(targets.ravel(), np.float64)
+
+
+def _flags(options: Mapping[str, object]) -> list[bytes]:
+    valued, bare = [], []
+    for name, value in options.items():
+        flag = ("-" if len(name) == 1 or name == "bs" else "--") + name.replace("_", "-")
+        if value is None or isinstance(value, bool | np.bool_):
+            if value:
+                bare.append(flag)
+            else:
+                _require_known(flag)
+        else:
+            valued.append(f"{flag}={_text(value, name)}")
+    return [os.fsencode(flag) for flag in valued + bare]  # Last, so that none can take a value.
+
+
+def _require_known(flag: str) -> None:
+    """A misspelt option is an error even if it is switched off."""
+    try:
+        _core.check_flags([os.fsencode(flag + "=")])
+    except InputError as error:
+        if str(error).startswith("unknown flag"):
+            raise
+
+
+def _text(value: object, name: str) -> str:
+    if isinstance(value, str | bytes | os.PathLike):
+        text = os.fsdecode(value)
+        if "\0" in text:
+            raise InputError(f"{name} holds a null character")
+        return text
+    if isinstance(value, numbers.Integral):
+        return str(int(value))
+    if isinstance(value, numbers.Real):
+        return repr(float(value))
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return ",".join(_text(item, name) for item in value)
+    raise InputError(f"{name} must be a string, a number or a list, not {type(value).__name__}")

@@ -1,0 +1,341 @@
+// halp._core: conversions to and from Python, and nothing else. halp/_core.pyi gives the types.
+// The Python side passes only dense arrays of floats or doubles, and file names as bytes.
+#include <H5public.h>
+#include <fmt/core.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <mutex>
+
+#include "arithmetic.hpp"
+#include "halp/analysis/diagnosis.hpp"
+#include "halp/analysis/trace_reader.hpp"
+#include "halp/emu/block_array.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/experiments/experiment.hpp"
+#include "training.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace halp::python {
+namespace {
+
+template <class... Traits>
+using Dense = nb::ndarray<nb::c_contig, nb::device::cpu, Traits...>;
+
+template <class T, class Array>
+std::span<T> span_of(const Array& array) {
+  return {static_cast<T*>(array.data()), array.size()};
+}
+
+/// Names and messages may come from files, so they need not be UTF-8.
+nb::str text(std::string_view bytes) {
+  PyObject* result = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(result);
+}
+
+std::string string_of(nb::handle bytes) {
+  const auto typed = nb::cast<nb::bytes>(bytes);
+  return {typed.c_str(), typed.size()};
+}
+
+std::vector<std::string> strings_of(const nb::list& list) {
+  std::vector<std::string> result;
+  for (const nb::handle item : list) result.push_back(string_of(item));
+  return result;
+}
+
+/// A NumPy array that takes the values over.
+nb::object to_numpy(std::vector<double> values, const Shape& shape) {
+  auto* owned = new std::vector<double>(std::move(values));
+  const nb::capsule owner(owned,
+                          [](void* p) noexcept { delete static_cast<std::vector<double>*>(p); });
+  std::array<std::size_t, 4> dimensions{};
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis) dimensions.at(axis) = shape[axis];
+  owned->reserve(1);  // An empty array needs an address too.
+  return nb::cast(
+      nb::ndarray<nb::numpy, double>(owned->data(), shape.rank(), dimensions.data(), owner));
+}
+
+[[maybe_unused]] std::recursive_mutex hdf5_mutex;  // A run's callback may read a trace.
+
+/// Lets other Python threads run. Unless HDF5 was built for threads, they take turns with it.
+template <class Function>
+auto with_files(const Function& function) {
+  const nb::gil_scoped_release unlocked;
+#ifndef H5_HAVE_THREADSAFE
+  const std::scoped_lock turn(hdf5_mutex);
+#endif
+  return function();
+}
+
+// Arithmetic.
+
+Format format_of(const std::string& name, bool saturate) {
+  const Format format = parse_format(name);
+  return saturate ? format.saturating() : format;
+}
+
+nb::dict describe_format(const std::string& name) {
+  const Format format = parse_format(name);
+  nb::dict result;
+  result["name"] = format_spec(format);
+  result["bits"] = format.bits_per_value();
+  result["exponent_bits"] = format.exponent_bits;
+  result["mantissa_bits"] = format.mantissa_bits;
+  result["max"] = format.max();
+  result["min_normal"] = format.min_normal();
+  result["min_positive"] = format.min_positive();
+  result["epsilon"] = format.epsilon();
+  result["block_size"] = format.blocks.size;
+  result["has_tensor_factor"] = format.blocks.scale == BlockScale::e4m3;
+  result["fits_float32"] = format.fits_in<float>();
+  return result;
+}
+
+/// The arrays are [outer, length, inner], with blocks along the middle axis.
+template <class T>
+void round_array(const Dense<const T, nb::ndim<3>>& in, const Dense<T, nb::ndim<3>>& out,
+                 const std::string& format, const std::string& rounding, bool saturate,
+                 std::uint64_t seed) {
+  const nb::gil_scoped_release unlocked;
+  round(span_of<const T>(in), span_of<T>(out), BlockLayout{in.shape(0), in.shape(1), in.shape(2)},
+        format_of(format, saturate), parse_rounding(rounding), {RandomStream(seed)});
+}
+
+/// The products of [count, m, k] and [count, n, k], and whether they need doubles.
+nb::tuple matmul(const Dense<const double, nb::ndim<3>>& a,
+                 const Dense<const double, nb::ndim<3>>& b,
+                 const std::pair<std::string, std::string>& formats,
+                 const std::optional<std::string>& accumulate, const std::string& rounding,
+                 bool saturate, std::uint64_t seed, int threads) {
+  const Rounding mode = parse_rounding(rounding);
+  Multiplier multiplier(
+      {format_of(formats.first, saturate), mode}, {format_of(formats.second, saturate), mode},
+      accumulate ? std::optional(parse_accumulation(*accumulate)) : std::nullopt, threads);
+  const std::size_t count = a.shape(0);
+  const std::size_t m = a.shape(1);
+  const std::size_t n = b.shape(1);
+  const std::size_t k = a.shape(2);
+  if (b.shape(0) != count || b.shape(2) != k) throw std::logic_error("the factors do not fit");
+
+  std::vector<double> sums(count * m * n);
+  for (std::size_t i = 0; i < count && k > 0 && !sums.empty(); ++i) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    const nb::gil_scoped_release unlocked;
+    std::ranges::copy(
+        multiplier.multiply({a.data() + i * m * k, m * k}, {b.data() + i * n * k, n * k}, k,
+                            RandomStream(seed).fork(i)),
+        &sums[i * m * n]);
+  }
+  return nb::make_tuple(to_numpy(std::move(sums), {count, m, n}), multiplier.wide());
+}
+
+// Training.
+
+using Examples = std::pair<Dense<nb::ro>, Dense<const double, nb::ndim<1>>>;
+
+Shape example_shape(const Examples& examples) {
+  const auto& inputs = examples.first;
+  if (inputs.ndim() == 4) return {inputs.shape(1), inputs.shape(2), inputs.shape(3)};
+  if (inputs.ndim() == 2) return {inputs.shape(1)};
+  throw std::logic_error("inputs must have 2 or 4 dimensions");
+}
+
+ExampleArrays arrays_of(const Examples& examples) {
+  const auto& [inputs, targets] = examples;
+  const auto numbers = span_of<const double>(targets);
+  if (inputs.dtype() == nb::dtype<float>()) return {span_of<const float>(inputs), numbers};
+  if (inputs.dtype() == nb::dtype<double>()) return {span_of<const double>(inputs), numbers};
+  throw std::logic_error("inputs must be floats or doubles");
+}
+
+std::optional<ArrayData> array_data(const std::optional<Examples>& training,
+                                    const std::optional<Examples>& test) {
+  if (!training) return std::nullopt;
+  const Shape example = example_shape(*training);
+  if (test && example_shape(*test) != example) {
+    throw InputError(fmt::format("a test example has the shape {}, but a training example {}",
+                                 example_shape(*test).text(), example.text()));
+  }
+  return ArrayData{example, arrays_of(*training), test ? arrays_of(*test) : ExampleArrays()};
+}
+
+nb::dict epoch_row(const EpochEvent& event) {
+  const double none = std::nan("");
+  nb::dict row;
+  row["epoch"] = event.epoch + 1;
+  row["train_loss"] = event.train_loss;
+  row["test_loss"] = event.test_loss.value_or(none);
+  row["test_accuracy"] = event.test_accuracy.value_or(none);
+  row["train_seconds"] = event.train_seconds;
+  row["full_grad_norm"] = event.full_grad_norm.value_or(none);
+  row["train_accuracy"] = event.train_accuracy.value_or(none);
+  return row;
+}
+
+/// Calls into Python from a run. The first exception stops the run, and waits for its files to
+/// close.
+class Interpreter {
+ public:
+  template <class Function>
+  void call(const Function& function) {
+    if (error_) return;
+    const nb::gil_scoped_acquire locked;
+    try {
+      function();
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
+  /// Runs the signal handlers. Taking the GIL from a busy thread costs 5 ms, so this is done
+  /// seldom.
+  bool should_stop() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_look_ > std::chrono::milliseconds(100)) {
+      last_look_ = now;
+      call([] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      });
+    }
+    return static_cast<bool>(error_);
+  }
+
+  void raise_any_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  std::exception_ptr error_;
+  std::chrono::steady_clock::time_point last_look_{};
+};
+
+nb::dict by_name(std::vector<NamedValues>& tensors) {
+  nb::dict result;
+  for (auto& [name, shape, values] : tensors)
+    result[text(name)] = to_numpy(std::move(values), shape);
+  return result;
+}
+
+nb::tuple train_model(const nb::list& flags, const std::optional<Examples>& training,
+                      const std::optional<Examples>& test, nb::handle warn, nb::handle on_epoch) {
+  const std::vector<std::string> words = strings_of(flags);
+  const std::optional<ArrayData> arrays = array_data(training, test);
+  Interpreter python;
+  const Hooks hooks{[&](const std::string& message) { python.call([&] { warn(text(message)); }); },
+                    [&](const EpochEvent& event) {
+                      if (!on_epoch.is_none()) python.call([&] { on_epoch(epoch_row(event)); });
+                    },
+                    [&] { return python.should_stop(); }};
+  TrainedModel model = with_files([&] { return train(words, arrays, hooks); });
+  python.raise_any_error();
+  return nb::make_tuple(by_name(model.parameters), by_name(model.buffers));
+}
+
+// Traces.
+
+nb::dict columns_of(Table& table) {
+  const std::size_t rows = table.rows();
+  nb::dict result;
+  for (std::size_t i = 0; i < table.names.size(); ++i) {
+    result[text(table.names[i])] = to_numpy(std::move(table.columns[i]), {rows});
+  }
+  return result;
+}
+
+nb::tuple load_trace(const nb::bytes& path) {
+  const std::string name = string_of(path);
+  Trace trace = with_files([&] { return read_trace(name); });
+  const Diagnosis diagnosis = diagnose(trace);
+  nb::dict fields;
+  fields["schema_version"] = trace.schema_version;
+  fields["config"] = text(trace.config);
+  fields["outcome"] = text(trace.outcome);
+  fields["divergence"] = text(trace.divergence);
+  fields["live"] = trace.live;
+  fields["diagnosis_json"] = text(diagnosis_json(diagnosis));
+  fields["diagnosis_text"] = text(diagnosis_text(diagnosis));
+
+  nb::dict tables;
+  tables["epochs"] = columns_of(trace.epochs);
+  tables["steps"] = columns_of(trace.steps);
+  tables["recenterings"] = columns_of(trace.recenterings);
+  tables["tensors"] = columns_of(trace.tensors);
+  tables["stores"] = columns_of(trace.stores);
+  tables["histograms"] = columns_of(trace.histograms);
+  tables["error_budget"] = columns_of(trace.error_budget);
+  tables["snapshots"] = columns_of(trace.snapshots);
+
+  nb::list names;
+  for (const std::string& each : trace.names) names.append(text(each));
+  return nb::make_tuple(fields, tables, names);
+}
+
+nb::tuple load_snapshot(const nb::bytes& path, std::size_t row) {
+  const std::string file = string_of(path);
+  Snapshot snapshot = with_files([&] { return read_snapshot(file, row); });
+  nb::dict center;
+  nb::dict delta;
+  nb::dict gradient;
+  for (SnapshotTensor& tensor : snapshot.tensors) {
+    const nb::str name = text(tensor.name);
+    center[name] = to_numpy(std::move(tensor.center), tensor.shape);
+    delta[name] = to_numpy(std::move(tensor.delta), tensor.shape);
+    if (tensor.trained) gradient[name] = to_numpy(std::move(tensor.gradient), tensor.shape);
+  }
+  return nb::make_tuple(snapshot.step, snapshot.loss, center, delta, gradient);
+}
+
+void define_errors(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "halp.InputError", "A bad name, option, array or file.", PyExc_ValueError, nullptr);
+  module.attr("InputError") = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* input_error) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InputError& error) {
+      PyErr_SetObject(static_cast<PyObject*>(input_error), text(error.what()).ptr());
+    } catch (const std::runtime_error& error) {
+      PyErr_SetObject(PyExc_RuntimeError, text(error.what()).ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+}
+
+void define(nb::module_& module) {
+  define_errors(module);
+  module.attr("__version__") = text(version());
+  module.def("describe_format", describe_format);
+  module.def("is_stochastic",
+             [](const std::string& name) { return is_stochastic(parse_rounding(name)); });
+  // Without noconvert, nanobind would narrow doubles to fit the first overload.
+  const auto define_round = [&module](auto function) {
+    module.def("round", function, "values"_a.noconvert(), "out"_a.noconvert(), "format"_a,
+               "rounding"_a, "saturate"_a, "seed"_a);
+  };
+  define_round(round_array<float>);
+  define_round(round_array<double>);
+  module.def("matmul", matmul, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "formats"_a,
+             "accumulate"_a.none(), "rounding"_a, "saturate"_a, "seed"_a, "threads"_a);
+  module.def("check_flags", [](const nb::list& flags) { check_flags(strings_of(flags)); });
+  module.def("train", train_model, "flags"_a, "training"_a.none(), "test"_a.none(), "warn"_a,
+             "on_epoch"_a.none());
+  module.def("read_trace", load_trace);
+  module.def("read_snapshot", load_snapshot);
+}
+
+}  // namespace
+}  // namespace halp::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind declares the parameter.
+NB_MODULE(_core, module) { halp::python::define(module); }

@@ -1,0 +1,70 @@
+"""The notebooks run in a real kernel, and what their prose claims is true of what they compute."""
+
+from pathlib import Path
+
+import pytest
+
+halp = pytest.importorskip("halp")
+nbclient = pytest.importorskip("nbclient")
+nbformat = pytest.importorskip("nbformat")
+
+NOTEBOOKS = Path(__file__).resolve().parents[3] / "analysis/notebooks"
+
+LAST = "last = lambda run: run.epochs['full_grad_norm'].iloc[-1]\n"
+CLAIMS = {
+    "why-bit-centering-works": """
+assert all(b <= a / 16 for a, b in zip([np.pi, *errors], errors))
+sgd, svrg, ours, wide = runs.values()
+assert min(run.epochs["full_grad_norm"].min() for run in (sgd, svrg)) > 1e-2
+assert max(last(ours), last(wide)) < 1e-14
+assert 0.5 < ours.epochs["full_grad_norm"][45] / wide.epochs["full_grad_norm"][45] < 2
+deltas = ours.tensors.query("tensor == 'linear.weight' and step > 0")["delta_norm"]
+assert deltas.iloc[0] / deltas.iloc[-1] > 2**40
+info = halp.format_info("e4m3")
+assert 2**16 < info.max / info.min_positive <= 2**17
+for run, low, high in [(svrg, 0.1, 10), (ours, 0, 1e-12)]:
+    error = run.error_budget.query("tensor == 'linear.weight'")["rounding_error"]
+    assert low < error.iloc[-1] / error.iloc[0] < high
+""",
+    "how-few-bits-are-enough": """
+assert needed["near"].dropna().index.tolist() == ["fp16"]
+ends = [(halp.format_info(name).mantissa_bits, last(runs[name, "near"])) for name in formats]
+assert all(x > y for a, x in ends for b, y in ends if a < b)
+assert needed["stoc"].notna().all() and needed["stoc"]["e2m1fn"] < 1.25 * needed["stoc"]["fp16"]
+eight, four, often = harder.values()
+assert (eight.config["T"], often.config["T"]) == (500, 50)
+assert last(four) > 100 * last(eight) and 1 / 3 < last(often) / last(eight) < 3
+""",
+    "diagnosing-a-stalled-run": """
+remedies = [[(f.cause, f.flags) for f in run.diagnosis.findings] for run in (first, second, third)]
+assert remedies == [
+    [("underflow", "--scaling tensor")], [("center_precision", "--center-format fp64")], []
+]
+name = "linear.weight gradient at the centre"
+assert name in first.diagnosis.findings[0].evidence
+store = first.stores.query("tensor == @name").iloc[-1]
+assert store["underflow"] == store["elements"] and first.recenterings["delta_norm"].iloc[-1] == 0
+budget = first.error_budget.iloc[-1]
+assert 0.9 < budget["rounding_error"] / budget["gradient_norm"] < 1.1
+assert second.diagnosis.state == "stalled" and last(second) < last(first) / 10
+assert share_lost.iloc[-1] > 0.5 and third.diagnosis.state == "converged"
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_computes_what_it_says(path, tmp_path, monkeypatch):
+    notebook = nbformat.read(path, as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in code), "clear the outputs"
+
+    monkeypatch.setenv("PYTHONPATH", str(Path(halp.__file__).parents[1]))
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # Not the user's own kernels and profile.
+        monkeypatch.setenv(name, str(tmp_path))
+    notebook.cells.append(nbformat.v4.new_code_cell(LAST + CLAIMS[path.stem]))
+    nbclient.execute(notebook, cwd=str(tmp_path), startup_timeout=600)
+
+    outputs = [output for cell in code for output in cell.outputs]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
