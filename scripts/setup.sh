@@ -5,9 +5,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 # Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev)
+  zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
+  libboost-dev libeigen3-dev)
 python_packages=(python3-dev python3-venv python3-numpy)
-test_packages=(libboost-dev libeigen3-dev libgtest-dev libgmock-dev git "${python_packages[@]}")
+test_packages=(libgtest-dev libgmock-dev git "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
@@ -17,7 +18,7 @@ lint_packages=(git clang-format-14 clang-tidy-14 doxygen shellcheck)
 # Python packages. The linters are pinned because their verdicts change between releases.
 # Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
 python_requirements=('numpy<2; python_version<"3.13"' pandas matplotlib 'nanobind<4')
-test_requirements=("${python_requirements[@]}" 'pytest>=7' h5py nltk gfloat ml_dtypes
+test_requirements=("${python_requirements[@]}" 'pytest>=7' h5py nltk gfloat ml_dtypes mpmath
   nbclient ipykernel)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 

@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(halp_cli STATIC ${sources})
 target_include_directories(halp_cli INTERFACE .)
-target_link_libraries(halp_cli PUBLIC halp::experiments PRIVATE CLI11::CLI11)
+target_link_libraries(halp_cli PUBLIC halp::experiments PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(halp main.cpp)
 target_link_libraries(halp PRIVATE halp_cli)

@@ -15,5 +15,6 @@ Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);
 Status selftest_command(std::span<const std::string> arguments);
 Status data_command(std::span<const std::string> arguments);
+Status audit_command(std::span<const std::string> arguments);
 
 }  // namespace halp::cli

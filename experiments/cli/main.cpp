@@ -24,6 +24,7 @@ struct Command {
 constexpr std::array commands{
     Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
     Command{"inspect", "Explain a trace: its rate, any floor, and the cause", inspect_command},
+    Command{"audit", "Recompute in 50 digits what a traced run believed", audit_command},
     Command{"round", "Round numbers to a format", round_command},
     Command{"formats", "Show the range and precision of one format, or of all", formats_command},
     Command{"data", "Download and verify a data set: `halp data fetch NAME`", data_command},

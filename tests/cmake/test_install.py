@@ -104,6 +104,13 @@ def test_emu_needs_neither_hdf5_nor_cuda(prefix, tmp_path):
     assert "There is no halp::emo" in log
 
 
+def test_numerics_needs_cuda_only_if_it_was_built_with_it(prefix, tmp_path):
+    has_cuda = ".cu.o" in run("ar", "t", *prefix.rglob("libhalp_numerics.a"))
+    use = ["halp REQUIRED COMPONENTS numerics", "halp::numerics", ROUNDS]
+    log = configure(tmp_path, prefix, *use, *WITHOUT_HDF5_OR_CUDA, ok=not has_cuda)
+    assert ("halp::numerics needs CUDAToolkit" in log) == has_cuda
+
+
 def test_an_outside_project_trains_to_the_programs_bits(halp, prefix, tmp_path):
     build_only = ["Boost", "Eigen3", "CLI11", "nlohmann_json"]
     flags = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in build_only]

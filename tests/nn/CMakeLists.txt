@@ -4,11 +4,10 @@ target_link_libraries(nn_workload PUBLIC halp::solvers)
 
 halp_test(nn
   allocations.cpp
-  exact_backend.cpp
   layer_test.cpp
   model_test.cpp
   probe.cpp)
-target_link_libraries(test_nn PRIVATE nn_workload)
+target_link_libraries(test_nn PRIVATE halp::analysis nn_workload)
 
 # Hands tensors to test_pytorch.py.
 add_executable(nn_dump dump.cpp)

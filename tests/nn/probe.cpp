@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "halp/analysis/exact_backend.hpp"
 #include "halp/nn/activation.hpp"
 #include "halp/nn/batch_norm.hpp"
 #include "halp/nn/branches.hpp"
@@ -13,7 +14,6 @@
 #include "halp/nn/lstm.hpp"
 #include "halp/nn/pooling.hpp"
 #include "halp/numerics/permutation.hpp"
-#include "nn/exact_backend.hpp"
 
 namespace halp::test {
 namespace {
@@ -269,7 +269,7 @@ Point Probe::delta(const Point& at, const Point& by, const PrecisionPolicy& poli
 
 Point Probe::true_delta(const Point& at, const Point& by) {
   static const Program program = Program::trace([](auto a, auto s, auto b) { return a + s * b; });
-  Engine exact(make_exact_backend());
+  Engine exact(make_exact_backend(1));
   const auto combine = [&](const Tensors& a, double sign, const Tensors& b) {
     Tensors sums;
     for (std::size_t i = 0; i < a.size(); ++i) {

@@ -1,0 +1,143 @@
+#include "exact_objective.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "halp/solvers/train.hpp"
+
+namespace halp {
+namespace {
+
+/// Only a label, since nothing is rounded.
+constexpr Precision fp64{formats::fp64};
+
+std::vector<const Parameter*> weights_of(const Model& model) {
+  std::vector<const Parameter*> all;
+  for (const Parameter& parameter : model.parameters()) all.push_back(&parameter);
+  for (const Parameter& buffer : model.buffers()) all.push_back(&buffer);
+  return all;
+}
+
+}  // namespace
+
+void require_fitting(const Snapshot& snapshot, const Model& model) {
+  const std::vector<const Parameter*> wanted = weights_of(model);
+  if (snapshot.tensors.size() != wanted.size()) {
+    throw InputError(fmt::format("the snapshot has {} tensors, but the model has {}",
+                                 snapshot.tensors.size(), wanted.size()));
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const SnapshotTensor& tensor = snapshot.tensors[i];
+    const std::size_t size = wanted[i]->shape.size();
+    const bool trained = i < model.parameters().size();
+    if (tensor.name != wanted[i]->name || tensor.shape != wanted[i]->shape ||
+        tensor.center.size() != size || tensor.delta.size() != size ||
+        (trained && tensor.gradient.size() != size)) {
+      throw InputError(fmt::format("the snapshot's {} {} does not fit the model's {} {}",
+                                   tensor.name, tensor.shape.text(), wanted[i]->name,
+                                   wanted[i]->shape.text()));
+    }
+  }
+}
+
+std::vector<double> batch_weights(std::span<const Batch> batches, const SolverOptions& options) {
+  const bool same = options.paper && find_solver(options.solver).recenters;
+  std::vector<double> weights;
+  for (const Batch& batch : batches) weights.push_back(same ? 1 : batch.count);
+  return weights;
+}
+
+// Two dry runs tell the cost of a batch from that of the regulariser.
+ExactCost evaluation_cost(const AuditedRun& run, std::span<const Batch> batches) {
+  ExactCost cost;
+  const AuditedRun quiet{run.problem, run.options};
+  ExactObjective dry(quiet, make_cost_backend(cost));
+  Tensors weights;
+  for (const Parameter* weight : weights_of(run.problem.model)) {
+    weights.push_back(dry.upload(weight->initial, weight->shape));
+  }
+  const double before = cost.seconds;
+  dry.evaluate(batches.first(1), weights);
+  if (batches.size() == 1) return cost;
+
+  const double one = std::exchange(cost.seconds, before);
+  dry.evaluate(std::array{batches[0], batches[0]}, weights);
+  double inputs = 0;
+  for (const Batch& batch : batches) inputs += static_cast<double>(batch.inputs.size());
+  const double further = inputs / static_cast<double>(batches[0].inputs.size()) - 1;
+  return {one + further * (cost.seconds - one), cost.bytes};
+}
+
+Tensor ExactObjective::upload(std::span<const double> values, const Shape& shape,
+                              Contents contents) {
+  Tensor tensor = engine_.empty(shape, fp64, contents);
+  engine_.backend().upload(values, 0, tensor);
+  return tensor;
+}
+
+Tensors ExactObjective::upload(const Snapshot& snapshot) {
+  Tensors result;
+  for (const SnapshotTensor& tensor : snapshot.tensors) {
+    result.push_back(upload(tensor.center, tensor.shape));
+  }
+  return result;
+}
+
+void ExactObjective::add(const Tensor& to, const Operand& factor, const Tensor& x) {
+  static const Program program = Program::trace([](auto y, auto a, auto b) { return y + a * b; });
+  engine_.map(program, {to, factor, x}, {to}, {});
+}
+
+Tensor ExactObjective::number(const Program& program, std::initializer_list<Operand> inputs) {
+  Tensor result = engine_.measurement();
+  engine_.map(program, inputs, {result}, {});
+  return result;
+}
+
+ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensors& weights) {
+  const auto copy = [&](const Tensor& x) {
+    Tensor result = engine_.empty(x.shape(), x.precision(), x.contents());
+    std::vector<double> elements(x.size());
+    const int scale = run_.problem.engine.backend().download(x, elements);
+    engine_.backend().upload(elements, scale, result);
+    return result;
+  };
+  const Batch exact{copy(batch.inputs), copy(batch.targets), batch.count, batch.widths};
+  const std::size_t trained = run_.problem.model.parameters().size();
+  const PrecisionPolicy policy = PrecisionPolicy::uniform(fp64);
+  pass_.begin(Pass::Kind::plain, policy,
+              {.parameters = std::span(weights).first(trained),
+               .buffers = std::span(weights).subspan(trained)},
+              RandomStream());
+  Ledger ledger(engine_.backend());
+  const PendingScore score = run_.problem.model.start(pass_, exact, ledger);
+  return {ledger.unread()[score.loss.first], {pass_.gradients().begin(), pass_.gradients().end()}};
+}
+
+// f = Σ sᵢ·fᵢ + ½λ‖w‖² and ∇f = Σ sᵢ·∇fᵢ + λw, where the shares sᵢ sum to 1.
+ExactObjective::Value ExactObjective::evaluate(std::span<const Batch> batches,
+                                               const Tensors& weights, double seconds) {
+  static const Program divide = Program::trace([](auto a, auto b) { return a / b; });
+  static const Program multiply = Program::trace([](auto a, auto b) { return a * b; });
+  const double lambda = run_.options.weight_decay;
+  Value mean{engine_.zeros({}, fp64), {}};
+  for (std::size_t i = 0; i < run_.problem.model.parameters().size(); ++i) {
+    mean.gradient.push_back(engine_.empty(weights[i].shape(), fp64));
+    engine_.map(multiply, {weights[i], lambda}, {mean.gradient[i]}, {});
+    if (lambda != 0) add(mean.loss, lambda / 2, engine_.total_squares(weights[i]));
+  }
+  const std::vector<double> counts = batch_weights(batches, run_.options);
+  const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
+  for (std::size_t batch = 0; batch < batches.size(); ++batch) {
+    const Tensor count = upload({&counts[batch], 1}, {});
+    const Tensor share = number(divide, {count, total});
+    const auto [loss, gradient] = run_batch(batches[batch], weights);
+    add(mean.loss, share, loss);
+    for (std::size_t i = 0; i < gradient.size(); ++i) add(mean.gradient[i], share, gradient[i]);
+    run_.progress(seconds * counts[batch] / total);
+  }
+  return mean;
+}
+
+}  // namespace halp
