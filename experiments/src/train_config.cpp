@@ -120,6 +120,9 @@ std::vector<std::string> resolve(TrainConfig& config) {
   if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {
     warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
   }
+  if (config.device == Device::cuda && config.threads != 0) {
+    warnings.emplace_back("--threads has no effect on a GPU");
+  }
   resolve_debug(config);
   resolve_precision(config, warnings);
   require_valid(config.solver);
