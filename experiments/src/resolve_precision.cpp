@@ -19,6 +19,7 @@ std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
 std::vector<std::string> layer_names(const TrainConfig& config) {
   ModelOptions options{.example = {32, 32, 1}, .outputs = 1, .vocabulary = 1};
   if (config.hidden) options.hidden.assign(config.hidden->size(), 1);
+  if (config.resnet.fine_tune) options.fine_tune.emplace();
   return find_model(config.model).make(options).layer_names();
 }
 
@@ -63,6 +64,7 @@ class Resolver {
       throw InputError("--random-bits is for stochastic rounding: add --rounding stoc");
     }
     warn_of_idle_flags();
+    warn_of_clipping();
   }
 
  private:
@@ -273,6 +275,19 @@ class Resolver {
     if (request_.bias && std::ranges::any_of(all_roles, own)) {
       warn(
           "--bias is for --format, not for a role's own format, which takes it as in e5m2:bias=16");
+    }
+  }
+
+  /// Master weights are rounded afresh, but any others are clipped again at every update.
+  void warn_of_clipping() {
+    if (policy_.master_weights) return;
+    for (const Precision& precision : policy_.all(Role::weight)) {
+      Format format = precision.format;
+      if (std::exchange(format.blocks.scale, BlockScale::up) != BlockScale::floor) continue;
+      warn(
+          fmt::format("the scales of {} clip a block's largest weights at every update, which "
+                      "can stall the run: use {}",
+                      format_spec(precision.format), format_spec(format)));
     }
   }
 

@@ -73,6 +73,21 @@ class EachModel : public testing::TestWithParam<std::string> {
     return result;
   }
 
+  /// Master weights under a dynamic loss scale, with an exception; and the HALP of 2018.
+  static std::vector<SolverOptions> recipes() {
+    SolverOptions master = options("lp-sgd", fp16);
+    master.precision.master_weights = true;
+    master.precision.formats.back() = formats::fp32;
+    master.precision.layers = {
+        {std::string(loss_layer), Role::gradient, formats::tf32, Rounding::stoc}};
+    master.loss_scaling = {0x1p18, true, 2};
+    SolverOptions fixed = options("halp", {});
+    fixed.precision.formats.front() = formats::integer(8);
+    fixed.precision.roundings.front() = Rounding::stoc;
+    fixed.fixed_point = FixedPoint{.mu = 10};
+    return cases<SolverOptions>(0, {master, fixed});
+  }
+
   static Result run(const SolverOptions& options, int threads = 1) {
     Workload workload(lower_case(GetParam()), options.precision, threads);
     Losses losses;
@@ -117,6 +132,7 @@ TEST_P(EachModel, PassesTheRepresentabilityCheck) {
       if (solver[0] == 'b') runs.push_back(options(solver, with_rule(policy, DeltaRule::subtract)));
     }
   }
+  std::ranges::copy(recipes(), std::back_inserter(runs));
   for (SolverOptions& checked : runs) {
     SCOPED_TRACE(testing::Message() << checked.solver << ", run " << &checked - runs.data());
     checked.epochs = 1;  // The second step is the first whose δ is not zero.
@@ -171,10 +187,11 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
   if (!allocations()) GTEST_SKIP() << "allocations cannot be counted with this C library";
   SolverOptions on_site = options("bc-svrg", mixed);
   on_site.on_site = true;
-  for (SolverOptions settings :
-       cases<SolverOptions>(2, {on_site, options("lp-sgd", fp16), options("lp-svrg", mixed),
-                                options("bc-svrg", mixed), options("bc-svrg", in_blocks),
-                                options("bc-sgd", with_rule(fp16, DeltaRule::subtract))})) {
+  auto runs = cases<SolverOptions>(
+      2, {on_site, options("lp-sgd", fp16), options("lp-svrg", mixed), options("bc-svrg", mixed),
+          options("bc-svrg", in_blocks), options("bc-sgd", with_rule(fp16, DeltaRule::subtract))});
+  std::ranges::copy(recipes(), std::back_inserter(runs));
+  for (SolverOptions& settings : runs) {
     // By the third epoch each batch has followed both the other and an evaluation.
     settings.epochs = 3;
     settings.period = 6;

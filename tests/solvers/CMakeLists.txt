@@ -1,6 +1,7 @@
 halp_test(solvers
   cache_test.cpp
   precision_test.cpp
+  recipes_test.cpp
   state_test.cpp
   support.cpp
   textbook.cpp

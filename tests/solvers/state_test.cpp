@@ -46,6 +46,26 @@ TEST(Resuming, GivesTheBitsOfAnUnbrokenRunFromEveryEpoch) {
   }
 }
 
+TEST(Resuming, RestoresLossScalesMasterWeightsAndFixedPointSteps) {
+  for (SolverOptions options : {mixed_options("lp-sgd", true), mixed_options("lp-svrg", false),
+                                fixed_point_options("halp", 8, Rounding::stoc),
+                                fixed_point_options("lp-svrg", 8, Rounding::stoc),
+                                fixed_point_options("lp-sgd", 8, Rounding::stoc)}) {
+    for (const std::size_t period : {3, 5, 12}) {
+      SCOPED_TRACE(testing::Message() << options.solver << ", T = " << period);
+      options.period = period;
+      expect_resumes(options);
+    }
+    const Record run = Toy().run(options);
+    std::vector<double> weights;
+    WarmStart start = to_warm_start(run.states.back());
+    for (const char* name : {"linear.weight", "linear.bias"}) {
+      std::ranges::copy(start.weights[name].elements, std::back_inserter(weights));
+    }
+    EXPECT_EQ(weights, run.weights);
+  }
+}
+
 TEST(Resuming, RefusesTheStateOfAnotherSolverOrModel) {
   const SolverState state = Toy().run(fp64_options("svrg")).states.back();
   EXPECT_THROW(Toy().run(fp64_options("sgd"), state), InputError);

@@ -96,4 +96,20 @@ SolverOptions stochastic_options(std::string solver) {
   return options;
 }
 
+SolverOptions fixed_point_options(std::string solver, int bits, Rounding rounding) {
+  SolverOptions options = fp64_options(std::move(solver));
+  options.precision.formats[0] = formats::integer(bits);
+  options.precision.roundings[0] = rounding;
+  options.fixed_point = {.mu = 0.2};
+  return options;
+}
+
+SolverOptions mixed_options(std::string solver, bool dynamic) {
+  SolverOptions options = fp64_options(std::move(solver));
+  options.precision = {.formats = {formats::fp16, formats::fp16, formats::fp16, formats::fp32},
+                       .master_weights = true};
+  options.loss_scaling = {dynamic ? 0x1p20 : 0x1p10, dynamic, 3};
+  return options;
+}
+
 }  // namespace halp::test

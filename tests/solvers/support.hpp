@@ -60,5 +60,10 @@ class Toy {
 SolverOptions fp64_options(std::string solver);
 /// The same with scaled, stochastically rounded e4m3 under an fp32 centre, shuffled.
 SolverOptions stochastic_options(std::string solver);
+/// The same as fp64_options for a solver of 2018, with μ = 0.2.
+SolverOptions fixed_point_options(std::string solver, int bits, Rounding rounding);
+/// The same in fp16 with fp32 master weights and a loss scale. If that is dynamic, it starts too
+/// high and grows every third clean step, so that it keeps overflowing.
+SolverOptions mixed_options(std::string solver, bool dynamic);
 
 }  // namespace halp::test

@@ -96,6 +96,54 @@ TextbookRun textbook_run(const Examples& examples, const SolverOptions& options,
   return {w, losses};
 }
 
+TextbookRun textbook_fixed_point(const Examples& examples, const SolverOptions& options, int bits,
+                                 Vector w, int& clamped) {
+  const double lambda = options.weight_decay;
+  const auto gradient = [&](const Vector& at, std::optional<std::size_t> batch) {
+    Vector g =
+        (batch ? evaluate_batch(examples, at, *batch) : evaluate(examples, at, 0, examples.count))
+            .gradient;
+    for (std::size_t j = 0; j < g.size(); ++j) g[j] += lambda * at[j];
+    return g;
+  };
+  const double top = std::ldexp(1, bits - 1) - 1;
+  const auto step_for = [&](const Vector& g) {
+    return std::sqrt(squared_norm(g)) / (options.fixed_point->mu * top);
+  };
+  double s = options.fixed_point->step.value_or(step_for(gradient(w, {})));
+  const auto quantize = [&](double x) {
+    const double code = std::nearbyint(x / s);
+    clamped += code > top || code < -top - 1 ? 1 : 0;
+    return s * std::clamp(code, -top - 1, top);
+  };
+
+  const bool halp = options.solver == "halp";
+  if (!halp) std::ranges::transform(w, w.begin(), quantize);
+  Vector v(w.size());
+  Vector snapshot;
+  Vector full;
+  Vector losses;
+  for (std::size_t step = 0; step < options.epochs * examples.batches(); ++step) {
+    if (step % options.period == 0) {
+      snapshot = w;
+      full = gradient(w, {});
+      if (halp) s = step_for(full);
+    }
+    const std::size_t batch = step % examples.batches();
+    const double loss = evaluate_batch(examples, w, batch).loss;
+    const Vector g = gradient(w, batch);
+    const Vector at_snapshot = gradient(snapshot, batch);
+    for (std::size_t j = 0; j < w.size(); ++j) {
+      v[j] = options.momentum * v[j] + g[j] +
+             (options.solver == "lp-sgd" ? 0 : full[j] - at_snapshot[j]);
+      const double origin = halp ? snapshot[j] : 0;
+      w[j] = origin + quantize(w[j] - origin - options.learning_rate * v[j]);
+    }
+    losses.push_back(loss + lambda / 2 * squared_norm(w));
+  }
+  return {w, losses};
+}
+
 double textbook_gradient_norm(const Examples& examples, double lambda, const Vector& w) {
   Vector g = evaluate(examples, w, 0, examples.count).gradient;
   for (std::size_t j = 0; j < w.size(); ++j) g[j] += lambda * w[j];

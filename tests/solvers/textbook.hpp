@@ -14,6 +14,11 @@ struct TextbookRun {
 TextbookRun textbook_run(const Examples& examples, const SolverOptions& options,
                          std::vector<double> w);
 
+/// HALP, LP-SVRG or LP-SGD of 2018 on `bits` bits, rounding to nearest. `clamped` counts the codes
+/// that met an end of the range.
+TextbookRun textbook_fixed_point(const Examples& examples, const SolverOptions& options, int bits,
+                                 std::vector<double> w, int& clamped);
+
 /// The norm of the regularised objective's gradient.
 double textbook_gradient_norm(const Examples& examples, double lambda,
                               const std::vector<double>& w);
