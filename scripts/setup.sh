@@ -8,18 +8,19 @@ build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohman
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
   libboost-dev libeigen3-dev)
 python_packages=(python3-dev python3-venv python3-numpy)
-test_packages=(libgtest-dev libgmock-dev git "${python_packages[@]}")
+test_packages=(libgtest-dev libgmock-dev git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
 oracle_packages=(python3-torch)
-lint_packages=(git clang-format-14 clang-tidy-14 doxygen shellcheck)
+# From release 22 clang-tidy passes over system headers, which more than halves its time.
+lint_packages=(git clang-format-14 clang-tidy-22 doxygen shellcheck)
 
 # Python packages. The linters are pinned because their verdicts change between releases.
 # Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
 python_requirements=('numpy<2; python_version<"3.13"' pandas matplotlib 'nanobind<4')
-test_requirements=("${python_requirements[@]}" 'pytest>=7' h5py nltk gfloat ml_dtypes mpmath
-  nbclient ipykernel)
+test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nltk gfloat
+  ml_dtypes mpmath nbclient ipykernel)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
