@@ -27,7 +27,8 @@ double squared_distance(ExactObjective& exact, const Tensor& a, std::span<const 
 }
 
 Audit compare(ExactObjective& exact, const ExactObjective::Value& truth, const Snapshot& believed) {
-  static const Program subtract = Program::trace([](auto a, auto b) { return b - a; });
+  static const Program subtract =
+      Program::trace([](const Expr& a, const Expr& b) { return b - a; });
   static const Program root = Program::trace([](const Expr& x) { return sqrt(x); });
   Engine& engine = exact.engine();
   Audit result{.loss = engine.value(truth.loss),

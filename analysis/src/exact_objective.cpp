@@ -85,7 +85,8 @@ Tensors ExactObjective::upload(const Snapshot& snapshot) {
 }
 
 void ExactObjective::add(const Tensor& to, const Operand& factor, const Tensor& x) {
-  static const Program program = Program::trace([](auto y, auto a, auto b) { return y + a * b; });
+  static const Program program =
+      Program::trace([](const Expr& y, const Expr& a, const Expr& b) { return y + a * b; });
   engine_.map(program, {to, factor, x}, {to}, {});
 }
 
@@ -118,8 +119,9 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
 // f = Σ sᵢ·fᵢ + ½λ‖w‖² and ∇f = Σ sᵢ·∇fᵢ + λw, where the shares sᵢ sum to 1.
 ExactObjective::Value ExactObjective::evaluate(std::span<const Batch> batches,
                                                const Tensors& weights, double seconds) {
-  static const Program divide = Program::trace([](auto a, auto b) { return a / b; });
-  static const Program multiply = Program::trace([](auto a, auto b) { return a * b; });
+  static const Program divide = Program::trace([](const Expr& a, const Expr& b) { return a / b; });
+  static const Program multiply =
+      Program::trace([](const Expr& a, const Expr& b) { return a * b; });
   const double lambda = run_.options.weight_decay;
   Value mean{engine_.zeros({}, fp64), {}};
   for (std::size_t i = 0; i < run_.problem.model.parameters().size(); ++i) {
