@@ -201,6 +201,8 @@ Verdict noisy_updates(const Case& run) {
   const double ratio = share(updates.error_squares, updates.update_squares);
   if (!run.stalled || ratio < (needs_a_cause(run) ? 0.5 : 1)) return {};
   const bool narrow_delta = settings.bit_centered() && !settings.fixed_point();
+  // A delta's errors shrink with it, so they matter only if a period's add up to rival it.
+  if (narrow_delta && relative_error(updates) * std::sqrt(settings.number("T")) < 0.5) return {};
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("Storing the weights' update errs by {:.2g} times the update itself, "
                              "as in {} ({}).",

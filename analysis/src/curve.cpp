@@ -78,7 +78,11 @@ double Curve::fall() const {
   const auto before = std::span(logs_).first(tail()).last(std::min(tail(), y.size()));
   const bool continued =
       before.empty() || median(before) > median(y) + std::max(fall / 2, 2 * scatter);
-  return (steady || fall > needed) && continued ? fall : 0;
+  if ((steady || fall > needed) && continued) return fall;
+  // A deep network lingers near its first loss. Then most of its fall is in the tail, and curved.
+  const double drop = y.front() - y.back();
+  const bool new_low = y.back() <= std::ranges::min(logs_);
+  return new_low && drop > (logs_.front() - y.back()) / 4 ? drop : 0;
 }
 
 double Curve::total_fall() const {

@@ -48,11 +48,12 @@ struct Progress {
 
   /// A gradient norm may stay level while the loss falls, as it does in deep networks.
   bool improving() const {
-    const auto falls = [](const Curve& curve, double share_of_total) {
-      return curve.size() >= Curve::enough &&
-             curve.fall() > std::min(0.02, share_of_total * curve.total_fall());
-    };
-    return falls(gradient, 0.01) || falls(loss, 1e-4);
+    const bool gradient_falls =
+        gradient.size() >= Curve::enough && gradient.fall() > gradient.total_fall() / 100;
+    // A loss nears its least value much sooner than its gradient nears zero.
+    const bool loss_falls =
+        loss.size() >= Curve::enough && loss.fall() > std::min(0.02, loss.total_fall() / 10'000);
+    return gradient_falls || loss_falls;
   }
 
   /// Whether the gradient is down to what the spacing of fp64 weights leaves of it.

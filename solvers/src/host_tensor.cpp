@@ -47,9 +47,14 @@ ExponentHistogram HostTensor::histogram(std::string name) const {
   return result;
 }
 
+void read_all(Engine& engine, std::span<const Tensor> from, HostTensors& to) {
+  to.resize(from.size());
+  for (std::size_t i = 0; i < from.size(); ++i) to[i].read(engine, from[i]);
+}
+
 HostTensors to_host(Engine& engine, std::span<const Tensor> tensors) {
   HostTensors result;
-  for (const Tensor& tensor : tensors) result.emplace_back(engine, tensor);
+  read_all(engine, tensors, result);
   return result;
 }
 

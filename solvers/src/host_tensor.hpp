@@ -29,6 +29,7 @@ struct HostTensor {
 
 using HostTensors = std::vector<HostTensor>;
 
+void read_all(Engine& engine, std::span<const Tensor> from, HostTensors& to);
 HostTensors to_host(Engine& engine, std::span<const Tensor> tensors);
 double norm(std::span<const double> values);
 /// a += factor·b

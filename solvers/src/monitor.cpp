@@ -71,34 +71,31 @@ Tensors Monitor::held(const std::string& group) const {
   return found == groups.end() ? Tensors() : found->second;
 }
 
-HostTensors Monitor::center() const {
-  if (!recenters_) return to_host(objective_.engine(), solver_.weights());
+Tensors Monitor::center() const {
+  if (!recenters_) return solver_.weights();
   const Tensors snapshot = held("snapshot");
-  return to_host(objective_.engine(), snapshot.empty() ? held("weights") : snapshot);
+  return snapshot.empty() ? held("weights") : snapshot;
 }
-
-/// What a bit-centred solver will fold into its centre; for any other, nothing.
-HostTensors Monitor::delta() const { return to_host(objective_.engine(), held("delta")); }
 
 // Solver::weights rounds centre plus delta to the centre's format, which no step does.
 HostTensors Monitor::exact_weights() const {
-  const HostTensors change = delta();
-  if (change.empty()) return to_host(objective_.engine(), solver_.weights());
-  HostTensors sum = center();
-  for (std::size_t i = 0; i < change.size(); ++i) add_multiple(sum[i].values, 1, change[i].values);
+  Engine& engine = objective_.engine();
+  const HostTensors delta = to_host(engine, held("delta"));
+  HostTensors sum = to_host(engine, delta.empty() ? solver_.weights() : center());
+  for (std::size_t i = 0; i < delta.size(); ++i) add_multiple(sum[i].values, 1, delta[i].values);
   return sum;
 }
 
-HostTensors Monitor::regularized(const Tensors& mean, double factor,
-                                 const HostTensors& center) const {
-  HostTensors gradient = to_host(objective_.engine(), mean);
+void Monitor::read_gradient(const Tensors& mean, double factor) {
+  read_all(objective_.engine(), mean, gradient_);
   const double lambda = objective_.options().weight_decay;
-  for (std::size_t i = 0; i < gradient.size(); ++i) {
-    std::vector<double>& g = gradient[i].values;
-    for (std::size_t k = 0; k < g.size(); ++k) g[k] = g[k] / factor + lambda * center[i].values[k];
-    gradient[i].unit = 1 / factor;
+  for (std::size_t i = 0; i < gradient_.size(); ++i) {
+    if (factor != 1) {
+      for (double& g : gradient_[i].values) g /= factor;
+    }
+    gradient_[i].unit = 1 / factor;
+    add_multiple(gradient_[i].values, lambda, center_[i].values);
   }
-  return gradient;
 }
 
 bool Monitor::is_weight(std::string_view name) const {
@@ -115,8 +112,10 @@ bool Monitor::is_layers_turn(std::size_t period) const {
 
 void Monitor::before_prepare(std::size_t step) {
   if (!watch_.statistics || !recenters_ || step % period_ != 0) return;
-  old_center_ = step == 0 ? HostTensors() : center();
-  delta_ = delta();
+  if (step > 0) read_all(objective_.engine(), center(), old_center_);
+  const Tensors delta = held("delta");
+  folds_ = !delta.empty();
+  if (folds_) read_all(objective_.engine(), delta, delta_);
   in_recentering_ = true;
   const Precision wide{objective_.policy().center};
   stores_.start(
@@ -131,17 +130,15 @@ void Monitor::after_prepare(std::size_t step, const std::optional<RecenteringEve
   if (std::exchange(in_recentering_, false)) stores_.stop();
   if (recentering) {
     const std::optional<LossScaling>& scaling = objective_.options().loss_scaling;
-    const HostTensors now = center();
-    const HostTensors gradient =
-        regularized(std::exchange(mean_, {}), scaling ? scaling->scale : 1, now);
-    StatisticsEvent event = close_period(step, now, gradient);
+    read_all(objective_.engine(), center(), center_);
+    read_gradient(std::exchange(mean_, {}), scaling ? scaling->scale : 1);
+    StatisticsEvent event = close_period(step);
     if (watch_.snapshots && step / period_ % watch_.every == 0) {
-      event.snapshot = flatten(recentering->loss, now, gradient);
+      event.snapshot = flatten(recentering->loss);
     }
-    old_center_ = delta_ = {};
     objective_.audience().tell(&Observer::on_statistics, event);
   } else if (!recenters_ && old_center_.empty()) {
-    old_center_ = center();
+    read_all(objective_.engine(), center(), old_center_);
     mean_ = {};
   }
   if ((step + 1) % period_ == 0) begin_step(step);
@@ -151,7 +148,7 @@ void Monitor::begin_step(std::size_t step) {
   const std::size_t period = step / period_;
   if (watch_.error_budget && (period + 1) % watch_.every == 0) {
     sampled_ = {objective_.batch_at(step), exact_weights(),
-                solver_.reduces_variance() ? center() : HostTensors()};
+                to_host(objective_.engine(), solver_.reduces_variance() ? center() : Tensors())};
     objective_.taps.directions = &directions_;
   }
   watched_step_ = step;
@@ -186,8 +183,9 @@ void Monitor::after_report() {
 
 void Monitor::after_epoch(std::size_t steps) {
   if (!watch_.statistics || recenters_) return;
-  HostTensors now = center();
-  StatisticsEvent event = close_period(steps, now, regularized(mean_, 1, now));
+  read_all(objective_.engine(), center(), center_);
+  read_gradient(mean_, 1);
+  StatisticsEvent event = close_period(steps);
   if (watch_.snapshots && steps / period_ % watch_.every == 0) {
     const Tensors w = solver_.weights();
     const PrecisionPolicy policy = solver_.evaluation_policy();
@@ -197,11 +195,11 @@ void Monitor::after_epoch(std::size_t steps) {
                             objective_.random(Use::full_gradient, steps).fork(batch));
     };
     const auto [loss, mean] = objective_.mean(run_batch, Holding(formats::fp64), true);
-    event.snapshot = flatten(loss + objective_.regularizer(w), now, regularized(mean, 1, now));
+    read_gradient(mean, 1);
+    event.snapshot = flatten(loss + objective_.regularizer(w));
   }
   forget_own_passes();
-  old_center_ = std::move(now);
-  delta_ = {};
+  std::swap(old_center_, center_);
   mean_ = {};
   objective_.audience().tell(&Observer::on_statistics, event);
 }
@@ -222,23 +220,26 @@ void Monitor::after_divergence(std::size_t step) {
   objective_.audience().tell(&Observer::on_statistics, event);
 }
 
-StatisticsEvent Monitor::close_period(std::size_t step, const HostTensors& center,
-                                      const HostTensors& gradient) {
+StatisticsEvent Monitor::close_period(std::size_t step) {
   StatisticsEvent event{step};
-  const std::size_t folded = delta_.size();
-  const HostTensors& before = old_center_.empty() ? center : old_center_;
-  for (std::size_t i = 0; i < center.size(); ++i) {
-    if (i >= folded) add_multiple(delta_.emplace_back(center[i]).values, -1, before[i].values);
+  const HostTensors& before = old_center_.empty() ? center_ : old_center_;
+  delta_.resize(center_.size());
+  for (std::size_t i = 0; i < center_.size(); ++i) {
+    const HostTensor& center = center_[i];
+    HostTensor& delta = delta_[i];
+    if (!folds_) {
+      delta = center;
+      add_multiple(delta.values, -1, before[i].values);
+    }
     const std::string& name = objective_.describe(i).name;
-    TensorStatistics row{name, center[i].values.size(), norm(center[i].values),
-                         norm(delta_[i].values)};
-    row.scale = delta_[i].scale;
-    if (i < folded) measure_fold(row, before[i].values, delta_[i].values, center[i].values);
-    event.histograms.push_back(center[i].histogram(name + " centre"));
-    event.histograms.push_back(delta_[i].histogram(name + " delta"));
-    if (i < gradient.size()) {
-      row.full_grad_norm = norm(gradient[i].values);
-      event.histograms.push_back(gradient[i].histogram(name + " full gradient"));
+    TensorStatistics row{name, center.values.size(), norm(center.values), norm(delta.values)};
+    row.scale = delta.scale;
+    if (folds_) measure_fold(row, before[i].values, delta.values, center.values);
+    event.histograms.push_back(center.histogram(name + " centre"));
+    event.histograms.push_back(delta.histogram(name + " delta"));
+    if (i < gradient_.size()) {
+      row.full_grad_norm = norm(gradient_[i].values);
+      event.histograms.push_back(gradient_[i].histogram(name + " full gradient"));
     }
     event.tensors.push_back(std::move(row));
   }
@@ -246,9 +247,8 @@ StatisticsEvent Monitor::close_period(std::size_t step, const HostTensors& cente
   return event;
 }
 
-FlatSnapshot Monitor::flatten(double loss, const HostTensors& center,
-                              const HostTensors& gradient) const {
-  return {loss, end_to_end(center), end_to_end(delta_), end_to_end(gradient)};
+FlatSnapshot Monitor::flatten(double loss) const {
+  return {loss, end_to_end(center_), end_to_end(delta_), end_to_end(gradient_)};
 }
 
 // An overflow in a measurement is no divergence of the run.

@@ -29,15 +29,13 @@ class Monitor {
   bool is_weight(std::string_view name) const;
 
   Tensors held(const std::string& group) const;
-  HostTensors center() const;
-  HostTensors delta() const;
+  Tensors center() const;
   HostTensors exact_weights() const;
-  /// The objective's gradient, from the mean loss's times `factor`.
-  HostTensors regularized(const Tensors& mean, double factor, const HostTensors& center) const;
+  /// Finds the objective's gradient at center_, from the mean loss's times `factor`.
+  void read_gradient(const Tensors& mean, double factor);
 
-  StatisticsEvent close_period(std::size_t step, const HostTensors& center,
-                               const HostTensors& gradient);
-  FlatSnapshot flatten(double loss, const HostTensors& center, const HostTensors& gradient) const;
+  StatisticsEvent close_period(std::size_t step);
+  FlatSnapshot flatten(double loss) const;
   void forget_own_passes();
 
   Objective& objective_;
@@ -47,10 +45,14 @@ class Monitor {
   std::size_t period_;  // T, or an epoch.
   StoreWatch stores_;
   bool in_recentering_ = false;
+  bool folds_ = false;  // Whether the solver holds a delta.
+  Tensors mean_;        // The gradient of the last pass over the data.
 
+  // These keep their memory, as fresh pages would cost more than all the measuring.
   HostTensors old_center_;
-  HostTensors delta_;  // Since then.
-  Tensors mean_;       // The gradient of the last pass over the data.
+  HostTensors center_;
+  HostTensors delta_;
+  HostTensors gradient_;
 
   std::optional<std::size_t> watched_step_;
   std::optional<SampledStep> sampled_;

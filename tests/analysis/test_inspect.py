@@ -75,6 +75,14 @@ def test_a_healthy_run_gets_no_warning(halp, run, tmp_path, state, options):
     assert "warning" not in halp.ok("inspect", tmp_path / "run.h5").stdout
 
 
+@pytest.mark.parametrize("solver", ["lp-sgd", "halp --format e4m3 --rounding stoc"])
+def test_a_network_that_is_only_now_leaving_its_first_loss_has_not_stalled(run, tmp_path, solver):
+    report, _ = run("--model mlp --hidden 32,32,32 --reg 0 -e 9 --solver", solver)
+    losses = read_trace(tmp_path / "run.h5")["epochs"]["train_loss"]
+    assert losses[4] - losses[-1] > losses[0] - losses[4]
+    assert (report["state"], report["findings"]) == ("converging", [])
+
+
 def test_the_rate_is_that_of_gradient_descent(run):
     # With one batch this is gradient descent, and the least eigenvalue of the Hessian, which the
     # weight decay raises to 1/10 + 1/10, comes to rule it.
