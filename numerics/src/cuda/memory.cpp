@@ -5,15 +5,6 @@
 namespace halp::cuda {
 namespace {
 
-constexpr std::size_t slab_bytes = 4 << 20;
-/// At most this much of a slab is wasted. Under the address sanitizer nothing is cut from slabs,
-/// as it could not then tell where one tensor ends.
-#ifdef __SANITIZE_ADDRESS__
-constexpr std::size_t largest_cut = 0;
-#else
-constexpr std::size_t largest_cut = slab_bytes / 16;
-#endif
-
 DeviceStorage& device(const Tensor& tensor) {
   return static_cast<DeviceStorage&>(tensor.storage());
 }
@@ -45,9 +36,11 @@ Memory allocate(std::size_t bytes) {
 }
 
 Memory Arena::take(std::size_t bytes) {
-  if (bytes > largest_cut) return allocate(bytes);
-  if (!slab_ || used_ + bytes > slab_bytes) {
-    slab_ = allocate(slab_bytes);
+  if (!cuts_ || bytes > pieces * page_bytes) return allocate(bytes);
+  if (used_ + bytes > size_) {
+    const std::size_t size = aligned(pieces * aligned(bytes), page_bytes);
+    slab_ = allocate(size);
+    size_ = size;
     used_ = 0;
   }
   return {slab_, slab_.get() + std::exchange(used_, used_ + aligned(bytes))};
