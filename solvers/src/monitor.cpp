@@ -208,6 +208,8 @@ void Monitor::after_divergence(std::size_t step) {
   if (!watch_.statistics) return;
   StatisticsEvent event{watched_step_.value_or(step)};
   stores_.report(event);
+  // A device that runs ahead may have sampled a later step, which is no part of the run.
+  if (event.step > step) event = {step};
   for (const auto& [group, tensors] : solver_.held()) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const HostTensor tensor(objective_.engine(), tensors[i]);
