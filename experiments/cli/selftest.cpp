@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <iterator>
 #include <sstream>
 
@@ -33,12 +34,27 @@ class Checklist {
   explicit Checklist(Device device) : device_(device) {}
 
   void run(std::string_view part) {
-    if (std::ranges::count(models, part) == 0) return print(part, check_kernels(device_, part));
+    if (std::ranges::count(models, part) == 0) {
+      return check(part, [&] { return check_kernels(device_, part); });
+    }
     for (const char* solver : solvers) train(part, solver);
     if (part != "mlp") return;
     for (const char* recipe : recipes) train(part, recipe);
   }
 
+  /// A fault of the device, such as a bad address, ends the test: CUDA is of no use after one.
+  void check(std::string_view name, const std::function<Agreement()>& work) {
+    try {
+      print(name, work());
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("in the check '{}', {}", name, error.what()));
+    }
+  }
+
+  std::size_t checks = 0;
+  std::size_t failures = 0;
+
+ private:
   void print(std::string_view name, const Agreement& agreement) {
     ++checks;
     if (!agreement.failure.empty()) {
@@ -53,17 +69,13 @@ class Checklist {
     std::fflush(stdout);
   }
 
-  std::size_t checks = 0;
-  std::size_t failures = 0;
-
- private:
   void train(std::string_view model, std::string_view solver) {
     std::istringstream flags(
         fmt::format("--model {} -a 0.001 -m 0.9 --reg 0.01 --solver {}", model, solver));
     const std::vector<std::string> words{std::istream_iterator<std::string>(flags), {}};
     TrainConfig config = parse_train_flags(words).value().config;
     config.device = device_;
-    print(fmt::format("{}, {}", model, solver), check_training(config));
+    check(fmt::format("{}, {}", model, solver), [&] { return check_training(config); });
   }
 
   Device device_;
@@ -107,7 +119,8 @@ Status selftest_command(std::span<const std::string> arguments) {
     if (part == "speed") {
       print_rates(engine);
     } else if (part == "lowfloat") {
-      if (device != Device::cpu || !chosen.empty()) checklist.print(part, check_low_float(engine));
+      if (device == Device::cpu && chosen.empty()) continue;
+      checklist.check(part, [&] { return check_low_float(engine); });
     } else if (part == "resnet" && device == Device::cpu && chosen.empty()) {
       fmt::print("skipped resnet, on which the reference is slow: name it to check it\n");
     } else {

@@ -1,4 +1,7 @@
 // The CUDA back end on the stand-in: see stand_in/machine.hpp.
+#include <map>
+
+#include "cuda/memory.hpp"
 #include "cuda/stand_in/machine.hpp"
 #include "halp/experiments/selftest.hpp"
 #include "nn/workload.hpp"
@@ -26,6 +29,7 @@ class CudaKernels : public Cuda, public testing::WithParamInterface<std::string_
 
 TEST_P(CudaKernels, AgreeWithTheCpu) {
   settings().sums = Sums::like_a_gpu;
+  settings().memory = 256;  // Which sizes the group `large`.
   const Agreement agreement = check_kernels(Device::cuda, GetParam());
   EXPECT_EQ(agreement.failure, "");
   EXPECT_GT(agreement.exact, 0);
@@ -95,44 +99,70 @@ INSTANTIATE_TEST_SUITE_P(, CudaModel,
                          [](const auto& model) { return std::string(model.param); });
 
 /// The first batch of a workload, many times over.
-Summary train_on_repeats(Workload& workload, const SolverOptions& options, Observer& observer) {
-  const std::vector<Batch> batches(100, workload.batches[0]);
+Summary train_on_repeats(Workload& workload, const SolverOptions& options, Observer& observer,
+                         std::size_t count = 100) {
+  const std::vector<Batch> batches(count, workload.batches[0]);
   return train({workload.engine, workload.model, batches, {}}, options, std::array{&observer});
 }
 
+/// The machine's record before each step of the last epoch, under a trace's default watch.
+struct Counts final : Observer {
+  Watch watch() const override { return {.statistics = true}; }
+  bool should_stop() override {
+    before_step.push_back(record());
+    return false;
+  }
+  void on_recentering(const RecenteringEvent& /*event*/) override { before_step.resize(1); }
+  void on_epoch(const EpochEvent& /*event*/) override {
+    last_epoch = std::exchange(before_step, {});
+  }
+
+  std::vector<stand_in::Record> before_step, last_epoch;
+};
+
+void expect_quiet_steps(std::string_view model, SolverOptions options, std::size_t steps) {
+  SCOPED_TRACE(std::string(model) + ", " + options.solver);
+  options.epochs = 2;
+  options.period = 0;
+  options.step_accuracy = true;
+  Counts counts;
+  Workload workload(model, options.precision, make_cuda_backend());
+  train_on_repeats(workload, options, counts, steps);
+  ASSERT_EQ(counts.last_epoch.size(), steps);
+  // The first step follows a recentering, whose overflows are asked for at once, and the last is
+  // the one that a trace samples.
+  const stand_in::Record& first = counts.last_epoch[1];
+  const stand_in::Record& last = counts.last_epoch.back();
+  EXPECT_EQ(last.allocations, first.allocations);
+  // After every 32 steps: one copy of the numbers, and one of the flags.
+  EXPECT_EQ(last.waits - first.waits, steps / 32);
+  EXPECT_EQ(last.host_copies - first.host_copies, steps / 32 * 2);
+}
+
 TEST_F(Cuda, StepsNeitherAllocateNorWait) {
-  struct Counts final : Observer {
-    bool should_stop() override {
-      before_step.push_back(record());
-      return false;
-    }
-    void on_recentering(const RecenteringEvent& /*event*/) override { before_step.resize(1); }
-    void on_epoch(const EpochEvent& /*event*/) override {
-      last_epoch = std::exchange(before_step, {});
-    }
-    std::vector<stand_in::Record> before_step, last_epoch;
-  };
   SolverOptions dynamic = ten_steps("lp-sgd", half);
   dynamic.precision.master_weights = true;
   dynamic.loss_scaling = {.dynamic = true};
   SolverOptions on_site = ten_steps("bc-svrg", eight_bits);
   on_site.on_site = true;
-  for (SolverOptions options :
+  for (const SolverOptions& options :
        {dynamic, on_site, ten_steps("lp-svrg", half), ten_steps("bc-sgd", half)}) {
-    options.epochs = 2;
-    options.period = 0;
-    options.step_accuracy = true;
-    Counts counts;
-    Workload workload("logreg", options.precision, make_cuda_backend());
-    train_on_repeats(workload, options, counts);
-    ASSERT_EQ(counts.last_epoch.size(), 100) << options.solver;
-    // The first step follows a recentering, whose overflows are asked for at once.
-    const stand_in::Record& first = counts.last_epoch[1];
-    const stand_in::Record& last = counts.last_epoch.back();
-    EXPECT_EQ(last.allocations, first.allocations) << options.solver;
-    // After steps 32, 64 and 96: one copy of the numbers, and one of the flags.
-    EXPECT_EQ(last.waits - first.waits, 3) << options.solver;
-    EXPECT_EQ(last.host_copies - first.host_copies, 6) << options.solver;
+    expect_quiet_steps("logreg", options, 70);
+  }
+}
+
+TEST_F(Cuda, NorDoThoseOfOtherLayersAndNumberSystems) {
+  for (const char* model : {"lstm_packed", "blocks"}) {
+    expect_quiet_steps(model, ten_steps("bc-sgd", half), 3);
+  }
+  SolverOptions fixed = ten_steps("bc-svrg", all_fp64);
+  fixed.precision.formats.at(static_cast<std::size_t>(Role::weight)) = formats::integer(8);
+  fixed.fixed_point = FixedPoint();
+  SolverOptions emulated = ten_steps("lp-sgd", half);
+  emulated.precision.accumulation = parse_accumulation("fp16");
+  for (const SolverOptions& options :
+       {fixed, emulated, ten_steps("bc-svrg", PrecisionPolicy::uniform({formats::nvfp4}))}) {
+    expect_quiet_steps("logreg", options, 5);
   }
 }
 
@@ -202,6 +232,35 @@ TEST_F(Cuda, TensorsMayOutliveTheirEngineWithWorkQueued) {
     kept = engine.convert(engine.zeros({100}, fp16), scaled(formats::e4m3), {});
   }
   EXPECT_GT(record().bytes_in_use, 0);
+}
+
+TEST_F(Cuda, TensorsLieApartInSlabsAndWasteFewPages) {
+  // The sizes of layers are often powers of two, and a scale follows each.
+  for (const std::size_t size : {1U << 14, 1U << 19, 1U << 20, 1U << 21}) {
+    cuda::Arena arena(true);
+    std::map<std::uintptr_t, std::size_t> lengths;
+    std::vector<cuda::Memory> pieces;
+    std::size_t asked = 0;
+    std::size_t paid = 0;
+    while (asked < 40 << 20) {
+      for (const std::size_t bytes : {size + sizeof(int), std::size_t{36}}) {
+        const std::size_t before = record().bytes_in_use;
+        const std::byte* first = pieces.emplace_back(arena.take(bytes)).get();
+        stand_in::require_on_device(first, bytes);
+        lengths[reinterpret_cast<std::uintptr_t>(first)] = bytes;
+        asked += bytes;
+        paid += cuda::aligned(record().bytes_in_use - before, cuda::page_bytes);
+      }
+    }
+    ASSERT_EQ(lengths.size(), pieces.size());
+    std::uintptr_t end = 0;
+    for (const auto& [first, bytes] : lengths) {
+      ASSERT_EQ(first % 256, 0);
+      ASSERT_GE(first, std::exchange(end, first + bytes));
+    }
+    // An eighth, and the last slab, which may be nearly empty.
+    EXPECT_LE(paid, asked + asked / 8 + 8 * size + cuda::page_bytes) << size;
+  }
 }
 
 TEST_F(Cuda, ABadIndexIsReportedAtTheNextRead) {

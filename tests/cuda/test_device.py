@@ -34,6 +34,12 @@ def test_a_gpu_that_cannot_be_used_is_refused(stand_in, tmp_path, env, cause):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_threads_are_said_to_have_no_effect(stand_in):
+    run = f"train --cuda {DATA} --samples 100 -e 1"
+    assert "--threads has no effect on a GPU" in stand_in.ok(run, "--threads 2").stderr
+    assert "--threads" not in stand_in.ok(run).stderr
+
+
 def test_bf16_products_are_refused_where_the_gpu_lacks_them(stand_in):
     turing = {"HALP_STAND_IN": "capability=75"}
     run = "--cuda --dataset synthetic --samples 100 -e 1 --solver lp-sgd --format bf16"
@@ -68,6 +74,19 @@ def test_the_trace_names_the_gpu_and_its_software(stand_in, tmp_path):
     assert re.fullmatch(r"\d+\.99\.99", versions["cublas"])
 
 
+def test_steps_that_ran_on_after_an_overflow_leave_no_samples(stand_in, halp, tmp_path):
+    run = f"train {DATA} --samples 100 -bs 10 --model mlp --solver lp-sgd --format e4m3 -a 300"
+
+    def sampled_steps(program, flags, path):
+        assert program(run, flags, "--trace", path).status == 3
+        with h5py.File(path) as trace:
+            return set(trace["statistics/stores"][:, 0])
+
+    steps = sampled_steps(halp, "--device cpu", tmp_path / "cpu.h5")
+    assert max(steps) < 9, "it must diverge before the last step, which a trace samples"
+    assert sampled_steps(stand_in, "--cuda", tmp_path / "gpu.h5") == steps
+
+
 def test_checkpoints_move_between_cpu_and_gpu(stand_in, halp, tmp_path):
     saved = ("--checkpoint-dir", tmp_path / "saved", "--trace", tmp_path / "run.h5")
     rows = halp.train(RUN, "-e 1", *saved)
@@ -93,9 +112,15 @@ def test_selftest_finds_tf32_that_was_not_asked_for(stand_in):
     assert "1 of 2 checks passed" in result.stdout
 
 
+def test_selftest_names_the_check_in_which_the_gpu_fails(stand_in):
+    result = stand_in("selftest --cuda movements", env={"HALP_STAND_IN": "memory=40"})
+    assert result.status == 1
+    assert "in the check 'movements', the GPU is out of memory" in result.stderr
+
+
 def test_selftest_of_the_cpu(halp):
-    parts = "rounding arithmetic sums movements products accumulators blocks logreg lstm"
-    assert "19 of 19 checks passed" in halp.ok("selftest", parts).stdout
+    kernels = "rounding arithmetic sums movements products accumulators blocks signals large"
+    assert "21 of 21 checks passed" in halp.ok("selftest", kernels, "logreg lstm").stdout
     unknown = halp("selftest product")
     assert unknown.status == 2
     assert "did you mean 'products'" in unknown.stderr

@@ -93,6 +93,32 @@ void rounding(Bench& bench) {
   }
 }
 
+/// Each cause of an overflow is alone in its tensor, where no other can raise the flag for it.
+void overflows(Bench& bench) {
+  for (const char* name : {"fp16", "fp16:sat", "e4m3fn", "int8"}) {
+    const Format format = parse_format(name);
+    for (const double x : {format.max(), format.max() * 2, infinity, std::nan("")}) {
+      const Tensor one = bench.tensor({&x, 1}, {}, fp32);
+      bench.engine.convert(one, {format}, bench.site());
+      bench.engine.convert(one, {format}, {.may_overflow = true});
+    }
+  }
+}
+
+void read_back(Bench& bench) {
+  std::vector<Tensor> tensors;
+  for (std::size_t i = 0; i < 150; ++i) {
+    tensors.push_back(bench.normal({}, precisions.at(i % precisions.size())));
+  }
+  std::vector<double> numbers(tensors.size());
+  bench.engine.backend().download_numbers(tensors, numbers);
+}
+
+void signals(Bench& bench) {
+  overflows(bench);
+  read_back(bench);
+}
+
 void arithmetic(Bench& bench) {
   const std::array programs{
       Program::trace([](auto a, auto b) {
@@ -256,6 +282,20 @@ void blocks(Bench& bench) {
   multiply(bench, {{formats::mxfp8_e4m3}, {formats::nvfp4, Rounding::stoc, Scaling::tensor}});
 }
 
+/// So many elements that a GPU cannot start a thread for each pack, and its blocks must loop. That
+/// takes 32768 for each multiprocessor, so the size follows the memory, up to what 400 need.
+void large(Bench& bench) {
+  Engine& engine = bench.engine;
+  const std::size_t memory = engine.backend().available_memory().value_or(std::size_t{1} << 28);
+  const Shape shape{std::clamp<std::size_t>(memory >> 18, 1, 1 << 17), 100};
+  const Tensor x = bench.normal(shape, fp16);
+  const Program program = Program::trace([](auto a) {
+    return std::array{a - row_max(a), column_sums(a)};
+  });
+  bench.map(program, shape, {x}, scaled);
+  engine.swap_axes(x.reshaped({shape[0], 5, 20}));
+}
+
 struct Group {
   std::string_view name;
   void (*run)(Bench&);
@@ -265,7 +305,8 @@ constexpr std::array groups{
     Group{"rounding", rounding},  Group{"arithmetic", arithmetic},
     Group{"sums", rows_and_sums}, Group{"movements", movements},
     Group{"products", products},  Group{"accumulators", accumulators},
-    Group{"blocks", blocks},
+    Group{"blocks", blocks},      Group{"signals", signals},
+    Group{"large", large},
 };
 
 }  // namespace

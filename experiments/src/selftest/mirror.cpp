@@ -26,6 +26,9 @@ class Mirror final : public Backend {
         agreement_(agreement) {}
 
   std::string description() const override { return device_->description(); }
+  std::optional<std::size_t> available_memory() const override {
+    return device_->available_memory();
+  }
   std::size_t element_bytes(const Precision& precision) const override {
     return device_->element_bytes(precision);
   }
@@ -42,6 +45,13 @@ class Mirror final : public Backend {
     const Tensor expected = blank(to);
     twin_.backend().upload(elements, scale, expected);
     compare("an upload", to, expected);
+  }
+
+  void download_numbers(std::span<const Tensor> from, std::span<double> numbers) override {
+    device_->download_numbers(from, numbers);
+    std::vector<double> one_by_one(numbers.size());
+    Backend::download_numbers(from, one_by_one);
+    require_same("a batch of numbers that was read back", numbers, one_by_one);
   }
 
   void map(const MapCall& call) override {
