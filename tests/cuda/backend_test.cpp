@@ -216,7 +216,7 @@ TEST_F(Cuda, StoresSixteenBitsAndGivesThemToTensorCores) {
     const Tensor& x = kept.emplace_back(engine.empty({2, 512}, {format}));
     EXPECT_EQ(record().bytes_in_use - before, 1024 * bytes + sizeof(int));
     engine.gemm(x, x, {.b = true}, Accumulator::fp32);
-    const stand_in::Gemm& gemm = record().last_gemm;
+    const stand_in::Gemm& gemm = record().last_gemm.value();
     EXPECT_EQ(gemm.factors, type);
     EXPECT_EQ(gemm.result, bytes == 8 ? CUDA_R_64F : CUDA_R_32F);
     EXPECT_EQ(gemm.compute, compute);

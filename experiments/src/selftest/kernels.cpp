@@ -106,9 +106,9 @@ void overflows(Bench& bench) {
 }
 
 void read_back(Bench& bench) {
-  std::vector<Tensor> tensors;
-  for (std::size_t i = 0; i < 150; ++i) {
-    tensors.push_back(bench.normal({}, precisions.at(i % precisions.size())));
+  std::vector<Tensor> tensors(150);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i] = bench.normal({}, precisions.at(i % precisions.size()));
   }
   std::vector<double> numbers(tensors.size());
   bench.engine.backend().download_numbers(tensors, numbers);

@@ -54,7 +54,8 @@ struct Matrix {
     } else {
       std::memcpy(stored.data(), first, extent() * sizeof(T));
     }
-    if (sizeof(T) == 4 && settings().sums == Sums::broken_tf32) round(stored, stored, formats::tf32);
+    if (sizeof(T) == 4 && settings().sums == Sums::broken_tf32)
+      round(stored, stored, formats::tf32);
     std::vector<T> entries(rows * columns);
     for (std::size_t j = 0; j < columns; ++j) {
       for (std::size_t i = 0; i < rows; ++i) entries[i + j * rows] = stored[place(i, j)];
@@ -89,7 +90,8 @@ std::vector<T> column(const Matrix& left, const T* a, const T* b) {
     const AccumulationPlan plan = plan_accumulation({.cores = TensorCores::h100}, format, format);
     for (std::size_t i = 0; i < m; ++i) {
       sums[i] = static_cast<T>(dot_product(
-          plan, k, [&](std::size_t p) { return a[i + p * m]; }, [&](std::size_t p) { return b[p]; }));
+          plan, k, [&](std::size_t p) { return a[i + p * m]; },
+          [&](std::size_t p) { return b[p]; }));
     }
   } else {
     add_columns(a + k / 2 * m, b + k / 2, k - k / 2, sums);
@@ -179,13 +181,16 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
   const Matrix left{a, a_type, size(a_leading), a_operation, size(m), size(k)};
   const Matrix right{b, b_type, size(b_leading), b_operation, size(k), size(n)};
   const Matrix result{c, c_type, size(c_leading), CUBLAS_OP_N, size(m), size(n)};
-  if (!left.is_valid() || !right.is_valid() || !result.is_valid()) return CUBLAS_STATUS_INVALID_VALUE;
-  if (a_type != b_type || !is_supported(a_type, c_type, compute)) return CUBLAS_STATUS_NOT_SUPPORTED;
-  record().last_gemm = {a_type, c_type, compute, handle->math, handle->workspace != nullptr};
+  if (!left.is_valid() || !right.is_valid() || !result.is_valid())
+    return CUBLAS_STATUS_INVALID_VALUE;
+  if (a_type != b_type || !is_supported(a_type, c_type, compute))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  record().last_gemm = Gemm{a_type, c_type, compute, handle->math, handle->workspace != nullptr};
   // The scalars are of the compute type, and are read at once.
   const auto queue = [&]<class T>(const T* first, const T* second) {
     enqueue(handle->stream, [=, context = *handle, x = *first, y = *second] {
-      if (context.workspace != nullptr) require_on_device(context.workspace, context.workspace_bytes);
+      if (context.workspace != nullptr)
+        require_on_device(context.workspace, context.workspace_bytes);
       multiply(x, left, right, y, result);
     });
     return CUBLAS_STATUS_SUCCESS;

@@ -63,7 +63,8 @@ cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) 
     std::vector<std::byte> shared(grid.shared_bytes);
     for (Index i = 0; i < grid.blocks; ++i) {
       std::fill(shared.begin(), shared.end(), std::byte{0xFF});
-      run(kernel, LoopBlock(grid, turn % 2 != 0 ? grid.blocks - 1 - i : i, shared.data(), turn > 1));
+      run(kernel,
+          LoopBlock(grid, turn % 2 != 0 ? grid.blocks - 1 - i : i, shared.data(), turn > 1));
     }
   });
   return cudaSuccess;

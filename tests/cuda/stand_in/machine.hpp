@@ -12,6 +12,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace halp::stand_in {
@@ -46,7 +47,7 @@ struct Record {
   std::size_t allocations = 0;
   std::size_t waits = 0;
   std::size_t host_copies = 0;
-  Gemm last_gemm{};
+  std::optional<Gemm> last_gemm;
 };
 
 Settings& settings();
