@@ -35,6 +35,17 @@ Format raised(Format format, const Precision& a, const Precision& b, std::size_t
   return format;
 }
 
+/// plan_product, for a back end that must then follow the plan.
+std::optional<AccumulationPlan> plan_for(const Backend& backend, const Accumulation& accumulation,
+                                         const Tensor& a, const Tensor& b, std::size_t terms) {
+  const auto plan = plan_product(accumulation, a.precision(), b.precision(), terms);
+  if (!plan || backend.takes_plans()) return plan;
+  throw InputError(fmt::format(
+      "the back end '{}' cannot emulate the accumulator '{}': use fp32 or fp64, or a back end that "
+      "overrides takes_plans()",
+      backend.description(), accumulation_name(accumulation)));
+}
+
 /// The length of the longest sum of a product.
 std::size_t most_terms(const Convolution& convolution, ConvolutionProduct product) {
   const auto& [images, outputs, kernel, stride, padding] = convolution;
@@ -100,7 +111,7 @@ Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
                     const Accumulation& accumulation, const RandomStream& random) {
   const Shape shape = product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
-  const auto plan = plan_product(accumulation, a.precision(), b.precision(), k);
+  const auto plan = plan_for(*backend_, accumulation, a, b, k);
   const auto left_blocks = transposes.a ? along_columns(a.shape()) : along_rows(a.shape());
   const auto right_blocks = transposes.b ? along_rows(b.shape()) : along_columns(b.shape());
   const Tensor left = as_factor(a, left_blocks, random, Side::left);
@@ -114,8 +125,7 @@ Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& con
                         ConvolutionProduct product, const Accumulation& accumulation,
                         const RandomStream& random) {
   const Shape shape = product_shape(a.shape(), b.shape(), convolution, product);
-  const auto plan =
-      plan_product(accumulation, a.precision(), b.precision(), most_terms(convolution, product));
+  const auto plan = plan_for(*backend_, accumulation, a, b, most_terms(convolution, product));
   const auto layouts = summed_axes(a.shape(), b.shape(), product);
   const Tensor left = as_factor(a, layouts[0], random, Side::left);
   const Tensor right = as_factor(b, layouts[1], random, Side::right);

@@ -299,5 +299,48 @@ TEST(Accumulators, LeavePlainSumsToTheHardware) {
   EXPECT_THAT([&] { dot(engine, {1}, {1}, "h100", fp32, fp32); }, refuses("the h100 model takes"));
 }
 
+/// A back end with only the functions that it must have, which knows nothing of plans.
+class PlainBackend final : public Backend {
+ public:
+  std::string description() const override { return "plain"; }
+  std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) override {
+    return cpu_->allocate(capacity, wide);
+  }
+  void upload(std::span<const double> elements, int scale, const Tensor& to) override {
+    cpu_->upload(elements, scale, to);
+  }
+  int download(const Tensor& from, std::span<double> elements) override {
+    return cpu_->download(from, elements);
+  }
+  void map(const MapCall& call) override { cpu_->map(call); }
+  void gemm(const GemmCall& call) override {
+    cpu_->gemm({call.a, call.b, call.transposes, call.out, call.m, call.n, call.k});
+  }
+  void convolve(const ConvolutionCall& call) override {
+    cpu_->convolve({call.a, call.b, call.convolution, call.product, call.out});
+  }
+  void move(const MoveCall& call) override { cpu_->move(call); }
+  void concatenate(const ConcatenateCall& call) override { cpu_->concatenate(call); }
+  std::optional<std::string> take_overflow() override { return cpu_->take_overflow(); }
+
+ private:
+  std::unique_ptr<Backend> cpu_ = make_cpu_backend(1);
+};
+
+TEST(Accumulators, AreRefusedByABackEndThatKnowsNoPlans) {
+  Engine engine(std::make_unique<PlainBackend>());
+  EXPECT_EQ(dot(engine, {2048, 1}, {1, 1}, "fp32"), 2049);
+  EXPECT_THAT([&] { dot(engine, {2048, 1}, {1, 1}, "fp16"); }, refuses("'plain' cannot emulate"));
+  const Convolution geometry{{1, 1, 1, 1}, 1, 1, 1, 0};
+  const Tensor image = engine.zeros(geometry.images, {formats::fp16});
+  const Tensor weights = engine.zeros(geometry.weights(), {formats::fp16});
+  EXPECT_THAT(
+      [&] {
+        engine.convolve(image, weights, geometry, ConvolutionProduct::output,
+                        parse_accumulation("h100"));
+      },
+      refuses("cannot emulate the accumulator 'h100'"));
+}
+
 }  // namespace
 }  // namespace halp::test

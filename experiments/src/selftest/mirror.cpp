@@ -29,6 +29,7 @@ class Mirror final : public Backend {
   std::optional<std::size_t> available_memory() const override {
     return device_->available_memory();
   }
+  bool takes_plans() const override { return device_->takes_plans(); }
   std::size_t element_bytes(const Precision& precision) const override {
     return device_->element_bytes(precision);
   }

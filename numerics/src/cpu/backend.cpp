@@ -28,6 +28,7 @@ class CpuBackend final : public Backend {
     return fmt::format("cpu ({}, {} thread{})", simd_target(), team_.size(),
                        team_.size() == 1 ? "" : "s");
   }
+  bool takes_plans() const override { return true; }
 
   std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) override {
     auto storage = std::make_unique<HostStorage>();

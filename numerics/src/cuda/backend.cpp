@@ -37,6 +37,7 @@ class PlainCuda final : public Yardstick {
 class CudaBackend final : public Backend {
  public:
   std::string description() const override { return fmt::format("cuda ({})", gpu_.name()); }
+  bool takes_plans() const override { return true; }
 
   std::vector<std::pair<std::string, std::string>> versions() const override {
     return {

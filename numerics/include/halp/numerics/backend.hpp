@@ -183,6 +183,10 @@ class Backend {
   virtual std::uint64_t stores() const { return 0; }
   /// How many came before the one that take_overflow last named.
   virtual std::uint64_t stores_before_overflow() const { return 0; }
+
+  /// Whether gemm() and convolve() may be given a plan. If not, Engine refuses to emulate an
+  /// accumulator, rather than let plain sums pass for its.
+  virtual bool takes_plans() const { return false; }
 };
 
 /// The devices.

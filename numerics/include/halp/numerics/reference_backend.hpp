@@ -20,6 +20,7 @@ template <class Number>
 class ReferenceBackend final : public Backend {
  public:
   std::string description() const override { return "reference"; }
+  bool takes_plans() const override { return true; }
 
   std::unique_ptr<Storage> allocate(std::size_t capacity, bool /*wide*/) override {
     auto storage = std::make_unique<Numbers>();
