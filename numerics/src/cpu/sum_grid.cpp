@@ -82,8 +82,11 @@ template <class T>
 std::optional<Grid> grid_for(const Format& format, Rounding mode, const Extent& terms,
                              bool any_digits) {
   constexpr int digits = std::numeric_limits<T>::digits;
-  if (terms.digits > digits && (!any_digits || is_stochastic(mode))) return std::nullopt;
-  Grid grid{};
+  Grid grid{.long_terms = terms.digits > digits};
+  // A close stochastic choice is made from the whole term, in a double.
+  const bool can_choose =
+      !is_stochastic(mode) || terms.digits <= std::numeric_limits<double>::digits;
+  if (grid.long_terms && !(any_digits && can_choose)) return std::nullopt;
   set_mode(grid, mode);
   const bool bits_fit = grid.random_bits + (grid.random_half ? 1 : 0) < digits;
   if (!bits_fit || !suits<T>(format, mode, terms)) return std::nullopt;

@@ -32,12 +32,12 @@ struct Grid {
   /// Stands for variant C with any number of bits, as `stoc` does for A and B.
   static constexpr Rounding variant_c = few_bit(StochasticVariant::c, 1);
 
-  Rounding mode;  ///< One of the named modes, or `variant_c`.
-  bool
-      negative_zero;  ///< Kernels always keep the sign of a zero. Without this it is to be dropped.
-  int mantissa_bits;  ///< A step is 2^-mantissa_bits of the foot of a value's binade,
-  double lowest;      ///< which counts as at least this
-  double highest;     ///< and at most this.
+  Rounding mode;       ///< One of the named modes, or `variant_c`.
+  bool long_terms;     ///< Whether a term can have more bits than the carrier.
+  bool negative_zero;  ///< If not, the sign that kernels keep on a zero is to be dropped.
+  int mantissa_bits;   ///< A step is 2^-mantissa_bits of the foot of a value's binade,
+  double lowest;       ///< which counts as at least this
+  double highest;      ///< and at most this.
 
   bool gap;            ///< Whether there are no subnormal numbers. The next two count only if so.
   double gap_binade;   ///< The foot that counts below `lowest`.
