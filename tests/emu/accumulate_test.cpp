@@ -6,6 +6,7 @@
 #include <string>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
 #include "oracle.hpp"
 #include "support.hpp"
 
@@ -63,12 +64,21 @@ double oracle_dot(const AccumulationPlan& plan, const Numbers& a, const Numbers&
 TEST(Accumulate, AgreesWithExactArithmetic) {
   Engine engine(5);
   const auto format = [&] {
-    return one_of(engine, {formats::fp16, formats::bf16, formats::e5m2, formats::e4m3fn,
-                           formats::e4m3fnuz, formats::e2m1fn, formats::fp16.saturating(),
-                           formats::fp32, formats::fp64, Format::make(6, 9), Format::make(4, 0)});
+    return one_of(
+        engine,
+        {formats::fp16, formats::bf16, formats::e5m2, formats::e4m3fn, formats::e4m3fnuz,
+         formats::e2m1fn, formats::fp16.saturating(), formats::fp32, formats::fp64,
+         Format::make(6, 9), Format::make(4, 0), parse_format("fp16:ftz"),
+         parse_format("e4m3fn:ftz"), parse_format("e3m4:nosub"), parse_format("binary8p4se"),
+         formats::integer(4), formats::integer(16, 12), formats::integer(32, 20)});
   };
-  for (int trial = 0; trial < 3000; ++trial) {
-    Accumulation accumulation{format(), all_modes.at(engine() % all_modes.size()), trial % 3 != 0,
+  const auto mode = [&] {
+    if (engine() % 3 != 0) return all_modes.at(engine() % all_modes.size());
+    // With few bits, sums often fall exactly on a threshold.
+    return few_bit(static_cast<StochasticVariant>(engine() % 3), one_of(engine, {1, 2, 5, 23}));
+  };
+  for (int trial = 0; trial < 6000; ++trial) {
+    Accumulation accumulation{format(), mode(), trial % 3 != 0,
                               one_of(engine, {0U, 0U, 1U, 4U, 7U})};
     if (accumulation.chunk != 0 && trial % 2 == 0) accumulation.outer = format();
     // Short factors make ties, and a wide spread puts small terms beside them.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <boost/multiprecision/cpp_int.hpp>
 #include <cmath>
-#include <stdexcept>
 
 namespace halp::oracle {
 namespace {
@@ -40,8 +39,8 @@ struct Layout {
         top = ones - 1;
         nan = ones;
         break;
-      case Specials::none: top = ones; break;
-      case Specials::integer: throw std::logic_error("the oracle is for floating-point formats");
+      case Specials::none:
+      case Specials::integer: top = ones; break;
     }
   }
 
@@ -100,8 +99,10 @@ Placed place(const Dyadic& x, const Dyadic& y, bool root, const Format& format) 
   if (is_scale && binade < lowest) return result;  // There is no neighbour below the least value.
 
   // Count the value in units of 2^-31 of the spacing around it.
+  const bool fixed = format.specials == Specials::integer;
   const bool in_gap = binade < lowest && format.subnormals == Subnormals::none;
-  const int spacing = in_gap ? lowest : std::max(binade, lowest) - format.mantissa_bits;
+  const int foot = fixed ? lowest : std::max(binade, lowest);
+  const int spacing = in_gap ? lowest : foot - format.mantissa_bits;
   scale(above, below, exponent - (root ? 2 : 1) * (spacing - fraction_bits));
   Integer units;
   Integer remainder;
@@ -115,8 +116,8 @@ Placed place(const Dyadic& x, const Dyadic& y, bool root, const Format& format) 
   result.covered = static_cast<std::uint32_t>(units - (steps << fraction_bits));
 
   const Layout layout(format);
-  result.inner = static_cast<std::uint64_t>(steps);
-  if (binade >= lowest) {
+  result.inner = static_cast<std::uint64_t>(fixed ? std::min(steps, Integer(layout.sign)) : steps);
+  if (binade >= lowest && !fixed) {
     const auto field = static_cast<std::uint64_t>(std::int64_t{binade} + format.bias);
     result.inner = field * layout.binade + (result.inner - layout.binade);
   }
@@ -138,6 +139,22 @@ bool is_special(double x) { return x == 0 || !std::isfinite(x); }
 /// with no risk of overflow or underflow.
 double token(double x) { return is_special(x) ? x : std::copysign(1.0, x); }
 
+/// P3109's rules, with f·2^N split into its whole part and the rest.
+bool few_bits_go_outward(const Placed& x, Rounding mode, std::uint32_t random) {
+  const int n = random_bit_count(mode);
+  const std::uint64_t draw = random >> (32 - n);
+  const std::uint64_t unit = std::uint64_t{1} << (fraction_bits - n);
+  const std::uint64_t whole = x.covered / unit;
+  const std::uint64_t twice_rest = 2 * (x.covered % unit);
+  const std::uint64_t range = std::uint64_t{1} << n;
+  if (stochastic_variant(mode) == StochasticVariant::a) return whole + draw >= range;
+  if (stochastic_variant(mode) == StochasticVariant::b) {
+    return x.covered / (unit / 2) + 2 * draw + 1 >= 2 * range;
+  }
+  const bool rises = twice_rest == unit && !x.more ? whole % 2 == 1 : twice_rest >= unit;
+  return whole + (rises ? 1 : 0) + draw >= range;
+}
+
 bool goes_outward(const Placed& x, Rounding mode, std::uint32_t random) {
   if (x.covered == 0 && !x.more) return false;
   const bool inner_is_odd = x.inner % 2 == 1;
@@ -150,7 +167,7 @@ bool goes_outward(const Placed& x, Rounding mode, std::uint32_t random) {
     case Rounding::odd: return !inner_is_odd;
     case Rounding::stoc: return x.covered + random / 2 >= 2 * half;
   }
-  std::abort();
+  return few_bits_go_outward(x, mode, random);
 }
 
 }  // namespace
@@ -159,6 +176,10 @@ double decode(std::uint64_t code, const Format& format) {
   const Layout layout(format);
   const bool is_scale = format.specials == Specials::scale;
   const std::uint64_t magnitude = code & (layout.sign - 1);
+  if (format.specials == Specials::integer) {
+    const double count = static_cast<double>(magnitude) - static_cast<double>(code & layout.sign);
+    return std::ldexp(count, 1 - format.bias - format.mantissa_bits);
+  }
   const double sign = !is_scale && (code & layout.sign) != 0 ? -1 : 1;
   if (layout.nan == layout.sign && code == layout.nan) return NAN;
   if (magnitude > layout.top) return magnitude == layout.infinity ? sign * HUGE_VAL : NAN;
@@ -173,11 +194,20 @@ std::uint64_t Placed::code(Rounding mode, std::uint32_t random) const {
   const Layout layout(format);
   const bool is_zero = kind == Kind::zero || kind == Kind::cancelled;
   const bool minus = kind == Kind::cancelled ? mode == Rounding::down : negative;
-  if (format.specials == Specials::scale && (minus || is_zero)) return layout.nan;
+  const bool is_scale = format.specials == Specials::scale;
+  if (is_scale && (minus || is_zero)) return layout.nan;
   const std::uint64_t sign = minus ? layout.sign : 0;
   if (kind == Kind::nan) return sign | layout.nan;
 
-  const std::uint64_t magnitude = goes_outward(*this, mode, random) ? outer : inner;
+  std::uint64_t magnitude = goes_outward(*this, mode, random) ? outer : inner;
+  if (format.specials == Specials::integer) {
+    const std::uint64_t limit = minus ? layout.sign : layout.top;
+    magnitude = kind == Kind::infinite ? limit : std::min(magnitude, limit);
+    return minus && magnitude != 0 ? 2 * layout.sign - magnitude : magnitude;
+  }
+  if (format.subnormals == Subnormals::flush && !is_scale && magnitude < layout.binade) {
+    magnitude = 0;
+  }
   if (kind == Kind::infinite || magnitude > layout.top) {
     const bool inward = mode == Rounding::zero || mode == Rounding::odd ||
                         (mode == Rounding::up && minus) || (mode == Rounding::down && !minus);
