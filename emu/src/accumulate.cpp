@@ -82,19 +82,23 @@ std::string what_it_takes(TensorCores gpu) {
 }
 
 /// An accumulator that would take these factors, as like the given GPU as can be.
-std::string remedy(TensorCores gpu, const Format& a, const Format& b) {
+std::string remedy(TensorCores gpu, std::span<const Format> factors) {
   for (const TensorCores other : {gpu, TensorCores::h100}) {
-    const InputType* common =
-        find_type(other, [&](const Format& type) { return holds(type, a) && holds(type, b); });
+    const InputType* common = find_type(other, [&](const Format& type) {
+      return std::ranges::all_of(factors, [&](const Format& x) { return holds(type, x); });
+    });
     if (common == nullptr) continue;
     Accumulation fit{.cores = other};
-    if (common->format != a || common->format != b) fit.inputs = common->format;
+    if (std::ranges::count(factors, common->format) != std::ssize(factors)) {
+      fit.inputs = common->format;
+    }
     return fmt::format("The accumulator '{}' would take these values", accumulation_name(fit));
   }
   return "Use factors of such a format, or a format as the accumulator, such as fp32";
 }
 
-AccumulationPlan plan_cores(const Accumulation& accumulation, const Format& a, const Format& b) {
+AccumulationPlan plan_cores(const Accumulation& accumulation, const Format& a, const Format& b,
+                            std::span<const Format> others) {
   const TensorCores gpu = *accumulation.cores;
   const InputType* left = type_for(accumulation, a);
   const InputType* right = type_for(accumulation, b);
@@ -112,9 +116,11 @@ AccumulationPlan plan_cores(const Accumulation& accumulation, const Format& a, c
   } else if (accumulation.inputs) {
     why = fmt::format("{} does not hold all their values", format_name(*accumulation.inputs));
   }
+  std::vector<Format> factors{a, b};
+  factors.insert(factors.end(), others.begin(), others.end());
   throw InputError(fmt::format("accumulator '{}' cannot multiply {} by {}: {}. {}",
                                accumulation_name(accumulation), format_name(a), format_name(b), why,
-                               remedy(gpu, a, b)));
+                               remedy(gpu, factors)));
 }
 
 void require_summable(const Format& format) {
@@ -229,9 +235,9 @@ void require_valid(const Accumulation& accumulation) {
 }
 
 AccumulationPlan plan_accumulation(const Accumulation& accumulation, const Format& a,
-                                   const Format& b) {
+                                   const Format& b, std::span<const Format> others) {
   require_valid(accumulation);
-  if (accumulation.cores) return plan_cores(accumulation, a, b);
+  if (accumulation.cores) return plan_cores(accumulation, a, b, others);
   return {accumulation.format, accumulation.rounding, accumulation.fused, accumulation.chunk,
           accumulation.outer.value_or(accumulation.format)};
 }

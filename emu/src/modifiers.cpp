@@ -7,6 +7,7 @@
 
 #include "halp/emu/choice.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
 
 namespace halp::detail {
 namespace {
@@ -53,6 +54,12 @@ Format with_scale(const Format& format, BlockScale scale) {
 
 /// Applies one modifier, such as "bias=8".
 void apply(std::string_view text, Format& format) {
+  if (std::ranges::count(rounding_names.names, lower_case(text.substr(0, text.find('-')))) != 0) {
+    throw InputError(fmt::format(
+        "'{0}' is a rounding mode, which is no part of a format. Write --rounding {0}, or fp16,{0} "
+        "for an accumulator, or fp16/{0} for a layer",
+        text));
+  }
   const std::size_t equals = text.find('=');
   const Modifier modifier = modifier_names.parse(text.substr(0, equals));
   const std::string_view name = modifier_names.name(modifier);

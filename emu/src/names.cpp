@@ -42,6 +42,25 @@ constexpr std::array block_table{
     NamedFormat{"mxfp4", formats::mxfp4, "mxfp4_e2m1"},
 };
 
+/// Words that are not names, most because several formats share them, and what to suggest. The
+/// nearest spelling would be a format of another width or kind.
+constexpr auto usual_meanings =
+    std::to_array<std::array<std::string_view, 2>>({{"fp8", "e4m3fn"},
+                                                    {"float8", "e4m3fn"},
+                                                    {"fp8_e4m3", "e4m3fn"},
+                                                    {"fp8_e5m2", "e5m2"},
+                                                    {"fp6", "e3m2fn"},
+                                                    {"fp6_e3m2", "e3m2fn"},
+                                                    {"fp6_e2m3", "e2m3fn"},
+                                                    {"fp4", "e2m1fn"},
+                                                    {"fp4_e2m1", "e2m1fn"},
+                                                    {"mxfp8", "mxfp8_e4m3"},
+                                                    {"mxfp6", "mxfp6_e3m2"},
+                                                    {"half", "fp16"},
+                                                    {"single", "fp32"},
+                                                    {"float", "fp32"},
+                                                    {"double", "fp64"}});
+
 constexpr std::array<std::string_view, 7> specials_names{
     "IEEE specials", "no infinity", "fnuz", "P3109 specials", "finite", "scale", "integer"};
 constexpr std::array<std::string_view, 3> subnormals_suffixes{"", " without subnormals",
@@ -112,11 +131,8 @@ Format parse_base(std::string_view name) {
   if (const auto format = parse_p3109(lower)) return *format;
   if (const auto format = parse_integer(lower)) return *format;
 
-  // Several formats share each of these widths, so they are not names. The usual one is suggested.
   std::string_view meant = lower;
-  if (lower == "fp8" || lower == "float8") meant = "e4m3fn";
-  if (lower == "fp6") meant = "e3m2fn";
-  if (lower == "fp4") meant = "e2m1fn";
+  for (const auto& [word, usual] : usual_meanings) meant = lower == word ? usual : meant;
   std::vector<std::string_view> names{"binary8p4se", "binary8p4sf", "int8"};
   for (const NamedFormat& row : all_rows()) {
     names.push_back(row.name);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "format_text.hpp"
 #include "halp/emu/names.hpp"
@@ -43,6 +44,17 @@ void print_layers(const PrecisionPolicy& policy) {
   }
 }
 
+/// Scaled factors move an accumulator's range, and so the unit of one in fixed point.
+void print_sums(const PrecisionPolicy& policy) {
+  const Accumulation sums = policy.inner_accumulation();
+  const std::optional<AccumulationPlan> longest = plan_product(
+      sums, policy[Role::activation], policy[Role::weight], std::numeric_limits<int>::max());
+  if (!longest || sums.cores || longest->format == sums.format) return;
+  row("sums",
+      fmt::format("the range of {} is raised where a sum of scaled factors could overflow it",
+                  format_spec(sums.format)));
+}
+
 void print_recipe(const SolverOptions& options) {
   const PrecisionPolicy& policy = options.precision;
   if (policy.master_weights) row("master", "weights in " + format_name(policy.center));
@@ -72,6 +84,7 @@ void print_precision(const TrainConfig& config, const NamedSolver& solver) {
                                scaling_names.name(policy.scaling),
                                accumulation_name(policy.inner_accumulation()),
                                config.solver.paper ? ", the paper's numerics" : ""));
+  print_sums(policy);
   print_recipe(config.solver);
   if (config.solver.fixed_point) return;
   if (solver.family == Family::bit_centered) {

@@ -16,11 +16,11 @@ bool is_native(const Format& format) { return format == formats::fp32 || format 
 std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
 
 /// The names do not depend on the data, so the smallest model of the kind tells them.
-std::vector<std::string> layer_names(const TrainConfig& config) {
+Model smallest_model(const TrainConfig& config) {
   ModelOptions options{.example = {32, 32, 1}, .outputs = 1, .vocabulary = 1};
   if (config.hidden) options.hidden.assign(config.hidden->size(), 1);
   if (config.resnet.fine_tune) options.fine_tune.emplace();
-  return find_model(config.model).make(options).layer_names();
+  return find_model(config.model).make(options);
 }
 
 /// Whether an exception holds for one of a model's layers.
@@ -37,6 +37,14 @@ bool applies(const LayerRequest& request, std::string_view layer,
 bool has_role(std::string_view layer, Role role) {
   if (layer == input_layer) return role == Role::activation;
   return layer != loss_layer || role == Role::activation || role == Role::gradient;
+}
+
+/// Whether a layer stores anything in a role.
+bool stores(const Model& model, std::string_view layer, Role role) {
+  const auto owned = [&](const Parameter& tensor) { return name_covers(layer, tensor.name); };
+  if (role == Role::activation || role == Role::gradient) return has_role(layer, role);
+  return std::ranges::any_of(model.parameters(), owned) ||
+         (role == Role::weight && std::ranges::any_of(model.buffers(), owned));
 }
 
 class Resolver {
@@ -61,9 +69,11 @@ class Resolver {
     policy_.delta_rule = request_.delta_rule.value_or(config_.solver.paper ? DeltaRule::subtract
                                                                            : DeltaRule::stable);
     if (request_.random_bits && !made_few_bit_) {
-      throw InputError("--random-bits is for stochastic rounding: add --rounding stoc");
+      throw InputError(
+          "--random-bits is for the mode stoc, which is not in use: add --rounding stoc");
     }
     warn_of_idle_flags();
+    warn_of_idle_formats();
     warn_of_clipping();
   }
 
@@ -134,9 +144,11 @@ class Resolver {
 
   Rounding with_few_bits(Rounding mode) {
     if (!is_stochastic(mode) || !request_.random_bits) return mode;
+    const Rounding asked =
+        few_bit(request_.stoc_variant.value_or(StochasticVariant::c), *request_.random_bits);
+    if (mode != Rounding::stoc && mode != asked) return mode;  // It names its own bits.
     made_few_bit_ = true;
-    const StochasticVariant variant = request_.stoc_variant.value_or(StochasticVariant::c);
-    return mode == Rounding::stoc ? few_bit(variant, *request_.random_bits) : mode;
+    return asked;
   }
 
   /// A role's format and mode as they are used, from those that were asked for.
@@ -174,12 +186,14 @@ class Resolver {
   /// One row for each layer and role that differs from what the rows before it give.
   void choose_layers() {
     if (request_.layers.empty()) return;
-    const std::vector<std::string> layers = layer_names(config_);
+    const Model model = smallest_model(config_);
+    const std::vector<std::string> layers = model.layer_names();
     for (LayerRequest& exception : config_.precision.layers) {
       if (exception.rounding) exception.rounding = with_few_bits(*exception.rounding);
       for (const std::string& name : exception.names) {
         if (name != "first" && name != "last") require_layer(name, layers);
       }
+      warn_if_idle(exception, model, layers);
     }
     for (const std::string& layer : layers) {
       for (const Role role : all_roles) {
@@ -191,6 +205,16 @@ class Resolver {
       }
     }
     if (policy_.layers.empty()) warn("--layer asks for what those layers have anyway");
+  }
+
+  void warn_if_idle(const LayerRequest& exception, const Model& model,
+                    std::span<const std::string> layers) {
+    const auto reaches = [&](const std::string& layer) {
+      return applies(exception, layer, layers) && stores(model, layer, *exception.role);
+    };
+    if (!exception.role || std::ranges::any_of(layers, reaches)) return;
+    warn(fmt::format("--layer {} has no effect, as that layer holds no {}",
+                     layer_requests_text({&exception, 1}), role_names.name(*exception.role)));
   }
 
   Precision in_layer(std::string_view layer, Role role, std::span<const std::string> layers) {
@@ -269,6 +293,9 @@ class Resolver {
       warn("this run caches no centres, so --cache-limit has no effect");
     }
     if (request_.mu && request_.fixed_step) warn("--mu has no effect with --fixed-step");
+  }
+
+  void warn_of_idle_formats() {
     const auto own = [&](Role role) {
       return request_.role_formats.at(index_of(role)).has_value();
     };
@@ -276,6 +303,27 @@ class Resolver {
       warn(
           "--bias is for --format, not for a role's own format, which takes it as in e5m2:bias=16");
     }
+    if (fixed_point() && request_.format && own(Role::weight) &&
+        request_.format != policy_[Role::weight].format && request_.format != policy_.center) {
+      warn(fmt::format("in fixed point only the weights are narrow, so --format {} has no effect",
+                       format_spec(*request_.format)));
+    }
+    if (request_.flush_to_zero &&
+        !find_format([](const Format& f) { return f.subnormals == Subnormals::flush; })) {
+      warn("intB has no subnormal numbers, so --flush-to-zero has no effect");
+    }
+    if (config_.solver.momentum == 0 && asks_for_momenta()) {
+      warn("without --momentum there are no momenta, so their format and rounding have no effect");
+    }
+  }
+
+  /// Whether a flag sets the momenta apart from what they would be anyway.
+  bool asks_for_momenta() const {
+    const std::size_t i = index_of(Role::momentum);
+    const Precision used = policy_[Role::momentum];
+    const bool apart = used != policy_[Role::weight] && used.format != policy_.center;
+    return ((request_.role_formats.at(i) || request_.role_roundings.at(i)) && apart) ||
+           std::ranges::count(request_.layers, Role::momentum, &LayerRequest::role) > 0;
   }
 
   /// Master weights are rounded afresh, but any others are clipped again at every update.

@@ -22,12 +22,17 @@ void require_trainable(const Format& format) {
 /// The forward product, and the two of the backward pass.
 void require_summable(const PrecisionPolicy& policy, const Accumulation& accumulation) {
   require_valid(accumulation);
+  std::vector<Format> factors;
+  for (const Role role : {Role::activation, Role::weight, Role::gradient}) {
+    for (const Precision& precision : policy.all(role)) factors.push_back(precision.format);
+  }
   for (const auto& [left, right] : {std::pair{Role::activation, Role::weight},
                                     {Role::gradient, Role::activation},
                                     {Role::gradient, Role::weight}}) {
     for (const Precision& a : policy.all(left)) {
-      for (const Precision& b : policy.all(right))
-        plan_accumulation(accumulation, a.format, b.format);
+      for (const Precision& b : policy.all(right)) {
+        plan_accumulation(accumulation, a.format, b.format, factors);
+      }
     }
   }
 }

@@ -31,10 +31,22 @@ void require(bool holds, std::string_view name, double value, std::string_view r
 /// Why a gradient in this precision never becomes infinite or NaN, if it does not.
 std::string why_no_overflow(const Precision& precision) {
   if (precision.scaling != Scaling::none) return "each tensor has a scale of its own";
-  if (precision.format.clamps()) return fmt::format("{} clamps", format_name(precision.format));
+  if (precision.format.clamps()) return fmt::format("{} clamps", format_spec(precision.format));
   const Rounding mode = precision.rounding;
   if (mode == Rounding::near || mode == Rounding::away || is_stochastic(mode)) return "";
   return fmt::format("rounding {} can stop at the largest value", rounding_name(mode));
+}
+
+/// Sums that stop within a gradient format's range would hide its overflow.
+void require_overflowing_sums(const Accumulation& sums, const Format& gradient) {
+  for (const Format& format : {sums.format, sums.outer.value_or(sums.format)}) {
+    const std::string cause = why_no_overflow({format, sums.rounding});
+    if (cause.empty() || format.max() > gradient.max()) continue;
+    throw InputError(fmt::format(
+        "dynamic loss scaling waits for a gradient to overflow, but in the accumulator {}. Use a "
+        "static scale, or an accumulator that overflows or has more range than {}",
+        cause, format_spec(gradient)));
+  }
 }
 
 void require_valid(const LossScaling& scaling, const SolverOptions& options) {
@@ -65,6 +77,9 @@ void require_valid(const LossScaling& scaling, const SolverOptions& options) {
                     "nearest or stochastically",
                     cause));
   }
+  for (const Precision& precision : options.precision.all(Role::gradient)) {
+    require_overflowing_sums(options.precision.inner_accumulation(), precision.format);
+  }
 }
 
 void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
@@ -86,9 +101,10 @@ void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
   }
   const Format& codes = policy[Role::weight].format;
   if (!codes.is_integer() || codes.blocks || codes.min_positive() != 1) {
-    throw InputError(
-        fmt::format("the fixed-point solvers need weights in a plain intB, such as int8, not {}",
-                    format_name(codes)));
+    throw InputError(fmt::format(
+        "the fixed-point solvers, which mu, a fixed step or the paper's numerics choose, "
+        "need weights in a plain intB, such as int8, not {}",
+        format_name(codes)));
   }
   bool plain = policy.layers.empty() && !policy.master_weights && !policy.accumulation &&
                !options.loss_scaling;
@@ -100,8 +116,7 @@ void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
       "the fixed-point solvers hold all but the weights in the centre's format, so they take no "
       "other role's format or rounding, no scaling of tensors or of the loss, no master weights, "
       "no emulated accumulator and no exception for a layer. Without mu, a fixed step or the "
-      "paper's numerics, intB is an "
-      "ordinary format");
+      "paper's numerics, intB is an ordinary format");
 }
 
 }  // namespace

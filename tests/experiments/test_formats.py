@@ -89,3 +89,20 @@ def test_fixed_point_and_changed_formats(halp):
     changed = describe(halp, "e4m3 --bias 8 --flush-to-zero")
     assert changed == describe(halp, "e4m3:bias=8:ftz")
     assert (changed["max"], changed["min subnormal"]) == ("120", "none")
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("mxfp8", "did you mean 'mxfp8_e4m3'"),
+        ("MXFP6", "did you mean 'mxfp6_e3m2'"),
+        ("fp8_e4m3", "did you mean 'e4m3fn'"),
+        ("half", "did you mean 'fp16'"),
+        ("double", "did you mean 'fp64'"),
+        ("fp16:stoc-b4", "--rounding stoc-b4"),
+    ],
+)
+def test_a_common_slip_is_led_to_what_was_meant(halp, typed, advice):
+    result = halp("formats", typed)
+    assert result.status == 2
+    assert advice in result.stderr

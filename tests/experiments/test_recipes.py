@@ -294,6 +294,7 @@ def test_a_resumed_run_has_the_same_bits(halp, small, tmp_path, recipe):
         ("--rounding void --weight-rounding up", "void does not round"),
         ("--weight-rounding void", "unknown rounding"),
         ("--random-bits 4", "add --rounding stoc"),
+        ("--rounding stoc-b2 --random-bits 4", "add --rounding stoc"),
         ("--rounding stoc --random-bits 0", "must be from 1 to"),
         ("--rounding stoc --stoc-variant A", "needs --random-bits"),
         ("--bias 1.5", "not a whole number"),
@@ -301,6 +302,8 @@ def test_a_resumed_run_has_the_same_bits(halp, small, tmp_path, recipe):
         ("--accumulate v100", "v100|V100"),
         ("--format fp16 --accumulate h100 --layer last=fp32", "h100|H100"),
         ("--format fp16 --accumulate h100 --accumulate-chunk 8", "h100|H100|tensor cores"),
+        ("--format e4m3fn --gradient-format bf16 --accumulate a100", "'a100,inputs=bf16' would"),
+        ("--format e4m3fn --layer last=fp32 --accumulate a100", "a format as the accumulator"),
         ("--solver halp --master-weights", "centre is already wide"),
         ("--solver halp --loss-scale 8", "takes no loss scale"),
         ("--loss-scale big", "neither a positive number nor 'dynamic'"),
@@ -311,6 +314,9 @@ def test_a_resumed_run_has_the_same_bits(halp, small, tmp_path, recipe):
         (f"{AMP} --layer last=mxfp4", "mxfp4 clamps"),
         (f"{AMP} --scaling tensor", "scale of its own"),
         (f"{AMP} --gradient-rounding zero", "rounding zero"),
+        (f"{AMP} --accumulate fp16:sat", "in the accumulator fp16:sat clamps"),
+        (f"{AMP} --accumulate fp16,zero", "in the accumulator rounding zero"),
+        (f"{AMP} --accumulate fp32,chunk=8,outer=int16", "in the accumulator int16 clamps"),
         ("--solver halp --mu 1", "plain intB, such as int8, not fp16"),
         ("--solver halp --mu 1 --format mxint8", "plain intB"),
         ("--solver bc-sgd --mu 1 --format int8", "halp, lp-svrg and lp-sgd do"),
@@ -324,6 +330,49 @@ def test_the_impossible_is_refused_before_data_is_looked_for(halp, tmp_path, fla
     result = halp("train --data-dir", tmp_path, flags)
     assert (result.status, result.stdout) == (2, "")
     assert re.search(cause, result.stderr), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "idle", "cause"),
+    [
+        ("--format int8", "--flush-to-zero", "intB has no subnormal"),
+        ("--solver lp-sgd --weight-format int8 --mu 1", "--format fp16", "only the weights"),
+        ("--layer last=fp16", "--layer input:weight=bf16", "holds no weight"),
+        ("--model mlp --hidden 9 -m 0.5", "--layer fc1.relu:momentum=bf16", "holds no momentum"),
+        ("--solver lp-sgd", "--momentum-format e4m3", "without --momentum"),
+        ("--solver lp-sgd", "--layer last:momentum=up", "without --momentum"),
+    ],
+)
+def test_a_flag_that_changes_no_bit_gets_a_warning(halp, small, flags, idle, cause):
+    assert untimed(halp.train(*small, flags, idle)) == untimed(halp.train(*small, flags))
+    assert re.search(f"warning: .*{cause}", halp.ok("train", *small, flags, idle).stderr)
+    assert "warning" not in halp.ok("train", *small, flags).stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--layer first:weight=fp16 --layer last:momentum=bf16 -m 0.5",
+        "--format int8 --activation-format fp16 --flush-to-zero",
+        f"{AMP} --accumulate bf16,zero",  # Its greatest sum overflows fp16.
+    ],
+)
+def test_flags_that_work_get_no_warning(halp, small, flags):
+    assert "warning" not in halp.ok("train", *small, flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "raised"),
+    [
+        ("--solver halp --accumulate fp16", True),
+        ("--format int8 --accumulate int16,chunk=64", True),
+        ("--solver halp --accumulate bf16", False),
+        ("--solver halp --accumulate h100", False),
+        ("--solver lp-sgd --accumulate fp16", False),
+    ],
+)
+def test_the_header_says_if_an_accumulators_range_is_raised(halp, small, flags, raised):
+    assert ("is raised" in halp.ok("train", *small, flags).stderr) == raised
 
 
 # Every model

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -55,8 +56,9 @@ struct AccumulationPlan {
 
 /// The plan for summing products of values of `a` and `b`.
 /// \throws InputError, saying why and what would work, if tensor cores cannot take those formats.
+/// What it proposes also takes `others`, the factors of the caller's other products.
 AccumulationPlan plan_accumulation(const Accumulation& accumulation, const Format& a,
-                                   const Format& b);
+                                   const Format& b, std::span<const Format> others = {});
 
 /// The random bits of one kind of rounding at one term, for all the elements of a product.
 ///
