@@ -156,7 +156,7 @@ def matmul(
     """Rounds a and b to a format, and sums their product as an accumulator would.
 
     Shapes are those of `numpy.matmul`. Blocks run along the sums, and each matrix of a stack is
-    rounded by itself.
+    rounded by itself. As in training, nvfp4's values are held as the nearest float32.
 
     Args:
         a, b: Arrays or CPU tensors.

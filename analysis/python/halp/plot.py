@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.colors import to_rgb
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from ._arrays import Array
@@ -71,7 +72,9 @@ def convergence(
         remark = " (diverged)" if trace.outcome == "diverged" else ""
         labels.append(name + (remark or ("" if len(values) else " (not recorded)")))
         positive &= len(values) == 0 or values.max() > 0
-    if measure != "test_accuracy" and positive:
+    if measure == "test_accuracy":
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    elif positive:
         _logarithmic(ax)
     _epoch_axis(ax)
     ax.set_ylabel(_MEASURES[measure])
@@ -157,9 +160,9 @@ def _budget_squares(trace: Trace) -> pd.DataFrame:
 
 
 def _budget_labels(norms: pd.DataFrame) -> list[str]:
-    """A logarithmic axis has no place for zero, so the legend says why a series is missing."""
+    """A logarithmic axis has no place for zero, so the legend says why points are missing."""
     return [
-        text + (" (zero)" if (norms[column] == 0).all() else "")
+        text + (" (zero where missing)" if (norms[column] == 0).any() else "")
         for column, (text, _) in _BUDGET.items()
     ]
 
@@ -186,21 +189,22 @@ def exponents(
     zones = [
         ("Below the range", low, least, _VERMILION, "///"),
         ("Subnormal", least, min(normal, top), "#777777", ".."),
-        ("Above the range", top, high, _ORANGE, "\\\\\\"),
+        ("Above the range", top, high, _ORANGE, "xxx"),
     ]
     for label, start, end, colour, hatch in zones:
         # Fixed point has no normal numbers to tell the others from.
         if max(start, low) < min(end, high) and (label != "Subnormal" or normal < top):
-            fill, lines = to_rgba(colour, 0.12), to_rgba(colour, 0.5)
-            handles.append(ax.axvspan(start, end, fc=fill, ec=lines, linewidth=0, hatch=hatch))
+            fill, lines = _tint(colour, 0.12), _tint(colour, 0.5)
+            handles.append(ax.axvspan(start, end, fc=fill, ec=lines, linewidth=0.5, hatch=hatch))
             labels.append(label)
-    ax.set(xlim=(low, high), xlabel="Magnitude", ylabel="Share of the elements (%)")
+    xlabel = "Magnitude" + (" (the first bar counts all below it)" if shares[-1] > 0 else "")
+    ax.set(xlim=(low, high), xlabel=xlabel, ylabel="Share of the elements (%)")
     _powers_of_two(ax.xaxis)
     zeros = 100 * row["zeros"] / max(_elements(row), 1)
     facts = f"step {row['step']}, {zeros:.3g}% exact zeros"
     if row["non_finite"] > 0:
         facts += f", {row['non_finite']:.0f} not finite"
-    span = f"{_short(row['format'])} covers {_power(least)} to {_power(top)}"
+    span = f"{_short(row['format'])} covers about {_power(least)} to {_power(top)}"
     scale = f" with the scale {_power(row['scale'])}" if row["scale"] else ""
     _plain(ax.set_title(f"{_short(tensor)}: {facts}\n{span}{scale}", fontsize="medium", loc="left"))
     _legend(ax, handles, labels)
@@ -229,6 +233,8 @@ def exponent_history(trace: Trace, tensor: str, *, ax: Axes | None = None) -> Ax
         ax.stairs(top, edges, baseline=None, color="black", linewidth=1.5),
         ax.stairs(least, edges, baseline=None, color=_VERMILION, linewidth=1.5, linestyle="--"),
     ]
+    for line in lines:  # To stand out from dark cells too.
+        line.set_path_effects([withStroke(linewidth=3, foreground="white")])
     _epoch_axis(ax)
     ax.set(ylim=(low, high), ylabel="Magnitude")
     _powers_of_two(ax.yaxis)
@@ -286,7 +292,7 @@ def _window(used: Array, least: float, top: float) -> tuple[int, int]:
     """The exponents to show: the data's, and each end of the range unless it would dwarf them."""
     if len(used) == 0:
         return math.floor(least) - 2, math.ceil(top) + 2
-    low, high, reach = used.min(), used.max() + 1, 40
+    low, high, reach = used.min(), used.max() + 1, 64
     low = min(low, least) if least > low - reach else low
     high = max(high, top) if top < high + reach else high
     return math.floor(low) - 2, math.ceil(high) + 2
@@ -333,6 +339,11 @@ def _line_style(index: int, points: int) -> dict[str, Any]:
     }
 
 
+def _tint(colour: str, strength: float) -> tuple[float, ...]:
+    """Mixed with white. In an SVG, transparency would fade the hatching too."""
+    return tuple(1 - strength * (1 - part) for part in to_rgb(colour))
+
+
 def _logarithmic(ax: Axes) -> None:
     """A logarithmic y axis, unless the values are so close that it would have no ticks."""
     values = np.concatenate([np.asarray(line.get_ydata(), np.float64) for line in ax.lines])
@@ -345,7 +356,6 @@ def _logarithmic(ax: Axes) -> None:
 
 def _epoch_axis(ax: Axes) -> None:
     ax.set_xlabel("Epoch")
-    ax.set_xlim(left=0)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
@@ -372,19 +382,23 @@ def _plain(text: Any) -> None:
 
 def _legend(ax: Axes, handles: Iterable[Any], labels: list[str]) -> None:
     """Below the axes, where it hides no data."""
-    labels = [_short(label) for label in labels]
-    below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+    labels, handles = [_short(label) for label in labels], list(handles)
+    room = int(18 * ax.bbox.width / ax.figure.dpi)  # In characters, with the margins' share.
+    rows = math.ceil(len(labels) / max(1, room // (max(map(len, labels)) + 8)))
+    columns = math.ceil(len(labels) / rows)
+    # matplotlib fills a column at a time, but the eye reads a row at a time.
+    order = sorted(range(len(labels)), key=lambda index: index % columns)
     legend = ax.legend(
-        list(handles),
+        [handles[index] for index in order],
         ["-"] * len(labels),  # matplotlib would leave out a label that starts with "_".
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
-        bbox_transform=below,
-        ncols=max(1, min(4, 72 // (max(map(len, labels)) + 3))),
+        bbox_transform=ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans),
+        ncols=columns,
         frameon=False,
         fontsize="small",
         handlelength=3,
     )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
+    for text, index in zip(legend.get_texts(), order, strict=True):
+        text.set_text(labels[index])
         _plain(text)

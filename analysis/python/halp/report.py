@@ -144,7 +144,9 @@ def _ranges(trace: Trace, most: int) -> Iterator[Html]:
         return
     stores = _last_stores(trace)
     yield tag("h3", "Tensors against their formats")
-    for name in stores["tensor"][stores["tensor"].isin(trace.histograms["tensor"])].head(most):
+    names = stores["tensor"][stores["tensor"].isin(trace.histograms["tensor"])]
+    kinds = names.map(lambda name: name.partition(" ")[2])  # Such as "delta": one of each will do.
+    for name in names[~kinds.duplicated()].head(most):
         caption = f"{name}: its magnitudes at the last step that was watched."
         yield _figure(caption, plot.exponents, trace, name)
         if most > 1:

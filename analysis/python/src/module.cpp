@@ -37,7 +37,7 @@ std::span<T> span_of(const Array& array) {
 }
 
 /// Names and messages may come from files, so they need not be UTF-8.
-nb::str text(std::string_view bytes) {
+nb::str text(const std::string& bytes) {
   PyObject* result = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
   if (result == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(result);
@@ -314,7 +314,7 @@ void define_errors(nb::module_& module) {
 
 void define(nb::module_& module) {
   define_errors(module);
-  module.attr("__version__") = text(version());
+  module.attr("__version__") = text(std::string(version()));
   module.def("describe_format", describe_format);
   module.def("is_stochastic",
              [](const std::string& name) { return is_stochastic(parse_rounding(name)); });

@@ -40,6 +40,7 @@ cli::TrainRequest parse(std::span<const std::string> flags) {
 std::vector<NamedValues> read_out(std::span<const Parameter> names, std::span<const Tensor> tensors,
                                   Engine& engine) {
   std::vector<NamedValues> result;
+  result.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     result.push_back({names[i].name, names[i].shape, engine.values(tensors[i])});
   }

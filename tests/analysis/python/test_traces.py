@@ -136,10 +136,13 @@ def test_a_layers_error_joins_its_tensors(stalled, ax):
     rows = stalled.error_budget.set_index("tensor")["rounding_error"]
     expected = np.hypot(rows["fc2.weight"].to_numpy(), rows["fc2.bias"].to_numpy())
     halp.plot.error_budget(stalled, "fc2", ax=ax)
-    assert_allclose(ax.lines[legend(ax).index("Rounding error")].get_ydata(), expected)
+    entries = zip(legend(ax), ax.get_legend().get_lines(), strict=True)
+    marker = dict(entries)["Rounding error"].get_marker()
+    place = [line.get_marker() for line in ax.lines].index(marker)
+    assert_allclose(ax.lines[place].get_ydata(), expected)
     layers = halp.plot.error_by_layer(stalled, ax=Figure().subplots())
     assert layers.get_yticklabels()[1].get_text() == "fc2"
-    assert_allclose(layers.lines[legend(ax).index("Rounding error")].get_xdata()[1], expected[-1])
+    assert_allclose(layers.lines[place].get_xdata()[1], expected[-1])
 
 
 def test_a_histogram_puts_scaled_values_where_they_are(tmp_path, ax):
