@@ -8,7 +8,7 @@ build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohman
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
   libboost-dev libeigen3-dev)
 python_packages=(python3-dev python3-venv python3-numpy)
-test_packages=(libgtest-dev libgmock-dev git ccache "${python_packages[@]}")
+test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.

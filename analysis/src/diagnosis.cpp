@@ -50,9 +50,11 @@ struct Progress {
   bool improving() const {
     const bool gradient_falls =
         gradient.size() >= Curve::enough && gradient.fall() > gradient.total_fall() / 100;
-    // A loss nears its least value much sooner than its gradient nears zero.
+    // A loss nears its least value long before its gradient nears zero, so alone it must be
+    // flatter.
+    const double share = has_gradient() ? 1e-2 : 1e-4;
     const bool loss_falls =
-        loss.size() >= Curve::enough && loss.fall() > std::min(0.02, loss.total_fall() / 10'000);
+        loss.size() >= Curve::enough && loss.fall() > std::min(0.02, share * loss.total_fall());
     return gradient_falls || loss_falls;
   }
 

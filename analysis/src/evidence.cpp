@@ -44,6 +44,7 @@ std::vector<StoreTotals> sum_stores(const Trace& trace, double from_step) {
     if (added || steps[row] >= from_step) place->second.add(read_row(table, row));
   }
   std::vector<StoreTotals> all;
+  all.reserve(by_name.size());
   for (auto& [key, totals] : by_name) all.push_back(std::move(totals));
   return all;
 }

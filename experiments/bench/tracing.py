@@ -20,6 +20,7 @@ RUNS = [
     "--solver halp -e 3 --model lenet --train-limit 3200 -bs 128",
     "--solver halp -e 1 --model lenet --train-limit 3200 -bs 128 -T 2",
     "--solver halp -e 2 --model lstm --dataset conll2000 --train-limit 1600 -bs 16",
+    "--solver halp -e 10 --model mlp --train-limit 1000",
     "--solver halp -e 500 --dataset synthetic",
 ]
 

@@ -48,6 +48,7 @@ std::vector<Moments> survey(Objective& objective, const SampledStep& step) {
   const Tensors w = in_fp64(objective, step.weights);
   const Tensors anchor = in_fp64(objective, step.anchor);
   std::vector<Moments> moments;
+  moments.reserve(objective.trained());
   for (std::size_t i = 0; i < objective.trained(); ++i) moments.emplace_back(w[i].size());
   const std::span<const Batch> batches = objective.problem().train;
   double all = 0;

@@ -3,9 +3,7 @@
 import json
 import random
 import re
-import resource
 import shutil
-import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -14,9 +12,8 @@ import h5py
 import numpy as np
 import pytest
 
-from support.program import HANG_SECONDS
 from support.runs import read_trace
-from support.traces import inspect, rows_of
+from support.traces import inspect, rows_of, run_out_of_room
 
 # So small that most of its time goes into writing the trace.
 RUN = (
@@ -108,15 +105,8 @@ def test_a_row_that_a_kill_left_in_part_is_not_read(halp, tmp_path):
 
 @pytest.mark.parametrize("kilobytes", [600, 777, 1000])
 def test_a_full_disk_loses_no_completed_recentering(halp, tmp_path, kilobytes):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (kilobytes << 10, kilobytes << 10))
-
     trace = tmp_path / "run.h5"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = halp.start(RUN, "-e 5000 --trace", trace, preexec_fn=limit_file_size, **pipes)
-    log, errors = process.communicate(timeout=HANG_SECONDS)
-    assert (process.returncode, b"File too large" in errors) == (1, True)
+    log = run_out_of_room(halp, kilobytes, RUN, "-e 5000 --trace", trace)
     count = inspect(halp, trace)["recenterings"]
     assert count >= recenterings_shown_by(log) > 0
     assert len(rows_of(trace, "tensors")) >= 2 * count

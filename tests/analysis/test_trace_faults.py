@@ -1,14 +1,12 @@
 """A trace stays readable when the run's surroundings fail."""
 
 import os
-import resource
-import signal
-import subprocess
 
 import pytest
 
 from support.program import HANG_SECONDS
 from support.runs import read_trace
+from support.traces import run_out_of_room
 
 RUN = "train --dataset synthetic --samples 300 -bs 3 --json"
 
@@ -24,14 +22,6 @@ def test_a_closed_stream_is_not_printed_into_the_trace(halp, tmp_path, stream):
 
 @pytest.mark.parametrize("kilobytes", [400, 555, 1000])
 def test_running_out_of_room_keeps_the_epochs_that_were_printed(halp, tmp_path, kilobytes):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (kilobytes << 10, kilobytes << 10))
-
     trace = tmp_path / "run.h5"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = halp.start(RUN, "-e 5000 --trace", trace, preexec_fn=limit_file_size, **pipes)
-    printed, errors = process.communicate(timeout=HANG_SECONDS)
-    assert process.returncode == 1
-    assert b"File too large" in errors
+    printed = run_out_of_room(halp, kilobytes, RUN, "-e 5000 --trace", trace)
     assert len(read_trace(trace)["epochs"]["epoch"]) == len(printed.splitlines()) > 0

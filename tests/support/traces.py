@@ -1,8 +1,13 @@
-"""Reads a trace's statistics and snapshots, by h5py alone."""
+"""Reads a trace's statistics and snapshots by h5py alone, and runs what else its tests share."""
 
 import json
+import resource
+import signal
+import subprocess
 
 import h5py
+
+from support.program import HANG_SECONDS
 
 
 def rows_of(path, table, **wanted):
@@ -41,3 +46,18 @@ def snapshots_of(path):
 def inspect(halp, path):
     """What `halp inspect --json` says."""
     return json.loads(halp.ok("inspect --json", path).stdout)
+
+
+def run_out_of_room(halp, kilobytes, *args):
+    """Runs until no file may grow any more, as on a full disk. Returns what was printed."""
+
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (kilobytes << 10, kilobytes << 10))
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = halp.start(*args, preexec_fn=limit_file_size, **pipes)
+    printed, errors = process.communicate(timeout=HANG_SECONDS)
+    assert process.returncode == 1
+    assert b"File too large" in errors
+    return printed
