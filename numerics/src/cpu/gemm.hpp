@@ -31,9 +31,9 @@ struct Axis {
   /// The end of the run of neighbouring entries that starts at `begin`, at most `end`.
   std::size_t run_end(std::size_t begin, std::size_t end) const {
     if (table == nullptr) return stride == 1 ? end : begin + 1;
-    while (++begin < end && table[begin] == table[begin - 1] + 1) {
-    }
-    return begin;
+    std::size_t next = begin + 1;
+    while (next < end && table[next] == table[next - 1] + 1) ++next;
+    return next;
   }
 };
 
