@@ -62,7 +62,7 @@ inline fs::path real_data(const fs::path& folder) {
 
 /// Matches a function that throws an Error with all these parts in its message.
 template <class Error = InputError, class... Parts>
-auto fails_with(Parts... parts) {
+auto fails_with(const Parts&... parts) {
   return testing::ThrowsMessage<Error>(testing::AllOf(testing::HasSubstr(parts)...));
 }
 

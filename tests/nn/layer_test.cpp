@@ -36,6 +36,7 @@ std::vector<double> delta_errors(Probe& probe, double size, const PrecisionPolic
   const Point found = probe.delta(probe.center(), change, policy);
   const Point truth = probe.true_delta(probe.center(), change);
   std::vector<double> errors;
+  errors.reserve(truth.size());
   for (std::size_t part = 0; part < truth.size(); ++part) {
     errors.push_back(relative_error(found[part], truth[part]) / unit(policy));
   }

@@ -49,8 +49,9 @@ class LossLayer final : public Layer {
 };
 
 template <class L, class... Arguments>
-auto fixed(Arguments... arguments) {
-  return [=](Sequential& to, Parameters&) { to.add<L>(arguments...); };
+auto fixed(Arguments... given) {
+  return
+      [... arguments = std::move(given)](Sequential& to, Parameters&) { to.add<L>(arguments...); };
 }
 
 template <class L, class... Arguments>

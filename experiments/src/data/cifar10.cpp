@@ -112,6 +112,7 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   Split test(options.test_limit);
   std::uint32_t checksum = 0;
   std::vector<std::size_t> counts;
+  counts.reserve(paths.size());
   for (std::size_t i = 0; i < paths.size(); ++i) {
     counts.push_back((i < training_files ? train : test).append(paths[i], checksum));
   }

@@ -101,7 +101,7 @@ std::string environment(const char* name) {
 }  // namespace
 
 std::filesystem::path default_data_directory() {
-  if (const auto chosen = environment("HALP_DATA_DIR"); !chosen.empty()) return chosen;
+  if (auto chosen = environment("HALP_DATA_DIR"); !chosen.empty()) return chosen;
   const std::filesystem::path cache = environment("XDG_CACHE_HOME");
   return (cache.empty() ? std::filesystem::path(environment("HOME")) / ".cache" : cache) / "halp";
 }

@@ -248,6 +248,7 @@ void pack(const Matrix& matrix, Span rows, Span columns, T* out, std::size_t str
 /// One thread's part of a product.
 template <class T>
 class Worker {
+  static constexpr std::size_t block_size = block_bytes / sizeof(T);
   /// A row of packed a. The padding keeps the rows out of each other's cache sets.
   static constexpr std::size_t a_stride = block_depth + 64 / sizeof(T);
 
@@ -258,12 +259,11 @@ class Worker {
       : product_(product),
         width_(panel_width<T>(product.n)),
         packed_b_(static_cast<T*>(scratch)),
-        packed_a_(packed_b_ + block_bytes / sizeof(T)) {}
+        packed_a_(packed_b_ + block_size) {}
 
   void run(Span rows, Span columns) {
     const std::size_t depths = ceil_div(product_.k, block_depth);
-    const std::size_t block_width =
-        block_bytes / sizeof(T) / ceil_div(product_.k, depths) / width_ * width_;
+    const std::size_t block_width = block_size / ceil_div(product_.k, depths) / width_ * width_;
     for (std::size_t i = rows.begin; i < rows.end; i += block_rows) {
       for (std::size_t j = columns.begin; j < columns.end; j += block_width) {
         for (std::size_t p = 0; p < depths; ++p) {

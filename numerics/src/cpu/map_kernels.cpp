@@ -95,7 +95,7 @@ class Interpreter {
       : job_(job),
         code_(job.call.program.instructions()),
         registers_(static_cast<T*>(scratch)),
-        sums_(static_cast<double*>(static_cast<void*>(registers_ + job.slots * job.stride()))) {}
+        sums_(reinterpret_cast<double*>(registers_ + job.slots * job.stride())) {}
 
   void run(std::size_t band, bool prepare) {
     const Tiling& tiling = job_.tiling;

@@ -44,6 +44,7 @@ struct Library {
     return reinterpret_cast<Pointer>(function);
   }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is being declared.
 #define HALP_FIND(member, name) decltype(&(name)) member = find<decltype(&(name))>(#name)
   HALP_FIND(create, cublasCreate_v2);
   HALP_FIND(destroy, cublasDestroy_v2);

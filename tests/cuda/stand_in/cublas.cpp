@@ -64,7 +64,7 @@ struct Matrix {
   }
 };
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)  // Clang clones no templates.
 #define HALP_WITH_FMA __attribute__((target_clones("fma", "default")))
 #else
 #define HALP_WITH_FMA

@@ -1,6 +1,4 @@
 // The stand-in's memory and streams.
-#include <sanitizer/asan_interface.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,9 +9,14 @@
 
 #include "cuda/stand_in/machine.hpp"
 
-struct CUstream_st {  // NOLINT(readability-identifier-naming): CUDA's name.
+// NOLINTBEGIN(readability-identifier-naming): the sanitizer's names, and CUDA's.
+extern "C" void __asan_poison_memory_region(const volatile void* first, std::size_t bytes);
+extern "C" void __asan_unpoison_memory_region(const volatile void* first, std::size_t bytes);
+
+struct CUstream_st {
   std::vector<std::function<void()>> queue;
 };
+// NOLINTEND(readability-identifier-naming)
 
 namespace halp::stand_in {
 namespace {
@@ -38,8 +41,10 @@ void drain(cudaStream_t stream) {
 
 bool is_on_device(const void* first, std::size_t bytes) {
   const auto* start = static_cast<const char*>(first);
-  auto after = allocations.upper_bound(start);
-  return after != allocations.begin() && (--after, start + bytes <= after->first + after->second);
+  const auto after = allocations.upper_bound(start);
+  if (after == allocations.begin()) return false;
+  const auto& [begin, size] = *std::prev(after);
+  return start + bytes <= begin + size;
 }
 
 Settings settings_from(const char* text) {
