@@ -13,8 +13,10 @@ benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
 oracle_packages=(python3-torch)
-# From release 22 clang-tidy passes over system headers, which more than halves its time.
-lint_packages=(git clang-format-14 clang-tidy-22 doxygen shellcheck)
+# From release 22 clang-tidy passes over system headers, which more than halves its time. It needs
+# the headers of all that is built.
+lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
+  "${build_packages[@]}" "${test_packages[@]}" "${benchmark_packages[@]}")
 
 # Python packages. The linters are pinned because their verdicts change between releases.
 # Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
