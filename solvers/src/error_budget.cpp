@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "halp/solvers/train.hpp"
+
 namespace halp {
 namespace {
 
@@ -51,12 +53,15 @@ std::vector<Moments> survey(Objective& objective, const SampledStep& step) {
   moments.reserve(objective.trained());
   for (std::size_t i = 0; i < objective.trained(); ++i) moments.emplace_back(w[i].size());
   const std::span<const Batch> batches = objective.problem().train;
+  // Under the paper's numerics a full pass weighs all batches alike, and that is no rounding error.
+  const bool alike = objective.options().paper && find_solver(objective.options().solver).recenters;
+  const auto weight_of = [alike](const Batch& batch) { return alike ? 1.0 : batch.count; };
   double all = 0;
-  for (const Batch& batch : batches) all += batch.count;
+  for (const Batch& batch : batches) all += weight_of(batch);
   double so_far = 0;
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
     objective.audience().stop_if_asked();
-    const double count = batches[batch].count;
+    const double count = weight_of(batches[batch]);
     so_far += count;
     HostTensors d = batch_gradient(objective, batch, w);
     const HostTensors at_anchor =

@@ -250,6 +250,13 @@ def test_the_error_budget(halp, flags, trace, solver):
     assert rounding > 1e-5 if narrow else rounding < 1e-14
 
 
+def test_the_papers_equal_weighing_of_batches_is_no_rounding_error(halp, flags, trace):
+    halp.train(*flags, "--solver svrg --paper --format fp64 -bs 30 --error-budget")
+    errors = [row["rounding_error"] for row in rows_of(trace, "error_budget")]
+    assert len(errors) == 6
+    assert max(errors) < 1e-14
+
+
 def test_the_error_budget_under_a_loss_scale(halp, flags, trace):
     mixed = "--solver lp-sgd --master-weights --center-format fp64 --loss-scale 256"
     halp.train(*flags, mixed, "-bs 50 --trace-snapshots --error-budget")
