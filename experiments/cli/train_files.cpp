@@ -74,15 +74,16 @@ std::optional<SolverState> RunFiles::open(const Experiment& experiment,
   return resumed;
 }
 
+std::optional<std::string> RunFiles::warning() const {
+  if (!trace_ || trace_->snapshots_lost() == 0) return std::nullopt;
+  return fmt::format("{} earlier snapshots are not in the new trace, as only the old one held them",
+                     trace_->snapshots_lost());
+}
+
 void RunFiles::print_start() const {
   if (!request_.resume) return;
   const std::string path = folder_->path().string();
-  if (trace_ && trace_->snapshots_lost() > 0) {
-    fmt::print(stderr,
-               "halp: warning: {} earlier snapshots are not in the new trace, as only the old one "
-               "held them\n",
-               trace_->snapshots_lost());
-  }
+  if (const auto text = warning()) fmt::print(stderr, "halp: warning: {}\n", *text);
   if (epochs_done_ == 0) {
     fmt::print(stderr, "halp: there is no checkpoint '{}' yet: starting from the beginning\n",
                path);

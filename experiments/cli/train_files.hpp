@@ -15,6 +15,8 @@ class RunFiles {
 
   /// Refuses the rest, and adds the writers to `observers`. Returns the state to resume from.
   std::optional<SolverState> open(const Experiment& experiment, std::vector<Observer*>& observers);
+  /// What the user must be told, if --resume has cost the trace something.
+  std::optional<std::string> warning() const;
   /// Says on standard error what --resume found.
   void print_start() const;
 

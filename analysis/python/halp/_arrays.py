@@ -3,6 +3,7 @@
 No function here changes a value. One that would have to raises InputError instead.
 """
 
+import numbers
 import sys
 from typing import Any
 
@@ -37,20 +38,46 @@ def to_carrier(x: object, name: str) -> Array:
         large = np.abs(wide) >= 2.0**53
         exact = wide[large].tolist() == array[large].tolist()
     if not exact:
-        raise InputError(
-            f"{name} has {array.dtype} values that no float64 holds, so they would be rounded "
-            "twice. If that will do, convert them to float64 first"
-        )
+        raise _rounded_twice(name, array.dtype)
     return wide
+
+
+def _rounded_twice(name: str, kind: object) -> InputError:
+    return InputError(
+        f"{name} has {kind} values that no float64 holds, so they would be rounded twice. If that "
+        "will do, convert them to float64 first"
+    )
 
 
 def _from_array_like(x: object, name: str) -> Array:
     if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise InputError(f"{name} is a masked array, whose mask would be lost: pass its filled()")
     try:
-        return np.asarray(x)
+        array = np.asarray(x)
     except ValueError as error:
         raise InputError(f"{name} is not an array: {error}") from None
+    if array.dtype == object:  # Such as a data frame with columns of floats and of booleans.
+        return _from_objects(array, name)
+    if array.dtype == np.float64 and not hasattr(x, "dtype"):
+        large = np.abs(array) >= 2.0**53  # Among floats, NumPy has made integers floats too.
+        if large.any():
+            mixed = x.astype(object) if hasattr(x, "astype") else x
+            _from_objects(np.asarray(mixed, dtype=object)[large], name)
+    return array
+
+
+def _from_objects(objects: Array, name: str) -> Array:
+    values = []
+    for item in objects.flat:
+        number = item.item() if isinstance(item, np.generic) else item
+        if not isinstance(number, numbers.Real):
+            raise InputError(f"{name} must hold real numbers, but it holds {item!r}")
+        if not isinstance(number, float) and (
+            abs(number) > sys.float_info.max or float(number) != number
+        ):
+            raise _rounded_twice(name, type(item).__name__)
+        values.append(float(number))
+    return np.array(values).reshape(objects.shape)
 
 
 def _from_tensor(x: Any, name: str) -> Array:

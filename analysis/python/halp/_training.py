@@ -64,6 +64,10 @@ def train(
     elif test_data is not None:
         raise InputError("test_data needs dataset=(X, y): a named data set has its own")
 
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function, not {type(on_epoch).__name__}")
+    if trace is not None and not isinstance(trace, str | bytes | os.PathLike):
+        raise InputError(f"trace must be a path or None, not {trace!r}")
     if trace is None and options.get("trace_snapshots"):
         raise InputError("trace_snapshots needs trace=FILE, in which to keep them")
 

@@ -65,6 +65,7 @@ TrainedModel train(std::span<const std::string> flags, const std::optional<Array
 
   std::vector<Observer*> observers;
   std::optional<SolverState> resumed = files.open(experiment, observers);
+  if (const auto warning = files.warning()) hooks.warn(*warning);
   std::unique_ptr<Observer> report;
   if (request.log_steps) report = cli::make_original_log(experiment);
   if (request.json) report = cli::make_json_report();

@@ -4,6 +4,7 @@ import gzip
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -89,8 +90,16 @@ def test_nothing_is_rounded_twice():
     assert halp.round(-431.99999999999994, "e4m3fn") == -416
     assert halp.round(np.array([16973823], np.int32), "bf16") == 16908288
     assert halp.round([2**60], "bf16").dtype == np.float64
-    with pytest.raises(halp.InputError, match="rounded twice"):
-        halp.round([2**60 + 2**52 + 1], "bf16")
+    assert halp.round([2**70, 0.5, 1e300], "e11m7")[0] == 2.0**70
+    odd = 2**60 + 2**52 + 1
+    for x in ([odd], [odd, 0.5], [odd << 9], [1 << 1024], pd.DataFrame({"a": [odd], "b": [0.5]})):
+        with pytest.raises(halp.InputError, match="rounded twice"):
+            halp.round(x, "bf16")
+
+
+def test_a_frame_may_mix_floats_and_booleans():
+    frame = pd.DataFrame({"a": [0.3, np.nan, -np.inf], "b": [True, False, True]})
+    assert_array_equal(halp.round(frame, "e5m2"), [[0.3125, 1], [np.nan, 0], [-np.inf, 1]])
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.longdouble])
@@ -150,6 +159,7 @@ def test_format_info_agrees_with_ml_dtypes():
         ([1.0], {"format": "mxfp4", "axis": 1}, "axis is 1"),
         ([1j], {}, "real numbers"),
         (["1"], {}, "real numbers"),
+        ([1.0, None], {}, "real numbers, but it holds None"),
         ([[1.0], []], {}, "not an array"),
         (np.ma.masked_array([1.0], [True]), {}, "mask would be lost"),
     ],

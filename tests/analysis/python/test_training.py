@@ -150,6 +150,13 @@ def test_a_trace_is_replaced_only_by_force(tmp_path):
     assert len(halp.train(**SMALL, n_epochs=2, trace=path, force=True).epochs) == 2
 
 
+def test_resuming_warns_of_snapshots_that_are_gone(tmp_path):
+    options = SMALL | {"checkpoint_dir": tmp_path, "resume": True, "trace_snapshots": True}
+    halp.train(**options, n_epochs=2, trace=tmp_path / "first.h5")
+    with pytest.warns(UserWarning, match="2 earlier snapshots are not in the new trace"):
+        halp.train(**options, n_epochs=3, trace=tmp_path / "second.h5")
+
+
 X = np.ones((4, 2))
 
 
@@ -162,6 +169,8 @@ X = np.ones((4, 2))
         ({"n_epochs": 2.5}, "not a positive whole number"),
         ({"alpha": {}}, "alpha must be a string, a number or a list"),
         ({"trace_snapshots": True}, "needs trace="),
+        ({"trace": False}, "trace must be a path"),
+        ({"on_epoch": 3}, "on_epoch must be a function"),
         ({"dataset": X}, "a name or a pair"),
         ({"test_data": (X, [0] * 4)}, "test_data needs"),
         ({"dataset": (X, [0] * 3)}, "one target for each of the 4"),
