@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "halp/analysis/diagnosis.hpp"
+#include "halp/analysis/printable.hpp"
 #include "trace_schema.hpp"
 
 namespace halp {
@@ -12,13 +12,11 @@ namespace {
 constexpr std::size_t margin = 10;
 constexpr std::size_t width = 100;
 
-/// Wraps a text beside its label. Names from a file must not steer the terminal.
-std::string paragraph(std::string_view label, std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+/// Wraps a text beside its label.
+std::string paragraph(std::string_view label, std::string_view text) {
   std::string all;
   std::string line = fmt::format("{:{}}", label, margin);
-  for (const std::string& word : schema::words(text)) {
+  for (const std::string& word : schema::words(printable(text))) {
     if (line.size() > margin && line.size() + word.size() >= width) {
       all += std::exchange(line, std::string(margin, ' ')) + '\n';
     }

@@ -17,12 +17,24 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
 
-/// Enough of a file to hold the addresses in HDF5's superblock.
-std::string first_bytes(const fs::path& path) {
-  std::string start(48, '\0');
+/// Fewer, if the file ends before them.
+std::string bytes_at(const fs::path& path, std::uint64_t first, std::uint64_t count) {
+  std::string bytes(count, '\0');
   std::ifstream file(path, std::ios::binary);
-  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
-  return start;
+  file.seekg(static_cast<std::streamoff>(first));
+  bytes.resize(static_cast<std::size_t>(file.read(bytes.data(), std::ssize(bytes)).gcount()));
+  return bytes;
+}
+
+/// Enough of a file to hold the addresses in HDF5's superblock.
+std::string first_bytes(const fs::path& path) { return bytes_at(path, 0, 48); }
+
+std::uint64_t little_endian(std::string_view bytes) {
+  std::uint64_t number = 0;
+  for (std::size_t i = bytes.size(); i-- > 0;) {
+    number = number << 8 | static_cast<unsigned char>(bytes[i]);
+  }
+  return number;
 }
 
 /// The length that the superblock gives the file. HDF5 does not hold a file that is open for
@@ -31,11 +43,37 @@ std::uint64_t declared_length(const std::string& start) {
   const auto version = static_cast<unsigned char>(start[8]);
   const std::size_t place = version == 0 ? 40 : 28;
   if (version == 1 || start[version == 0 ? 13 : 9] != 8) return 0;  // Not as halp writes it.
-  std::uint64_t length = 0;
-  for (std::size_t i = 8; i-- > 0;) {
-    length = length << 8 | static_cast<unsigned char>(start[place + i]);
+  return little_endian(start.substr(place, 8));
+}
+
+/// Whether the objects of a global heap fill it. Each has an index, and at byte 8 of 16 its size.
+bool is_sound_heap(std::string_view heap) {
+  for (std::size_t place = 16; place + 16 <= heap.size();) {
+    const std::uint64_t size = little_endian(heap.substr(place + 8, 8));
+    const bool free_space = little_endian(heap.substr(place, 2)) == 0;
+    if (free_space) return size == heap.size() - place;
+    if (size > heap.size() - place - 16) return false;
+    place += 16 + (size + 7) / 8 * 8;
   }
-  return length;
+  return true;
+}
+
+/// Text attributes are in global heaps, at a trace's start and end. These have no checksum, and
+/// HDF5 1.10 crashes or hangs on a wrong size in one.
+void require_sound_heaps(const fs::path& path) {
+  constexpr std::string_view mark{"GCOL\1\0\0\0", 8};
+  constexpr std::uint64_t reach = 1 << 16;
+  const std::uint64_t length = fs::file_size(path);
+  for (const std::uint64_t first : {std::uint64_t{0}, length - std::min(length, reach)}) {
+    const std::string part = bytes_at(path, first, reach);
+    for (auto at = part.find(mark); at != std::string::npos; at = part.find(mark, at + 1)) {
+      const std::uint64_t size = little_endian(bytes_at(path, first + at + 8, 8));
+      if (size > fs::file_size(path) - (first + at) ||
+          !is_sound_heap(bytes_at(path, first + at, size))) {
+        throw std::runtime_error("the sizes of its texts do not add up");
+      }
+    }
+  }
 }
 
 void require_whole_hdf5(const fs::path& path) {
@@ -87,7 +125,7 @@ WriterMark::WriterMark(const fs::path& path)
 WriterMark::~WriterMark() { close(descriptor_); }
 
 bool is_being_written(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe waits.
   if (descriptor < 0) return false;
   struct flock lock = {.l_type = F_WRLCK};
   const bool marked = fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
@@ -114,6 +152,7 @@ hdf5::Handle open_trace(const fs::path& path) {
                                      ? "it is a checkpoint, not a trace"
                                      : "it is HDF5, but not a trace: it has no schema_version");
   }
+  require_sound_heaps(path);
   const std::int64_t version = hdf5::integer_attribute(file, "schema_version");
   if (version < 1) throw std::runtime_error(fmt::format("its schema_version is {}", version));
   if (version > trace_schema_version) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "halp/analysis/printable.hpp"
 #include "halp/emu/choice.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/experiments/experiment.hpp"
@@ -58,7 +59,7 @@ Status dispatch(std::span<const std::string> arguments) {
 }
 
 Status report(Status status, const char* message) {
-  std::fprintf(stderr, "halp: error: %s\n", message);
+  std::fprintf(stderr, "halp: error: %s\n", printable(message).c_str());  // It may quote a file.
   return status;
 }
 

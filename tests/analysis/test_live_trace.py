@@ -1,6 +1,7 @@
 """A trace can be read while it is written, after a kill, and on a full disk; or says why not."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -138,7 +139,8 @@ def assert_refused(halp, path, cause):
 def test_what_is_no_trace_is_called_so(halp, finished, tmp_path):
     (tmp_path / "notes.h5").write_text("epoch,loss\n1,2.3\n")
     h5py.File(tmp_path / "other.h5", "w").close()
-    for path in (tmp_path / "notes.h5", tmp_path / "other.h5", tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "notes.h5", tmp_path / "other.h5", tmp_path / "pipe", tmp_path):
         assert_refused(halp, path, "not a trace")
     assert_refused(halp, finished.with_name("checkpoint.h5"), "a checkpoint, not a trace")
     assert_refused(halp, tmp_path / "missing.h5", "No such file")
@@ -183,7 +185,22 @@ def test_damage_is_called_so(halp, finished, tmp_path, damage):
     assert_refused(halp, tmp_path / "run.h5", "damaged")
 
 
+@pytest.mark.parametrize("offset", [9, 14, 24, 26, 29])
+def test_a_wrong_size_among_the_texts_is_called_damage(halp, finished, tmp_path, offset):
+    # A heap of texts has its own size at byte 8, and its first text's at 24.
+    heaps = [found.start() for found in re.finditer(b"GCOL", finished.read_bytes())]
+    assert heaps
+    for heap in heaps:
+        content = bytearray(finished.read_bytes())
+        content[heap + offset] ^= 0xFF
+        (tmp_path / "run.h5").write_bytes(content)
+        assert_refused(halp, tmp_path / "run.h5", "damaged")
+
+
 def test_names_from_the_file_cannot_steer_the_terminal(halp, finished, tmp_path):
     with edited(finished, tmp_path) as file:
-        file.attrs["config"] = json.dumps({"dataset": "a\x1b[2Jb", "T": "soon", "solver": 3})
-    assert "a?[2Jb" in halp.ok("inspect", tmp_path / "run.h5").stdout
+        file.attrs["config"] = json.dumps({"dataset": "a\x1b[2J\x9bé", "T": "soon", "solver": 3})
+    assert "a?[2J?é" in halp.ok("inspect", tmp_path / "run.h5").stdout
+    with edited(finished, tmp_path) as file:
+        file.attrs["config"] = json.dumps({"model": "a\x1b[2Jb"})
+    assert "a?[2Jb" in halp("audit", tmp_path / "run.h5").stderr
