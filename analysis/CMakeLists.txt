@@ -10,6 +10,7 @@ halp_layer(analysis
   src/evidence.cpp
   src/hdf5.cpp
   src/live_file.cpp
+  src/run_settings.cpp
   src/snapshot_writer.cpp
   src/trace.cpp
   src/trace_file.cpp

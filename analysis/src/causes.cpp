@@ -2,10 +2,12 @@
 // docs/diagnosis.md lists them.
 #include "causes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+
+#include "halp/numerics/precision.hpp"
 
 namespace halp {
 namespace {
@@ -43,6 +45,48 @@ std::string role_of(const StoreTotals& store) {
   return of_weights ? "weight" : "activation";
 }
 
+/// "fc1" for "fc1.weight delta", and "fc1.relu" for "fc1.relu activation".
+std::string layer_of(const StoreTotals& store) {
+  std::string owner = store.name.substr(0, store.name.find(' '));
+  const bool of_parameter =
+      owner.find(".weight") != std::string::npos || owner.find(".bias") != std::string::npos;
+  return of_parameter ? owner.substr(0, owner.rfind('.')) : owner;
+}
+
+/// Whether a name in `--layer` stands for the layer of this store.
+bool covers(const Case& run, const std::string& name, const StoreTotals& store) {
+  const std::string layer = layer_of(store);
+  if (name != "first" && name != "last") return name_covers(name, layer);
+  std::vector<std::string> trained;  // In the model's order.
+  for (const StoreTotals& each : run.evidence.stores) {
+    if (each.moves_weights()) trained.push_back(layer_of(each));
+  }
+  if (layer == (name == "first" ? "input" : "loss")) return true;
+  return !trained.empty() && name_covers(name == "first" ? trained.front() : trained.back(), layer);
+}
+
+/// A store's format or rounding mode, as its flags chose it.
+struct Setting {
+  std::string value;
+  std::string flag;  // What must come before another value, for that to prevail.
+};
+
+/// `what` is "format" or "rounding".
+Setting setting_of(const Case& run, const StoreTotals& store, const std::string& what) {
+  const std::string role = role_of(store);
+  Setting setting{run.settings.text(role + '_' + what), fmt::format("--{}-{} ", role, what)};
+  if (setting.value.empty()) setting = {run.settings.text(what), fmt::format("--{} ", what)};
+  for (const LayerException& exception : run.settings.layer_exceptions()) {
+    const std::string& value = what == "format" ? exception.format : exception.rounding;
+    const auto applies = [&](const std::string& name) { return covers(run, name, store); };
+    if (!value.empty() && (exception.role.empty() || exception.role == role) &&
+        std::ranges::any_of(exception.names, applies)) {
+      setting = {value, fmt::format("--layer {}:{}=", fmt::join(exception.names, ","), role)};
+    }
+  }
+  return setting;
+}
+
 bool of_layer(const StoreTotals& store) {
   return store.name.ends_with(" gradient") || store.name.ends_with(" activation");
 }
@@ -67,7 +111,7 @@ std::string more_range(const Case& run, const StoreTotals& store) {
   const RunSettings& settings = run.settings;
   const bool can_scale =
       !settings.scaled() && !has_blocks(store.format) && settings.text("loss_scale") != "dynamic";
-  return can_scale ? "--scaling tensor" : fmt::format("--{}-format bf16", role_of(store));
+  return can_scale ? "--scaling tensor" : setting_of(run, store, "format").flag + "bf16";
 }
 
 std::string less_clipping(const Case& run, const StoreTotals& store) {
@@ -76,9 +120,9 @@ std::string less_clipping(const Case& run, const StoreTotals& store) {
     return fmt::format("--fixed-step {:g}", 4 * step);
   }
   if (settings.fixed_point()) return fmt::format("--mu {:g}", settings.number("mu") / 4);
-  const std::string format = settings.text(role_of(store) + "_format");
+  const auto [format, flag] = setting_of(run, store, "format");
   if (format.starts_with("mx") && format.find("scale=") == std::string::npos) {
-    return fmt::format("--{}-format {}:scale=up", role_of(store), format);
+    return flag + format + ":scale=up";
   }
   return more_range(run, store);
 }
@@ -110,7 +154,7 @@ Verdict underflow(const Case& run) {
     if (!s.is_gradient() && !is_delta) return 0.0;
     const bool unscaled = !settings.scaled() && !has_blocks(s.format) && !settings.fixed_point();
     // Stochastic rounding makes up for what underflows, unless the whole tensor is that small.
-    const bool biased = !settings.text("rounding").starts_with("stoc");
+    const bool biased = !setting_of(run, s, "rounding").value.starts_with("stoc");
     const double zeroed = biased ? share(s.underflow_squares, s.squares) : 0;
     if (!needs_a_cause(run) || !unscaled || s.underflow + s.subnormal < s.elements / 4)
       return zeroed;
@@ -167,23 +211,53 @@ Verdict center_precision(const Case& run) {
 }
 
 /// What frees the weights from the spacing of their own format.
-std::string finer_weights(const RunSettings& settings) {
+std::string finer_weights(const Case& run) {
+  const RunSettings& settings = run.settings;
   if (settings.number("master_weights") != 0) return "--center-format fp64";
-  if (!takes_halp(settings) || settings.bit_centered()) {
-    return settings.fixed_point() ? "--weight-format int16" : "--weight-format fp32";
+  if (const double step = settings.number("fixed_step"); step > 0) {
+    return fmt::format("--weight-format int24 --fixed-step {:g}", step / 16);
   }
-  return "--solver halp --center-format fp64";
+  if (takes_halp(settings) && !settings.bit_centered()) return "--solver halp --center-format fp64";
+  return setting_of(run, run.evidence.updates, "format").flag +
+         (settings.fixed_point() ? "int16" : "fp32");
+}
+
+/// The random bits of a mode such as "stoc-b4", if they are few enough to matter; else 0.
+int few_random_bits(const std::string& mode) {
+  const bool few =
+      mode.starts_with("stoc-") && mode.size() == 7 && mode[6] >= '1' && mode[6] <= '8';
+  return few ? mode[6] - '0' : 0;
+}
+
+Setting update_rounding(const Case& run, const StoreTotals& store) {
+  const bool master = store.format == "fp32" && run.settings.number("master_weights") != 0;
+  return master ? Setting{"near"} : setting_of(run, store, "rounding");
+}
+
+/// The squares of the updates that were lost for good. Stochastic rounding drops all but p of the
+/// updates that are p of a spacing, and makes up for them, unless p is less than its bits resolve.
+double lost_for_good(const Case& run, const StoreTotals& store) {
+  if (!store.moves_weights()) return 0;
+  const std::string mode = update_rounding(run, store).value;
+  if (!mode.starts_with("stoc")) return store.lost_squares;
+  const int bits = few_random_bits(mode);
+  const bool unresolved = store.lost_squares > (1 - std::ldexp(1, -bits)) * store.update_squares;
+  return bits > 0 && unresolved ? store.lost_squares : 0;
 }
 
 Verdict lost_updates(const Case& run) {
-  const RunSettings& settings = run.settings;
   const StoreTotals& updates = run.evidence.updates;
-  const bool wide = updates.format == "fp32";
-  const std::string mode =
-      wide && settings.number("master_weights") != 0 ? "near" : settings.weight_rounding();
-  const double lost = share(updates.lost_squares, updates.update_squares);
-  if (mode.starts_with("stoc") || lost < (needs_a_cause(run) ? 0.5 : most)) return {};
-  const char* flag = settings.text("weight_rounding").empty() ? "--rounding" : "--weight-rounding";
+  const auto score = [&](const StoreTotals& s) { return lost_for_good(run, s); };
+  StoreTotals gone;
+  for (const StoreTotals& each : run.evidence.stores) {
+    if (score(each) > 0) gone.add(each);
+  }
+  const double lost = share(gone.lost_squares, updates.update_squares);
+  const StoreTotals* store = worst(run, 0, score);
+  if (store == nullptr || lost < (needs_a_cause(run) ? 0.5 : most)) return {};
+  const auto [mode, flag] = update_rounding(run, *store);
+  // The mode's name may be the work of --random-bits, which would change a plain stoc again.
+  const std::string remedy = flag + (few_random_bits(mode) > 0 ? "stoc --random-bits 16" : "stoc");
   return Finding{
       Cause::lost_updates,
       mode == "near" || mode == "away" || mode == "void"
@@ -191,8 +265,8 @@ Verdict lost_updates(const Case& run) {
           : fmt::format("updates vanish under the rounding '{}'", mode),
       fmt::format("{:.0f} of {:.0f} updates, with {} of their norm, left their weight as it was. "
                   "The most was lost in {} ({}).",
-                  updates.lost, updates.updates, percent(lost), updates.name, updates.format),
-      wide ? finer_weights(settings) : fmt::format("{} stoc", flag)};
+                  gone.lost, updates.updates, percent(lost), store->name, store->format),
+      store->format == "fp32" ? finer_weights(run) : remedy};
 }
 
 Verdict noisy_updates(const Case& run) {
@@ -203,11 +277,12 @@ Verdict noisy_updates(const Case& run) {
   const bool narrow_delta = settings.bit_centered() && !settings.fixed_point();
   // A delta's errors shrink with it, so they matter only if a period's add up to rival it.
   if (narrow_delta && relative_error(updates) * std::sqrt(settings.number("T")) < 0.5) return {};
+  const std::string wider = "--format bf16 " + setting_of(run, updates, "format").flag + "bf16";
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("Storing the weights' update errs by {:.2g} times the update itself, "
                              "as in {} ({}).",
                              ratio, updates.name, updates.format),
-                 narrow_delta ? "--format bf16 --weight-format bf16" : finer_weights(settings)};
+                 narrow_delta ? wider : finer_weights(run)};
 }
 
 /// Without a centre, a pass errs in proportion to the batch's gradient, however small the full one.
@@ -216,22 +291,62 @@ Verdict noisy_passes(const Case& run) {
   if (!needs_a_cause(run) || settings.bit_centered() || !run.gradient_norm) return {};
   const StoreTotals* store = worst(run, *run.gradient_norm / (10 * run.first_norm), relative_error);
   if (store == nullptr) return {};
-  const std::string role = role_of(*store);
-  const bool own_format = settings.text(role + "_format") != settings.text("format");
+  const auto [format, flag] = setting_of(run, *store, "format");
+  const std::string wider = (format == settings.text("format") ? "--format " : flag) + "fp32";
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("{} ({}) is stored with a relative error of {:.2g}, and the floor is "
                              "{:.2g} of the first gradient.",
                              store->name, store->format, relative_error(*store),
                              *run.gradient_norm / run.first_norm),
-                 takes_halp(settings)
-                     ? "--solver halp --center-format fp64"
-                     : fmt::format("--{}format fp32", own_format ? role + '-' : "")};
+                 takes_halp(settings) ? "--solver halp --center-format fp64" : wider};
+}
+
+Verdict long_steps(const Case& run) {
+  if (!run.stalled || run.first_loss <= 0 || run.loss < 1.1 * run.first_loss) return {};
+  return Finding{Cause::learning_rate, "the steps are too long",
+                 fmt::format("The loss has risen from {:.3g} to {:.3g}.", run.first_loss, run.loss),
+                 fmt::format("-a {:g}", run.settings.number("alpha") / 10)};
+}
+
+/// With reduced variance, a constant rate converges.
+Verdict short_steps(const Case& run) {
+  const double first = run.settings.number("alpha");
+  if (!needs_a_cause(run) || run.learning_rate > first / 50) return {};
+  return Finding{Cause::rate_decay, "the learning rate has decayed",
+                 fmt::format("Milestones have cut it from {:g} to {:g}.", first, run.learning_rate),
+                 "--lr-gamma 1"};
+}
+
+bool sums_narrowly(const RunSettings& settings) {
+  const std::string sums = settings.text("accumulate", "fp32");
+  return !sums.starts_with("fp32") && !sums.starts_with("fp64");
+}
+
+/// Such as "h100" and "b200,inputs=fp16".
+bool has_tensor_cores(const RunSettings& settings) {
+  return settings.text("accumulate").find("00") == 2;
+}
+
+std::string wider_sums(const RunSettings& settings) {
+  return settings.text("format") == "fp64" ? "--accumulate fp64" : "--accumulate fp32";
+}
+
+/// A product's sums are in no store, so they are what remains.
+Verdict narrow_sums(const Case& run) {
+  if (!run.stalled || run.evidence.stores.empty() || !sums_narrowly(run.settings)) return {};
+  return Finding{Cause::accumulator, "the accumulator is too narrow",
+                 fmt::format("No stored tensor explains the floor, and products are summed in {}. "
+                             "--error-budget measures that error too.",
+                             run.settings.text("accumulate")),
+                 wider_sums(run.settings)};
 }
 
 std::string less_noise(const Case& run) {
   const RunSettings& settings = run.settings;
   if (!takes_halp(settings)) {
-    return fmt::format("--lr-milestones {:.0f}", std::max(std::ceil(run.epochs), 1.0));
+    std::vector<double> epochs = settings.milestones();
+    epochs.push_back(std::max(std::ceil(run.epochs), epochs.empty() ? 1 : epochs.back() + 1));
+    return fmt::format("--lr-milestones {:.0f}", fmt::join(epochs, ","));
   }
   return settings.text("solver") == "sgd" ? "--solver svrg" : "--solver halp";
 }
@@ -244,7 +359,7 @@ Verdict sampling_noise(const Case& run) {
   // Without the full gradient, the weights' net movement gives the mean of an epoch's estimates.
   if (!signal && evidence.delta_norm) {
     signal = *evidence.delta_norm * (1 - settings.number("momentum")) /
-             (settings.number("alpha", 1) * run.steps_per_epoch);
+             (run.learning_rate * run.steps_per_epoch);
   }
   if (!signal || *evidence.step_norm <= 2 * *signal) return {};
   return Finding{
@@ -263,9 +378,16 @@ std::vector<Finding> find_causes(const Case& run) {
     if (Verdict verdict = rule(run)) findings.push_back(std::move(*verdict));
   }
   // Noise is always there, so it is blamed only where nothing else is.
-  for (const auto rule : {noisy_updates, noisy_passes, sampling_noise}) {
+  for (const auto rule :
+       {noisy_updates, noisy_passes, long_steps, short_steps, sampling_noise, narrow_sums}) {
     Verdict verdict = findings.empty() ? rule(run) : Verdict();
     if (verdict) findings.push_back(std::move(*verdict));
+  }
+  for (Finding& finding : findings) {  // A tensor core takes only its own formats.
+    const bool widens = finding.flags.ends_with("bf16") || finding.flags.ends_with("fp32");
+    if (widens && finding.cause != Cause::accumulator && has_tensor_cores(run.settings)) {
+      finding.flags += ' ' + wider_sums(run.settings);
+    }
   }
   return findings;
 }
@@ -286,6 +408,8 @@ Finding explain_overflow(const Trace& trace, const RunSettings& settings) {
   if (const double scale = settings.number("loss_scale");
       !grew && scale > 1 && mentions("gradient")) {
     flags = fmt::format("--loss-scale {:g}", std::max(scale / 256, 1.0));
+  } else if (!grew && has_range && sums_narrowly(settings) && !has_tensor_cores(settings)) {
+    flags = wider_sums(settings);
   } else if (grew || has_range || settings.text("loss_scale") == "dynamic") {
     flags = fmt::format("-a {:g}", settings.number("alpha", 0.01) / 10);
   }

@@ -15,7 +15,10 @@ struct Case {
   std::optional<double> gradient_norm;  // The full gradient's, of late.
   double first_norm = 0;                // And at the start.
   double steps_per_epoch = 1;
-  double epochs = 0;  // Until the floor.
+  double epochs = 0;         // Until the floor.
+  double learning_rate = 1;  // Of the last step.
+  double first_loss = 0;
+  double loss = 0;  // Of late.
 };
 
 /// The likeliest first.

@@ -78,7 +78,9 @@ double Curve::fall() const {
   const auto before = std::span(logs_).first(tail()).last(std::min(tail(), y.size()));
   const bool continued =
       before.empty() || median(before) > median(y) + std::max(fall / 2, 2 * scatter);
-  if ((steady || fall > needed) && continued) return fall;
+  // A run that was thrown uphill can settle there, by ever smaller falls.
+  const bool settling = median(y) > logs_.front() && fall < 0.02;
+  if ((steady || fall > needed) && continued && !settling) return fall;
   // A deep network lingers near its first loss. Then most of its fall is in the tail, and curved.
   const double drop = y.front() - y.back();
   const bool new_low = y.back() <= std::ranges::min(logs_);

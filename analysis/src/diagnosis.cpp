@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "causes.hpp"
 #include "curve.hpp"
@@ -17,6 +18,15 @@ std::string describe(const RunSettings& settings) {
       fmt::format("{} on {}: {} in {}, rounding {}, scaling {}", text("model"), text("dataset"),
                   text("solver"), text("format"), text("rounding"), text("scaling"));
   return settings.bit_centered() ? line + ", centre " + text("center_format") : line;
+}
+
+/// Without a full pass, that of the first 32 examples or more, since fewer say little of the mean.
+double first_loss(const Trace& trace, const RunSettings& settings) {
+  if (trace.recenterings.rows() > 0) return trace.recenterings["loss"].front();
+  const auto losses = trace.steps["loss"];
+  const double batches = std::ceil(32 / std::max(settings.number("batch_size"), 1.0));
+  const auto first = losses.first(std::min(losses.size(), static_cast<std::size_t>(batches)));
+  return std::reduce(first.begin(), first.end()) / batches;
 }
 
 /// The curves by which a run is judged.
@@ -37,6 +47,8 @@ struct Progress {
     const bool trusts_own = settings.bit_centered() && own.size() >= Curve::enough;
     gradient = trusts_own || exact.size() < std::min(own.size(), Curve::enough) ? own : exact;
     loss = own.size() >= Curve::enough ? by_period("loss") : by_epoch("train_loss");
+    const auto steps = static_cast<double>(trace.steps.rows());
+    learning_rate = settings.learning_rate((steps - 1) / steps_per_epoch);
     if (own.size() > 0) start = own.value(0);
     if (!start && trace.steps.rows() > 0) start = trace.steps["grad_norm"].front();
   }
@@ -59,11 +71,10 @@ struct Progress {
   }
 
   /// Whether the gradient is down to what the spacing of fp64 weights leaves of it.
-  bool exact(const Evidence& evidence, const RunSettings& settings) const {
+  bool exact(const Evidence& evidence) const {
     if (!has_gradient()) return false;
     const double last = gradient.value(gradient.size() - 1);
-    const double lost_updates =
-        0x1p-52 * evidence.center_norm.value_or(0) / settings.number("alpha", 1);
+    const double lost_updates = 0x1p-52 * evidence.center_norm.value_or(0) / learning_rate;
     return last <= std::max(1e-13 * start.value_or(0),
                             std::min(4 * lost_updates, 1e-9 * start.value_or(0)));
   }
@@ -72,6 +83,7 @@ struct Progress {
   Curve gradient;
   Curve loss;
   std::optional<double> start;  // The gradient's first norm.
+  double learning_rate = 1;     // Of the last step.
 };
 
 void measure(Diagnosis& diagnosis, const Progress& progress, bool level) {
@@ -106,6 +118,9 @@ std::string headline(const Diagnosis& d) {
     case RunState::diverged: return "Diverged.";
     case RunState::converged: return "Converged to the accuracy of fp64.";
     case RunState::stalled:
+      if (!d.findings.empty() && d.findings[0].cause == Cause::learning_rate) {
+        return "Not converging: the loss is higher than at the start.";
+      }
       return fmt::format("Stalled: the {} has a floor of {:.3g}, reached after {:.3g} epochs.",
                          d.measure, d.floor.value_or(0), d.floor_epoch.value_or(0));
     case RunState::converging:
@@ -155,12 +170,14 @@ void judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& settings
   const bool enough = curve.size() >= Curve::enough;
   const bool level = enough && !progress.improving();
   if (enough) diagnosis.state = level ? RunState::stalled : RunState::converging;
-  if (progress.exact(evidence, settings)) diagnosis.state = RunState::converged;
+  if (progress.exact(evidence)) diagnosis.state = RunState::converged;
   measure(diagnosis, progress, level && trace.outcome != "diverged");
   if (diagnosis.state == RunState::converged || (!level && !is_slow(progress, settings))) return;
   diagnosis.findings = find_causes(
       {settings, evidence, level, progress.has_gradient() ? diagnosis.floor : std::nullopt,
-       progress.start.value_or(0), progress.steps_per_epoch, diagnosis.floor_epoch.value_or(0)});
+       progress.start.value_or(0), progress.steps_per_epoch, diagnosis.floor_epoch.value_or(0),
+       progress.learning_rate, first_loss(trace, settings),
+       progress.loss.size() > 0 ? progress.loss.level() : 0});
 }
 
 }  // namespace

@@ -18,6 +18,10 @@ RunSettings::RunSettings(const std::string& config) {
       numbers_[key] =
           value.is_boolean() ? static_cast<double>(value.get<bool>()) : value.get<double>();
     }
+    if (key != "lr_milestones") continue;
+    for (const Json& epoch : value) {
+      if (epoch.is_number()) milestones_.push_back(epoch.get<double>());
+    }
   }
 }
 

@@ -3,8 +3,17 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace halp {
+
+/// One value of `--layer`. What it leaves as it was is empty.
+struct LayerException {
+  std::vector<std::string> names;
+  std::string role;
+  std::string format;
+  std::string rounding;
+};
 
 /// A trace's config. A key that is missing, or of another type, gives the fallback.
 class RunSettings {
@@ -26,11 +35,17 @@ class RunSettings {
   bool reduces_variance() const { return !text("solver").ends_with("sgd"); }
   bool fixed_point() const { return numbers_.contains("mu") || numbers_.contains("fixed_step"); }
   bool scaled() const { return text("scaling") == "tensor"; }
-  std::string weight_rounding() const { return text("weight_rounding", text("rounding")); }
+
+  /// A later one wins.
+  std::vector<LayerException> layer_exceptions() const;
+  const std::vector<double>& milestones() const { return milestones_; }
+  /// The learning rate of the step that came after so many epochs.
+  double learning_rate(double epochs) const;
 
  private:
   std::map<std::string, std::string> texts_;
   std::map<std::string, double> numbers_;
+  std::vector<double> milestones_;
 };
 
 }  // namespace halp

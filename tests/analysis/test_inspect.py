@@ -3,7 +3,7 @@
 import pytest
 
 from support.runs import read_trace
-from support.traces import inspect
+from support.traces import inspect, rows_of
 
 PROBLEM = "--dataset synthetic --samples 500 --features 12 -bs 10 --reg 0.1 -a 0.1 -e 60"
 
@@ -26,6 +26,18 @@ STALLS = [
     ("sampling_noise", "--solver bc-sgd --shuffle"),
     ("cancellation", "--solver halp --paper --center-format fp64"),
     ("rounding_noise", "--solver lp-svrg --format bf16 --rounding stoc"),
+    # The flag must prevail over whichever other flag chose the precision.
+    ("lost_updates", "--solver lp-svrg --rounding stoc --layer linear:weight=bf16/near"),
+    ("lost_updates", "--solver lp-svrg --format bf16 --layer input=fp16,first,last=zero"),
+    ("lost_updates", "--solver lp-svrg --format bf16 --rounding stoc --random-bits 2"),
+    ("saturation", "--solver halp --center-format fp64 --rounding stoc --layer last=mxfp4"),
+    ("rounding_noise", "--solver lp-svrg --format int8 --fixed-step 0.05 --rounding stoc"),
+    ("sampling_noise", "--solver lp-sgd --master-weights -a 1 --lr-milestones 2"),
+    ("accumulator", "--solver svrg --accumulate bf16"),
+    ("learning_rate", "--solver svrg --format fp64 -a 8"),
+    ("rate_decay", "--solver svrg --format fp64 --lr-milestones 1,2,3,4,5,6"),
+    ("rounding_noise", "--solver lp-svrg --master-weights --accumulate v100 -a 0.5"),
+    ("learning_rate", "--solver sgd --format fp64 --model linreg -bs 500 -a 2"),
 ]
 
 
@@ -66,6 +78,7 @@ def test_the_default_trace_is_enough(run, cause, options):
         ("converging", "--solver halp -e 8 -T 5 -a 0.0001"),
         ("converging", "--solver halp -e 10 --model mlp --hidden 32 --reg 0 -a 0.05 -m 0.5"),
         ("converging", "--solver sgd -e 10 -a 0.01 --shuffle"),
+        ("converging", "--solver sgd -e 10 -a 1e-5 -bs 2 --format fp64"),
         ("undecided", "--solver halp -e 2"),
     ],
 )
@@ -81,6 +94,21 @@ def test_a_network_that_is_only_now_leaving_its_first_loss_has_not_stalled(run, 
     losses = read_trace(tmp_path / "run.h5")["epochs"]["train_loss"]
     assert losses[4] - losses[-1] > losses[0] - losses[4]
     assert (report["state"], report["findings"]) == ("converging", [])
+
+
+def test_a_run_that_settles_above_its_first_gradient_has_stalled(run):
+    problem = "--samples 400 --features 10 --reg 0.05 --data-seed 5 -s 9 -e 40 --full-grad-norm"
+    report, last = run(problem, "--solver svrg --format fp64 -a 5")
+    assert (report["state"], report["floor"]) == ("stalled", pytest.approx(last, rel=1e-3))
+    assert last > report["first"]
+
+
+def test_an_epochs_mean_gradient_is_found_with_the_rate_then_in_force(run, tmp_path):
+    report, _ = run("--solver sgd --shuffle -a 10 --lr-milestones 1 --lr-gamma 0.01 -e 40")
+    rows = [row for row in rows_of(tmp_path / "run.h5", "tensors") if row["step"] > 30 * 50]
+    moved = (sum(row["delta_norm"] ** 2 for row in rows) / 10) ** 0.5
+    said = float(report["findings"][0]["evidence"].split()[-1].rstrip("."))
+    assert said == pytest.approx(moved / (0.1 * 50), rel=0.05)  # It has two digits.
 
 
 def test_the_rate_is_that_of_gradient_descent(run):
@@ -113,6 +141,7 @@ def test_the_floor_is_where_the_run_stays_and_the_text_says_so(halp, run, tmp_pa
     [
         ("--model linreg -a 4", "-a 0.4"),
         ("--solver lp-sgd --format e4m3:bias=14", "--scaling tensor"),
+        ("--accumulate e4m3:bias=16", "--accumulate fp32"),
         ("--solver lp-sgd --loss-scale 1048576", "--loss-scale 4096"),
     ],
 )

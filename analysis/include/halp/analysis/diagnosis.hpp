@@ -35,12 +35,15 @@ enum class Cause : std::uint8_t {
   cancellation,      ///< Deltas are found by subtracting rounded values.
   rounding_noise,    ///< Rounding moves the weights more than the gradient does.
   overflow,          ///< A tensor became infinite or NaN.
+  accumulator,       ///< Products are summed in too narrow a format.
+  learning_rate,     ///< The steps are so long that the loss has risen.
+  rate_decay,        ///< Milestones have left the steps too short to matter.
 };
 /// The names of the Cause values.
-inline constexpr Choices<Cause, 8> cause_names{
+inline constexpr Choices<Cause, 11> cause_names{
     "cause",
     {"underflow", "lost_updates", "center_precision", "saturation", "sampling_noise",
-     "cancellation", "rounding_noise", "overflow"}};
+     "cancellation", "rounding_noise", "overflow", "accumulator", "learning_rate", "rate_decay"}};
 
 /// A warning.
 struct Finding {
