@@ -43,3 +43,7 @@ endif()
 
 # These kernels change the processor's rounding mode.
 set_source_files_properties(src/cpu/sum_kernels.cpp PROPERTIES COMPILE_OPTIONS -frounding-math)
+if(HALP_SANITIZE)
+  # Instrumented, they would take minutes to optimise for each instruction set.
+  set_property(SOURCE src/cpu/sum_kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+endif()
