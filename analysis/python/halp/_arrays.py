@@ -72,11 +72,12 @@ def _from_objects(objects: Array, name: str) -> Array:
         number = item.item() if isinstance(item, np.generic) else item
         if not isinstance(number, numbers.Real):
             raise InputError(f"{name} must hold real numbers, but it holds {item!r}")
-        if not isinstance(number, float) and (
-            abs(number) > sys.float_info.max or float(number) != number
-        ):
+        try:
+            values.append(float(number))
+        except OverflowError:
+            values.append(np.inf)
+        if values[-1] != number and not np.isnan(values[-1]):  # Python compares exactly.
             raise _rounded_twice(name, type(item).__name__)
-        values.append(float(number))
     return np.array(values).reshape(objects.shape)
 
 
