@@ -92,6 +92,19 @@ Model make_model(const TrainConfig& config, const Dataset& data) {
   return find_model(config.model).make(options);
 }
 
+/// Puts a batch in the form in which this run's model reads it.
+void lay_out(Engine& engine, const TrainConfig& config, Batch& batch) {
+  const Intake intake = config.data.intake;
+  // The original's LSTM steps across sentences, so there the padding is not at the ends.
+  if (intake == Intake::words && !config.data.paper) batch = pack_sequences(engine, batch);
+  // Or each pixel would be a block of its own, and be rounded again for the first product.
+  if (intake == Intake::features &&
+      config.solver.precision.at(input_layer, Role::activation).format.blocks) {
+    const std::size_t examples = batch.inputs.shape()[0];
+    batch.inputs = batch.inputs.reshaped({examples, batch.inputs.size() / examples});
+  }
+}
+
 /// A quarter is left for the steps' own tensors, for checkpoints and for other programs.
 std::size_t default_cache_limit(const Backend& backend) {
   return backend.available_memory().value_or(available_memory()) / 4 * 3;
@@ -106,11 +119,8 @@ Experiment::Experiment(TrainConfig config)
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
       model_(make_model(config_, data_)) {
-  // The original's LSTM steps across sentences, so there the padding is not at the ends.
-  if (config_.data.intake == Intake::words && !config_.data.paper) {
-    for (auto* batches : {&data_.train, &data_.test}) {
-      for (Batch& batch : *batches) batch = pack_sequences(engine_, batch);
-    }
+  for (auto* batches : {&data_.train, &data_.test}) {
+    for (Batch& batch : *batches) lay_out(engine_, config_, batch);
   }
   if (config_.solver.period == 0) config_.solver.period = data_.train.size();
   config_.solver.cache_limit = [given = config_.cache_limit_bytes, &backend = engine_.backend()] {

@@ -137,12 +137,7 @@ bool is_finite(const Tensor& out, double largest) {
 }  // namespace
 
 std::optional<std::size_t> Mapper::run(const MapCall& call) {
-  bool wide = formats_need_double(call);
-  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    const Tensor* tensor = call.inputs[i].tensor;
-    if (call.program.reads(i) && tensor != nullptr)
-      wide |= scale_needs_double(host(*tensor).scale, call.program);
-  }
+  const bool wide = needs_double(call, [](const Tensor& x) { return host(x).scale; });
   return wide ? run_in<double>(call) : run_in<float>(call);
 }
 

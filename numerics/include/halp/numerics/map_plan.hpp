@@ -69,6 +69,16 @@ inline bool scale_needs_double(int scale, const Program& program) {
   return std::abs(scale) > float_scale_limit(program);
 }
 
+/// Whether a call runs in `double` registers. `scale_of` gives the exponent of a tensor's scale.
+template <class ScaleOf>
+bool needs_double(const MapCall& call, const ScaleOf& scale_of) {
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor* tensor = call.program.reads(i) ? call.inputs[i].tensor : nullptr;
+    if (tensor != nullptr && scale_needs_double(scale_of(*tensor), call.program)) return true;
+  }
+  return formats_need_double(call);
+}
+
 /// The bound on the elements of a scaled tensor: the format's, or 2^16 if that is less, so that
 /// sums of products are far from overflowing fp32. Fixed point needs its whole range, up to 2^32.
 HALP_INLINE constexpr double scaled_top(const Format& format) {

@@ -46,12 +46,7 @@ class ReferenceBackend final : public Backend {
 
   void map(const MapCall& call) override {
     if constexpr (twin) {
-      bool wide = formats_need_double(call);
-      for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-        const Tensor* tensor = call.inputs[i].tensor;
-        if (call.program.reads(i) && tensor)
-          wide |= scale_needs_double(numbers(*tensor).scale, call.program);
-      }
+      const bool wide = needs_double(call, [](const Tensor& x) { return numbers(x).scale; });
       if (!wide) return run<float>(call);
     }
     run<Number>(call);
