@@ -187,3 +187,13 @@ X = np.ones((4, 2))
 def test_bad_input_is_refused(options, message):
     with pytest.raises(halp.InputError, match=message):
         halp.train(**{"dataset": "synthetic"} | options)
+
+
+def test_a_linear_model_takes_an_images_blocks_along_its_pixels():
+    x, y = problem(features=36)
+    options = {"solver": "lp-sgd", "format": "mxfp4:scale=up", "n_epochs": 1}
+    rows, images = (
+        halp.train(dataset=(examples, (y > 0).astype(int)), **options).epochs.train_loss[0]
+        for examples in (x, x.reshape(-1, 6, 6, 1))
+    )
+    assert images == rows
