@@ -145,35 +145,37 @@ Summary Experiment::run(std::span<Observer* const> observers, std::optional<Solv
                std::move(start));
 }
 
-std::string Experiment::describe() const {
-  const SolverOptions& solver = config_.solver;
+std::string Experiment::describe() const { return describe(config_); }
+
+std::string Experiment::describe(const TrainConfig& config) const {
+  const SolverOptions& solver = config.solver;
   nlohmann::ordered_json json;
   json["version"] = version();
-  json["device"] = device_names.name(config_.device);
+  json["device"] = device_names.name(config.device);
   json["device_description"] = device();
   for (const auto& [name, text] : engine_.backend().versions())
     json["device_versions"][name] = text;
-  json["dataset"] = config_.data.name;
+  json["dataset"] = config.data.name;
   json["data_source"] = data_.source;
   json["data_checksum"] = fmt::format("crc32:{:08x}", data_.checksum);
   json["train_size"] = data_.train_size;
   json["test_size"] = data_.test_size;
-  if (config_.data.name == "synthetic") {
-    const SyntheticOptions& synthetic = config_.data.synthetic;
+  if (config.data.name == "synthetic") {
+    const SyntheticOptions& synthetic = config.data.synthetic;
     json["samples"] = synthetic.samples;
     json["features"] = synthetic.features;
     json["condition_number"] = synthetic.condition_number;
     json["noise"] = synthetic.noise;
     json["data_seed"] = synthetic.seed;
   }
-  json["model"] = config_.model;
-  if (config_.hidden) json["hidden"] = *config_.hidden;
+  json["model"] = config.model;
+  if (config.hidden) json["hidden"] = *config.hidden;
   if (data_.vocabulary > 0) json["vocabulary"] = data_.vocabulary;
   json["n_classes"] = data_.outputs;
   json["solver"] = solver.solver;
   json["n_epochs"] = solver.epochs;
-  json["batch_size"] = config_.data.batch_size;
-  json["T"] = solver.period;
+  json["batch_size"] = config.data.batch_size;
+  json["T"] = solver.period == 0 ? data_.train.size() : solver.period;
   json["alpha"] = solver.learning_rate;
   json["lr_milestones"] = solver.lr_milestones;
   if (!solver.lr_milestones.empty()) json["lr_gamma"] = solver.lr_gamma;
@@ -182,17 +184,17 @@ std::string Experiment::describe() const {
   json["seed"] = solver.seed;
   json["shuffle"] = solver.shuffle;
   json["on_site_compute"] = solver.on_site;
-  if (config_.cache_limit_bytes) json["cache_limit"] = *config_.cache_limit_bytes;
-  if (config_.resnet.save) json["resnet_save_ckpt_epochs"] = config_.resnet.save_epochs;
+  if (config.cache_limit_bytes) json["cache_limit"] = *config.cache_limit_bytes;
+  if (config.resnet.save) json["resnet_save_ckpt_epochs"] = config.resnet.save_epochs;
   if (loaded_) {
-    json["resnet_load_ckpt_epoch_id"] = *config_.resnet.load_epoch;
+    json["resnet_load_ckpt_epoch_id"] = *config.resnet.load_epoch;
     json["resnet_load_ckpt_checksum"] = fmt::format("crc32:{:08x}", loaded_->checksum);
   }
-  if (config_.resnet.fine_tune) json["resnet_fine_tune"] = true;
+  if (config.resnet.fine_tune) json["resnet_fine_tune"] = true;
   json["paper"] = solver.paper;
-  json["float_debug"] = config_.float_debug;
-  json["double_debug"] = config_.double_debug;
-  describe_precision(config_, json);
+  json["float_debug"] = config.float_debug;
+  json["double_debug"] = config.double_debug;
+  describe_precision(config, json);
   describe_recipe(solver, json);
   json["check_representable"] = solver.check_representable;
   json["full_grad_norm"] = solver.full_gradient_norm;

@@ -30,6 +30,8 @@ class Experiment {
 
   /// All options as used, the version, the device and the data's checksum, as a JSON object.
   std::string describe() const;
+  /// The same for another resolved run, of the same model on the same data, without loading them.
+  std::string describe(const TrainConfig& config) const;
 
   /// Trains: on from a state that the same run saved, or else from the ResNet that was loaded or
   /// the initial values.

@@ -1,0 +1,87 @@
+// The runs of a sweep: as they are asked for, and once they have been checked and named.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace halp::cli {
+
+struct TrainRequest;
+
+/// The most runs that a sweep may have.
+inline constexpr std::size_t most_runs = 100'000;
+
+/// A run's value on one axis of a sweep.
+struct Label {
+  std::string axis;     // A column of the summary, such as "alpha" or "variant".
+  std::string value;    // As it is shown.
+  bool number = false;  // Whether `value` is a finite number as JSON writes it, rather than text.
+
+  bool operator==(const Label&) const = default;
+};
+
+/// A run as it is asked for.
+struct RunRequest {
+  /// For halp train, with absolute paths, and with none that says where results go.
+  std::vector<std::string> flags;
+  /// What sets it apart. The runs that differ only in "seed" are one row of the closing table.
+  std::vector<Label> labels;
+};
+
+/// A run that has been checked.
+struct PlannedRun {
+  std::string id;                  // See run_id. Runs that differ only in length share it.
+  std::vector<std::string> flags;  // Those that were asked for, and the data's folder.
+  std::vector<Label> labels;
+  std::size_t epochs = 0;
+  std::string solver;
+  std::size_t seed = 0;
+  std::string format;  // That of a role, if a label names one; else the weights'.
+  int exponent_bits = 0;
+  int mantissa_bits = 0;
+  double bits = 0;  // For each value, with its share of a block's scale.
+
+  bool operator==(const PlannedRun&) const = default;
+};
+
+struct Plan {
+  std::string name;  // For people.
+  std::vector<PlannedRun> runs;
+};
+
+/// Checks runs and names them. It loads each distinct data set once, on the CPU.
+class Planner {
+ public:
+  Planner();
+  ~Planner();
+
+  /// \throws InputError for whatever halp train would refuse before its first step, the lack of a
+  /// GPU aside.
+  PlannedRun plan(RunRequest request);
+  /// The same for many. It checks every run's options before it loads any data, names the labels of
+  /// a run that it refuses, and prints each distinct warning once.
+  std::vector<PlannedRun> plan(std::vector<RunRequest> requests);
+
+ private:
+  struct Known;
+  std::unique_ptr<Known> known_;
+};
+
+/// A hash of all that bears on a run's results and trace but for its length: the options as used,
+/// the data's checksum and the version of halp. `description` is from Experiment::describe.
+std::string run_id(const std::string& description, const TrainRequest& request);
+
+/// Such as "solver=halp alpha=0.1", safe to print.
+std::string labels_text(const std::vector<Label>& labels);
+
+/// Writes a plan durably, a run to a line, for a process that has no sweep file.
+void save_plan(const std::filesystem::path& path, const Plan& plan);
+/// \throws InputError if the file is missing or damaged.
+Plan load_plan(const std::filesystem::path& path);
+/// One run of a saved plan, counted from 0, without parsing the others.
+PlannedRun load_planned_run(const std::filesystem::path& path, std::size_t index);
+
+}  // namespace halp::cli
