@@ -13,6 +13,7 @@ benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
 # Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
 oracle_packages=(python3-torch)
+slurm_daemons=(munge slurmctld slurmd)
 # From release 22 clang-tidy passes over system headers, which more than halves its time. It needs
 # the headers of all that is built.
 lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
@@ -87,6 +88,21 @@ require_packages() {
     have "${tool%% *}" || die "$tool is missing. Install the packages above, and run this again"
   done
   say "The build tools are there, so carrying on"
+}
+
+# The tests start a Slurm of their own, so the services that a new package enables are turned off.
+install_slurm() {
+  local name new=() root=()
+  for name in "${slurm_daemons[@]}"; do
+    is_installed "$name" || new+=("$name")
+  done
+  install_packages "${slurm_daemons[@]}" slurm-client iproute2 || return 1
+  [[ $(id -u) == 0 ]] || root=(sudo)
+  for name in "${new[@]}"; do
+    if ! { "${root[@]}" update-rc.d "$name" disable && "${root[@]}" service "$name" stop; } >&2; then
+      say "Could not turn off the $name service, which the tests do not need"
+    fi
+  done
 }
 
 # configure [cmake flags...] configures the release preset, quietly unless it fails.

@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.program import Program  # noqa: E402
+from support.slurm import running_cluster  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -43,18 +44,31 @@ def gpu(halp):
     return halp
 
 
+@pytest.fixture(scope="session")
+def slurm_cluster():
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(slurm_cluster):
+    """A real Slurm with an empty queue. Give the program `env=slurm.env`."""
+    yield slurm_cluster
+    slurm_cluster.cancel_all()
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips",
         action="store_true",
-        help="fail the tests that would be skipped for want of a module or of HALP_DATA_DIR",
+        help="fail the tests that would be skipped for want of a module, Slurm or HALP_DATA_DIR",
     )
 
 
 def fail_if_avoidably_skipped(report, config):
     if report.skipped and config.getoption("--no-skips") and isinstance(report.longrepr, tuple):
         reason = report.longrepr[2]
-        if "could not import" in reason or "HALP_DATA_DIR" in reason:
+        if any(words in reason for words in ("could not import", "HALP_DATA_DIR", "test Slurm")):
             report.outcome = "failed"
             report.longrepr = f"{reason} (an error under --no-skips)"
 
