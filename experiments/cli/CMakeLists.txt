@@ -1,11 +1,14 @@
 find_package(CLI11 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(tomlplusplus 3.3 REQUIRED)
 
 # All of the program but main() is a library, so that Python takes the same options by the same code.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../sweep/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(halp_cli STATIC ${sources})
-target_include_directories(halp_cli INTERFACE .)
-target_link_libraries(halp_cli PUBLIC halp::experiments PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(halp_cli PUBLIC . ..)
+target_link_libraries(halp_cli PUBLIC halp::experiments
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto tomlplusplus::tomlplusplus)
 
 add_executable(halp main.cpp)
 target_link_libraries(halp PRIVATE halp_cli)

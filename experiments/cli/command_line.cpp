@@ -17,12 +17,6 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-/// Other programs' words for our flags, which spelling alone would lead astray.
-std::string_view usual_meaning(std::string_view flag) {
-  if (flag == "--lr" || flag == "--learning-rate") return "--alpha";
-  return flag == "--weight-decay" ? "--reg" : flag;
-}
-
 bool is_number(const std::string& text) {
   char* end = nullptr;
   std::strtod(text.c_str(), &end);
@@ -55,6 +49,7 @@ std::string CommandLine::register_names(const std::string& names) {
   const std::size_t comma = names.find(',');
   std::string last = names.substr(comma + 1);
   names_.push_back(last);
+  flags_.push_back({last, names.substr(0, comma), group_});
   if (comma == std::string::npos) return names;
   names_.push_back(names.substr(0, comma));
   if (comma == 2) return names;
@@ -77,6 +72,8 @@ void CommandLine::option(const std::string& names, const std::string& value,
       throw InputError(fmt::format("{}: {}", shown, error.what()));
     }
   };
+  flags_.back().value = value;
+  flags_.back().set = set;
   const std::string also = accepted == names ? "" : fmt::format(". Also {}", names_.back());
   app_->add_option_function<std::string>(accepted, set_or_blame, help + also)
       ->type_name(value)
@@ -87,6 +84,7 @@ void CommandLine::repeated(const std::string& name, const std::string& value,
                            const std::string& help, const Setter& set) {
   option(name, value, help + ". Repeatable", set);
   app_->get_option(name)->trigger_on_parse();
+  flags_.back().repeated = true;
 }
 
 void CommandLine::flag(const std::string& names, const std::string& help, bool& set) {
@@ -135,6 +133,8 @@ bool CommandLine::parse(std::span<const std::string> arguments) {
     } else if (value) {
       throw InputError(fmt::format("{} takes no value", name));
     }
+    const auto flag = std::ranges::find(flags_, name, &Flag::short_name);
+    given_.push_back((flag == flags_.end() ? name : flag->name) + (value ? "=" + *value : ""));
     for (const auto& [alias, known] : long_shorts_) name = name == alias ? known : name;
     flags.push_back(value ? name + (name.size() == 2 ? "" : "=") + *value : name);
   }
@@ -149,6 +149,11 @@ bool CommandLine::parse(std::span<const std::string> arguments) {
     throw InputError(error.what());
   }
   return true;
+}
+
+std::string_view usual_meaning(std::string_view flag) {
+  if (flag == "--lr" || flag == "--learning-rate") return "--alpha";
+  return flag == "--weight-decay" ? "--reg" : flag;
 }
 
 std::uint32_t parse_count(std::string_view text, std::uint32_t least) {

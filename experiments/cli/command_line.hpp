@@ -21,6 +21,16 @@ class CommandLine {
  public:
   using Setter = std::function<void(const std::string&)>;
 
+  /// A flag as it was declared.
+  struct Flag {
+    std::string name;        // Such as "--n-epochs".
+    std::string short_name;  // Such as "-e". The same as `name` if it has only one.
+    std::string group;
+    std::string value{};  // As the help shows it, such as "FILE". Empty for a switch.
+    Setter set{};         // Empty for a switch.
+    bool repeated = false;
+  };
+
   CommandLine(const std::string& command, const std::string& summary);
   ~CommandLine();
 
@@ -41,6 +51,11 @@ class CommandLine {
   /// Returns false if the help was asked for, and has been printed.
   bool parse(std::span<const std::string> arguments);
 
+  /// Every flag, in the order of declaration.
+  std::span<const Flag> flags() const { return flags_; }
+  /// The flags that parse() found, each as its long name, with `=` and its value if it has one.
+  const std::vector<std::string>& given() const { return given_; }
+
  private:
   std::string register_names(const std::string& names);
 
@@ -50,7 +65,12 @@ class CommandLine {
   std::vector<std::string> valued_names_;
   std::vector<std::pair<std::string, std::string>> long_shorts_;  // "-bs" and its long name.
   std::vector<std::string>* operands_ = nullptr;
+  std::vector<Flag> flags_;
+  std::vector<std::string> given_;
 };
+
+/// Our flag for another program's word, which spelling alone would lead astray; else `flag`.
+std::string_view usual_meaning(std::string_view flag);
 
 /// A whole number from `least` to 2^32 - 1.
 std::uint32_t parse_count(std::string_view text, std::uint32_t least = 1);

@@ -10,6 +10,8 @@ namespace halp::cli {
 enum class Status : int { done = 0, failed = 1, bad_input = 2, diverged = 3 };
 
 Status train_command(std::span<const std::string> arguments);
+Status sweep_command(std::span<const std::string> arguments);
+Status sweep_run_command(std::span<const std::string> arguments);
 Status inspect_command(std::span<const std::string> arguments);
 Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);

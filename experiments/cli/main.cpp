@@ -24,12 +24,18 @@ struct Command {
 
 constexpr std::array commands{
     Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
+    Command{"sweep", "Train over a grid of formats, solvers, seeds or any option", sweep_command},
     Command{"inspect", "Explain a trace: its rate, any floor, and the cause", inspect_command},
     Command{"audit", "Recompute in 50 digits what a traced run believed", audit_command},
     Command{"round", "Round numbers to a format", round_command},
     Command{"formats", "Show the range and precision of one format, or of all", formats_command},
     Command{"data", "Download and verify a data set: `halp data fetch NAME`", data_command},
     Command{"selftest", "Check this machine's kernels, on the CPU or a GPU", selftest_command},
+};
+
+/// Those by which halp starts itself.
+constexpr std::array internal_commands{
+    Command{"sweep-run", "", sweep_run_command},
 };
 
 void print_usage(std::FILE* to) {
@@ -48,6 +54,9 @@ Status dispatch(std::span<const std::string> arguments) {
     return Status::bad_input;
   }
   const std::string& first = arguments[0];
+  for (const Command& command : internal_commands) {
+    if (first == command.name) return command.run(arguments.subspan(1));
+  }
   if (first == "--help" || first == "-h" || first == "help") {
     print_usage(stdout);
   } else if (first == "--version") {

@@ -13,6 +13,8 @@ IfExists trace_rule(const TrainRequest& request) {
   return request.force || request.resume ? IfExists::replace : IfExists::refuse;
 }
 
+}  // namespace
+
 void require_valid_extras(const TrainRequest& request) {
   const Watch& watch = request.watch;
   if (!request.trace && (watch.snapshots || watch.error_budget)) {
@@ -23,8 +25,6 @@ void require_valid_extras(const TrainRequest& request) {
     throw InputError("--trace-every needs --trace-snapshots or --error-budget");
   }
 }
-
-}  // namespace
 
 RunFiles::RunFiles(const TrainRequest& request) : request_(request) {
   require_valid_extras(request);

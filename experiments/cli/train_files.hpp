@@ -7,6 +7,9 @@
 
 namespace halp::cli {
 
+/// \throws InputError for additions to a trace that cannot be made as they are asked for.
+void require_valid_extras(const TrainRequest& request);
+
 /// No existing file is changed until every one of them has been accepted.
 class RunFiles {
  public:
@@ -19,6 +22,8 @@ class RunFiles {
   std::optional<std::string> warning() const;
   /// Says on standard error what --resume found.
   void print_start() const;
+  /// The trace up to the last checkpoint. Requires --checkpoint-dir.
+  const TraceRows& saved_rows() const { return folder_->rows(); }
 
  private:
   const TrainRequest& request_;

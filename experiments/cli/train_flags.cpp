@@ -138,36 +138,40 @@ void add_checkpoint_flags(CommandLine& line, TrainRequest& request) {
 
 }  // namespace
 
-std::optional<TrainRequest> parse_train_flags(std::span<const std::string> arguments) {
-  TrainRequest request;
-  TrainConfig& config = request.config;
-  CommandLine line("train", "Train a model with SGD, SVRG or HALP in any format");
-  add_problem_flags(line, config);
-  add_solver_flags(line, config);
-  add_precision_flags(line, config);
-  add_output_flags(line, request);
-  add_checkpoint_flags(line, request);
+TrainFlags::TrainFlags() : line_("train", "Train a model with SGD, SVRG or HALP in any format") {
+  TrainConfig& config = request_.config;
+  add_problem_flags(line_, config);
+  add_solver_flags(line_, config);
+  add_precision_flags(line_, config);
+  add_output_flags(line_, request_);
+  add_checkpoint_flags(line_, request_);
 
-  bool cuda = false;
-  std::optional<Device> device;
-  line.group("Device");
-  line.option("--device", "D", "cpu (default) or cuda", choice_into(device, device_names));
-  line.flag("--cuda", "Short for --device cuda", cuda);
-  line.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
-              [&config](const std::string& text) {
-                config.threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
-              });
-  if (!line.parse(arguments)) return std::nullopt;
+  line_.group("Device");
+  line_.option("--device", "D", "cpu (default) or cuda", choice_into(device_, device_names));
+  line_.flag("--cuda", "Short for --device cuda", cuda_);
+  line_.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
+               [&config](const std::string& text) {
+                 config.threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
+               });
+}
 
-  if (cuda && device == Device::cpu) throw InputError("--cuda contradicts --device cpu");
-  config.device = cuda ? Device::cuda : device.value_or(Device::cpu);
-  if (request.json && request.log_steps) {
+std::optional<TrainRequest> TrainFlags::parse(std::span<const std::string> arguments) {
+  if (!line_.parse(arguments)) return std::nullopt;
+
+  TrainConfig& config = request_.config;
+  if (cuda_ && device_ == Device::cpu) throw InputError("--cuda contradicts --device cpu");
+  config.device = cuda_ ? Device::cuda : device_.value_or(Device::cpu);
+  if (request_.json && request_.log_steps) {
     throw InputError("--json and --log-steps both write to standard output: choose one");
   }
-  if (request.resume && !request.checkpoint_dir)
+  if (request_.resume && !request_.checkpoint_dir)
     throw InputError("--resume needs --checkpoint-dir");
-  config.solver.step_accuracy = request.log_steps;
-  return request;
+  config.solver.step_accuracy = request_.log_steps;
+  return request_;
+}
+
+std::optional<TrainRequest> parse_train_flags(std::span<const std::string> arguments) {
+  return TrainFlags().parse(arguments);
 }
 
 }  // namespace halp::cli

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "command_line.hpp"
 #include "halp/experiments/train_config.hpp"
 #include "halp/solvers/statistics.hpp"
 
@@ -20,6 +21,22 @@ struct TrainRequest {
   bool json = false;
   bool log_steps = false;
   Watch watch{};  // What the trace is to hold beyond its default.
+};
+
+/// The flags of halp train, for one use.
+class TrainFlags {
+ public:
+  TrainFlags();
+
+  const CommandLine& line() const { return line_; }
+  /// As parse_train_flags.
+  std::optional<TrainRequest> parse(std::span<const std::string> arguments);
+
+ private:
+  TrainRequest request_;
+  bool cuda_ = false;
+  std::optional<Device> device_;
+  CommandLine line_;
 };
 
 /// Returns nothing if the help was asked for, and has been printed.

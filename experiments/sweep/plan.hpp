@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace halp::cli {
@@ -25,7 +26,7 @@ struct Label {
 
 /// A run as it is asked for.
 struct RunRequest {
-  /// For halp train, with absolute paths, and with none that says where results go.
+  /// For halp train, but none that says where results go. Paths are made absolute.
   std::vector<std::string> flags;
   /// What sets it apart. The runs that differ only in "seed" are one row of the closing table.
   std::vector<Label> labels;
@@ -60,7 +61,7 @@ class Planner {
 
   /// \throws InputError for whatever halp train would refuse before its first step, the lack of a
   /// GPU aside.
-  PlannedRun plan(RunRequest request);
+  PlannedRun plan(const RunRequest& request);
   /// The same for many. It checks every run's options before it loads any data, names the labels of
   /// a run that it refuses, and prints each distinct warning once.
   std::vector<PlannedRun> plan(std::vector<RunRequest> requests);
@@ -74,6 +75,11 @@ class Planner {
 /// the data's checksum and the version of halp. `description` is from Experiment::describe.
 std::string run_id(const std::string& description, const TrainRequest& request);
 
+/// Whether a label with this value can be a number.
+bool is_json_number(std::string_view text);
+
+/// Text that is safe to print, on one line.
+std::string one_line(std::string_view text);
 /// Such as "solver=halp alpha=0.1", safe to print.
 std::string labels_text(const std::vector<Label>& labels);
 

@@ -29,6 +29,22 @@ struct RunResult {
 /// Where a run keeps its files, in the sweep's folder `out`.
 std::filesystem::path run_folder(const std::filesystem::path& out, const std::string& id);
 
+/// The plan of the sweep that last wrote the summary in `out`.
+std::filesystem::path plan_path(const std::filesystem::path& out);
+
+/// The files of a run.
+struct RunPaths {
+  RunPaths(const std::filesystem::path& out, const std::string& id) : folder(run_folder(out, id)) {}
+
+  std::filesystem::path folder;
+  std::filesystem::path result = folder / "result.json";
+  std::filesystem::path failure = folder / "failure.txt";
+  std::filesystem::path trace = folder / "trace.h5";
+  std::filesystem::path checkpoint = folder / "checkpoint.h5";
+  std::filesystem::path log = folder / "log.txt";
+  std::filesystem::path lock = folder / "run.lock";
+};
+
 /// What has become of a run. It takes no lock. A longer run of the same id answers for a shorter
 /// one, and a damaged record counts as none.
 RunResult read_result(const std::filesystem::path& out, const PlannedRun& run);

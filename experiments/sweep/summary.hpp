@@ -10,11 +10,18 @@
 
 namespace halp::cli {
 
-// Each function takes a result for each run of the plan.
+// Wherever there are `results`, there is one for each run of the plan.
 
-/// Replaces summary.csv and sweep.json in `out`.
+/// Makes `out` this plan's folder, with a summary of the results that it holds already.
+void begin_sweep(const std::filesystem::path& out, const Plan& plan);
+
+/// Replaces summary.csv and plan.jsonl in `out`.
 void write_summary(const std::filesystem::path& out, const Plan& plan,
                    std::span<const RunResult> results);
+
+/// The sweep in `out` as it now stands, as a JSON object: its name, its axes, and for each run the
+/// summary's columns and every epoch. \throws InputError if `out` holds no sweep that can be read.
+std::string sweep_json(const std::filesystem::path& out);
 
 /// A row for each setting, with the mean and the standard deviation over its seeds.
 std::string summary_table(const Plan& plan, std::span<const RunResult> results);

@@ -112,7 +112,7 @@ def test_numerics_needs_cuda_only_if_it_was_built_with_it(prefix, tmp_path):
 
 
 def test_an_outside_project_trains_to_the_programs_bits(halp, prefix, tmp_path):
-    build_only = ["Boost", "Eigen3", "CLI11", "nlohmann_json"]
+    build_only = ["Boost", "Eigen3", "CLI11", "tomlplusplus", "nlohmann_json"]
     flags = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in build_only]
     configure(tmp_path, prefix, "halp REQUIRED", "halp::experiments", TRAINS, *flags)
     (row,) = halp.train("--model linreg --dataset synthetic -e 1")

@@ -1,0 +1,67 @@
+// halp sweep
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "commands.hpp"
+#include "flag_setters.hpp"
+#include "halp/emu/error.hpp"
+#include "sweep/columns.hpp"
+#include "sweep/runner.hpp"
+#include "sweep/spec.hpp"
+#include "sweep/summary.hpp"
+
+namespace halp::cli {
+namespace {
+
+void print_count(const Plan& plan, std::span<const RunResult> results) {
+  const auto done = std::ranges::count_if(results, &RunResult::is_done);
+  fmt::print(stderr, "halp: {}: {} run{}, {} done already\n", one_line(plan.name), results.size(),
+             results.size() == 1 ? "" : "s", done);
+}
+
+/// A line for each run: its id, what has become of it, and a command that does the same.
+void list_runs(const Plan& plan, std::span<const RunResult> results) {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const PlannedRun& run = plan.runs[i];
+    fmt::print("{}  {:8}  halp train {}\n", run.id, run_status_names.name(results[i].status),
+               one_line(shell_words(run.flags)));
+  }
+}
+
+}  // namespace
+
+Status sweep_command(std::span<const std::string> arguments) {
+  std::vector<std::string> files;
+  std::filesystem::path out;
+  RunnerOptions runner;
+  bool dry_run = false;
+  bool only_gather = false;
+  CommandLine line("sweep", "Train over a grid of options. Run again, it does what is missing");
+  line.operands("FILE", "TOML, with fixed options under [train] and lists or ranges under [grid]",
+                files);
+  line.option("--out", "DIR", "Where the runs and summary.csv go", text_into(out));
+  add_runner_flags(line, runner);
+  line.flag("--dry-run", "Check and list the runs, and write nothing", dry_run);
+  line.flag("--gather", "Summarise the results so far, and run nothing", only_gather);
+  if (!line.parse(arguments)) return Status::done;
+  if (files.empty()) throw InputError("halp sweep needs a file: halp sweep FILE.toml --out DIR");
+  if (files.size() > 1) throw InputError(fmt::format("unexpected argument '{}'", files[1]));
+  if (out.empty() && !dry_run) throw InputError("halp sweep needs --out DIR, for its results");
+  if (dry_run && only_gather) throw InputError("--dry-run and --gather exclude each other");
+
+  const Plan plan = plan_sweep_file(files[0]);
+  if (only_gather) return gather(out, plan);
+  const std::vector<RunResult> earlier =
+      out.empty() ? std::vector<RunResult>(plan.runs.size()) : read_results(out, plan.runs);
+  print_count(plan, earlier);
+  if (dry_run) {
+    list_runs(plan, earlier);
+    return Status::done;
+  }
+  write_summary(out, plan, earlier);
+  run_locally(out, plan.runs, runner);
+  return gather(out, plan);
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,274 @@
+// From what a sweep file says to the runs that it stands for.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "halp/emu/error.hpp"
+#include "halp/nn/models.hpp"
+#include "halp/solvers/train.hpp"
+#include "sweep/options.hpp"
+#include "sweep/spec.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Flag = CommandLine::Flag;
+using Options = std::vector<const SpecOption*>;
+
+/// For the flags and labels of all runs. The most runs, with twenty options each, take half of it.
+constexpr std::size_t most_bytes = std::size_t{512} << 20;
+
+/// One value of an option.
+struct Choice {
+  std::string text;
+  std::vector<std::string> flags;
+  Label label;
+};
+
+/// The runs of one variant and one solver: every combination of the options' values.
+struct Block {
+  const SpecSection* variant;
+  const Choice* solver;  // Null for the default one.
+  Options options;
+};
+
+bool is_bits(const SpecOption* option) {
+  return option->flag->name == exponent_key || option->flag->name == mantissa_key;
+}
+
+bool is_format(const SpecOption* option) { return option->flag->name == "--format"; }
+
+const SpecOption* find(const Options& options, std::string_view name) {
+  const auto named = [name](const SpecOption* option) { return option->flag->name == name; };
+  const auto found = std::ranges::find_if(options, named);
+  return found == options.end() ? nullptr : *found;
+}
+
+double size_of(const SpecOption& option) {
+  double size = 0;
+  for (const SpecOption::Value& value : option.values) size += value.text.size();
+  return size;
+}
+
+std::string axis_of(const Flag& flag) {
+  std::string axis = key_of(flag);
+  std::ranges::replace(axis, '-', '_');
+  return axis;
+}
+
+/// `halp` and `bc-svrg` are one solver.
+bool same_solver(std::string_view a, std::string_view b) {
+  const NamedSolver& first = find_solver(a);
+  const NamedSolver& second = find_solver(b);
+  return first.make == second.make && first.family == second.family;
+}
+
+class Expander {
+ public:
+  explicit Expander(const Spec& spec) : spec_(spec), grid_{spec.name, {}, {}} {}
+
+  Grid expand() {
+    for (const SpecSection& variant : spec_.variants) add_blocks(&variant);
+    if (spec_.variants.empty()) add_blocks(nullptr);
+    if (runs_ > most_runs) {
+      throw InputError(fmt::format("{}: the grid has {:.15g} runs, but the limit is {}",
+                                   spec_.path.string(), runs_, most_runs));
+    }
+    for (const SpecSection& section : spec_.solvers) {
+      if (used_.contains(&section)) continue;
+      grid_.warnings.push_back(
+          fmt::format("{}:{}: no run uses the solver {}, so its table has no effect",
+                      spec_.path.string(), section.line, section.name));
+    }
+    grid_.runs.reserve(static_cast<std::size_t>(runs_));
+    for (const Block& block : blocks_) add_runs(block);
+    return std::move(grid_);
+  }
+
+ private:
+  /// A section's options take the places of those that they replace. The format and the bits
+  /// replace each other.
+  void overlay(Options& options, const SpecSection* section) const {
+    if (section == nullptr) return;
+    Options own;
+    for (const SpecOption& option : section->options) own.push_back(&option);
+    const SpecOption* format = find(own, "--format");
+    const bool bits = std::ranges::any_of(own, is_bits);
+    if (format != nullptr && bits) {
+      spec_.refuse(format->line, "format cannot be set beside exponent-bits or mantissa-bits");
+    }
+    if (format != nullptr) std::erase_if(options, is_bits);
+    if (bits) std::erase_if(options, is_format);
+    for (const SpecOption* option : own) {
+      const auto place = std::ranges::find(options, option->flag, &SpecOption::flag);
+      if (place == options.end()) {
+        options.push_back(option);
+      } else {
+        *place = option;
+      }
+    }
+  }
+
+  void add_blocks(const SpecSection* variant) {
+    Options options;
+    overlay(options, &spec_.common);
+    overlay(options, variant);
+    if (const SpecOption* solvers = find(options, "--solver")) {
+      if (solvers->is_axis) axes_.insert("solver");
+      for (const Choice& solver : choices(*solvers)) add_block(variant, &solver);
+    } else if (spec_.solvers.empty()) {
+      add_block(variant, nullptr);
+    } else {  // The solvers' tables are then the list of solvers.
+      axes_.insert("solver");
+      for (const SpecSection& table : spec_.solvers) {
+        const Choice solver{table.name, {"--solver=" + table.name}, {"solver", table.name}};
+        add_block(variant, &listed_solvers_.try_emplace(table.name, solver).first->second);
+      }
+    }
+  }
+
+  const SpecSection* table_for(const Choice* solver) {
+    if (solver == nullptr) return nullptr;
+    const std::string name = solver->text.empty() ? SolverOptions().solver : solver->text;
+    const SpecSection* found = nullptr;
+    for (const SpecSection& table : spec_.solvers) {
+      const bool exact = table.name == lower_case(name);
+      if (exact || (found == nullptr && same_solver(table.name, name))) found = &table;
+    }
+    used_.insert(found);
+    return found;
+  }
+
+  void add_block(const SpecSection* variant, const Choice* solver) {
+    Block block{variant, solver, {}};
+    Options& options = block.options;
+    for (const SpecSection* section : {&spec_.common, table_for(solver), variant}) {
+      overlay(options, section);
+    }
+    std::erase(options, find(options, "--solver"));
+    if (std::ranges::count_if(options, is_bits) == 1) {
+      spec_.refuse((*std::ranges::find_if(options, is_bits))->line,
+                   "exponent-bits and mantissa-bits make a format together, so give both");
+    }
+    // The seeds of a setting are run one after another.
+    std::ranges::stable_partition(options, [](auto* each) { return each->flag->name != "--seed"; });
+    double runs = 1;
+    for (const SpecOption* option : options) {
+      runs *= size_of(*option);
+      if (option->is_axis) axes_.insert(axis_of(*option->flag));
+    }
+    runs_ += runs;
+    if (runs_ <= most_runs) blocks_.push_back(std::move(block));
+  }
+
+  std::string path_for(const std::string& text) const {
+    const char* home = std::getenv("HOME");
+    if (text.starts_with("~/") && home != nullptr) return home + text.substr(1);
+    return (spec_.path.parent_path() / text).string();
+  }
+
+  Choice make_choice(const Flag& flag, const std::string& text) const {
+    Choice choice{text, {}, {axis_of(flag), text}};
+    if (text.empty()) {
+      choice.label.value = flag.value.empty() ? "false" : "default";
+    } else if (flag.value.empty()) {
+      choice.flags = {flag.name};
+    } else if (is_path(flag, text)) {
+      choice.flags = {flag.name + '=' + path_for(text)};
+    } else {
+      if (flag.name == "--solver") find_solver(text);
+      if (flag.name == "--model") find_model(text);
+      for (std::size_t first = 0; first <= text.size();) {
+        const std::string part = text.substr(first, text.find('\n', first) - first);
+        flag.set(part);
+        choice.flags.push_back(flag.name + '=' + part);
+        first += part.size() + 1;
+      }
+      std::ranges::replace(choice.label.value, '\n', ' ');
+      choice.label.number = !takes_list(flag) && is_json_number(text);
+    }
+    return choice;
+  }
+
+  /// Every value of an option, each checked by its flag's own parser.
+  const std::vector<Choice>& choices(const SpecOption& option) {
+    std::vector<Choice>& all = choices_[&option];
+    if (!all.empty()) return all;
+    std::set<std::string> seen;
+    for (const SpecOption::Value& value : option.values) {
+      for (std::uint64_t i = 0; static_cast<double>(i) < value.text.size(); ++i) {
+        try {
+          all.push_back(make_choice(*option.flag, value.text.at(i)));
+          if (!seen.insert(all.back().text).second) {
+            throw InputError(fmt::format("{} is there twice", all.back().label.value));
+          }
+        } catch (const InputError& error) {
+          spec_.refuse(value.line, fmt::format("{}: {}", key_of(*option.flag), error.what()));
+        }
+        spend(all.back());
+      }
+    }
+    return all;
+  }
+
+  void spend(const Choice& choice) {
+    bytes_ += sizeof(Label) + choice.label.value.size();
+    for (const std::string& flag : choice.flags) bytes_ += sizeof(std::string) + flag.size();
+    if (bytes_ <= most_bytes) return;
+    throw InputError(fmt::format("{}: the runs' options come to more than the limit of {} MiB",
+                                 spec_.path.string(), most_bytes >> 20));
+  }
+
+  void add(RunRequest& run, const Choice& choice, bool with_flags) {
+    spend(choice);
+    if (with_flags) run.flags.insert(run.flags.end(), choice.flags.begin(), choice.flags.end());
+    if (axes_.contains(choice.label.axis)) run.labels.push_back(choice.label);
+  }
+
+  void add_runs(const Block& block) {
+    const Options& options = block.options;
+    std::vector<std::size_t> at(options.size());
+    for (bool more = true; more;) {
+      RunRequest& run = grid_.runs.emplace_back();
+      if (block.variant != nullptr) {
+        add(run, {"", {}, {"variant", block.variant->name}}, false);
+      }
+      if (block.solver != nullptr) add(run, *block.solver, true);
+      std::map<std::string_view, std::string> bits;
+      for (std::size_t i = 0; i < options.size(); ++i) {
+        const Choice& choice = choices(*options[i])[at[i]];
+        add(run, choice, !is_bits(options[i]));
+        if (is_bits(options[i])) bits[options[i]->flag->name] = choice.text;
+      }
+      if (!bits.empty()) {
+        const std::string format = fmt::format("e{}m{}", bits[exponent_key], bits[mantissa_key]);
+        run.flags.push_back("--format=" + format);
+      }
+      more = false;
+      for (std::size_t i = options.size(); i-- > 0 && !more;) {
+        at[i] = (at[i] + 1) % choices(*options[i]).size();
+        more = at[i] != 0;
+      }
+    }
+  }
+
+  const Spec& spec_;
+  Grid grid_;
+  std::vector<Block> blocks_;
+  double runs_ = 0;
+  std::size_t bytes_ = 0;
+  std::set<std::string> axes_{"variant"};  // An option that is an axis anywhere labels every run.
+  std::set<const SpecSection*> used_;
+  std::map<const SpecOption*, std::vector<Choice>> choices_;
+  std::map<std::string, Choice> listed_solvers_;
+};
+
+}  // namespace
+
+Grid expand(const Spec& spec) { return Expander(spec).expand(); }
+
+}  // namespace halp::cli

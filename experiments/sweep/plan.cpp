@@ -1,0 +1,178 @@
+#include "sweep/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "halp/analysis/printable.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "halp/experiments/experiment.hpp"
+#include "progress.hpp"
+#include "sweep/options.hpp"
+#include "train_files.hpp"
+#include "train_flags.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A run whose options are sound. Its data are yet to be seen.
+struct CheckedRun {
+  PlannedRun run;
+  TrainRequest request;  // Resolved.
+  std::string problem;   // The same for runs with the same data and model.
+  std::vector<std::string> warnings;
+};
+
+/// The format that a run stands for among the others.
+Format swept_format(const std::vector<Label>& labels, const PrecisionPolicy& policy) {
+  const auto varies = [&labels](std::string_view axis) {
+    return std::ranges::count(labels, axis, &Label::axis) > 0;
+  };
+  if (!varies("format") && !varies("exponent_bits") && !varies("mantissa_bits")) {
+    for (const Role role : all_roles) {
+      if (varies(fmt::format("{}_format", role_names.name(role)))) return policy[role].format;
+    }
+  }
+  return policy[Role::weight].format;
+}
+
+/// Stochastic rounding makes a format saturate, but does not make it another to the user.
+std::string plain_name(Format format) {
+  std::string name = format_spec(format);
+  const std::size_t at = name.find(":sat");
+  return at == std::string::npos ? name : name.erase(at, 4);
+}
+
+/// The run is to mean the same in another working folder, and with another $HALP_DATA_DIR.
+std::vector<std::string> portable_flags(const CommandLine& line, const TrainConfig& resolved,
+                                        std::string& problem) {
+  std::vector<std::string> flags;
+  for (const std::string& word : line.given()) {
+    const std::string name = word.substr(0, word.find('='));
+    const auto& flag = *std::ranges::find(line.flags(), name, &CommandLine::Flag::name);
+    require_sweepable(flag);
+    if (name == "--data-dir") continue;
+    const std::string value = word.substr(std::min(name.size() + 1, word.size()));
+    flags.push_back(is_path(flag, value) ? name + '=' + fs::absolute(value).string() : word);
+    if (shapes_problem(flag)) problem += flags.back() + '\0';
+  }
+  if (resolved.resnet.load && resolved.resnet.folder == ".") {
+    flags.push_back("--resnet-save-ckpt-path=" + fs::current_path().string());
+  }
+  flags.push_back("--data-dir=" + fs::absolute(resolved.data.directory).string());
+  problem += flags.back();
+  return flags;
+}
+
+CheckedRun check(const RunRequest& asked) {
+  TrainFlags flags;
+  std::optional<TrainRequest> request = flags.parse(asked.flags);
+  if (!request) throw InputError("--help is not an option of a run");
+  CheckedRun checked{{}, std::move(*request), {}, {}};
+  TrainConfig& config = checked.request.config;
+  checked.warnings = resolve(config);
+  PlannedRun& run = checked.run;
+  run.flags = portable_flags(flags.line(), config, checked.problem);
+  checked.request.trace = "trace.h5";
+  require_valid_extras(checked.request);
+
+  const Format format = swept_format(asked.labels, config.solver.precision);
+  run.labels = asked.labels;
+  run.epochs = config.solver.epochs;
+  run.solver = config.solver.solver;
+  run.seed = config.solver.seed;
+  run.format = plain_name(format);
+  run.exponent_bits = format.exponent_bits;
+  run.mantissa_bits = format.mantissa_bits;
+  run.bits = format.bits_per_value();
+  return checked;
+}
+
+template <class Work>
+auto naming_the_run(const RunRequest& request, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    if (request.labels.empty()) throw;
+    throw InputError(fmt::format("the run {}: {}", labels_text(request.labels), error.what()));
+  }
+}
+
+}  // namespace
+
+/// The problem that was loaded last. One at a time, as each may fill the memory.
+struct Planner::Known {
+  std::string problem;
+  std::optional<Experiment> experiment;
+  std::set<std::string> warned;
+
+  PlannedRun name(CheckedRun checked) {
+    if (!experiment || problem != checked.problem) {
+      experiment.reset();
+      TrainConfig config = parse_train_flags(checked.run.flags)->config;
+      config.device = Device::cpu;
+      experiment.emplace(std::move(config));
+      problem = checked.problem;
+    }
+    checked.run.id = run_id(experiment->describe(checked.request.config), checked.request);
+    return std::move(checked.run);
+  }
+};
+
+Planner::Planner() : known_(std::make_unique<Known>()) {}
+
+Planner::~Planner() = default;
+
+PlannedRun Planner::plan(const RunRequest& request) { return known_->name(check(request)); }
+
+std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
+  ProgressBar bar;
+  std::size_t steps = 0;
+  const auto step = [&] {
+    if (++steps > 1000 && bar.is_due()) {
+      bar.show("checking the runs", double(steps), 2 * double(requests.size()));
+    }
+  };
+  // A resolved run takes kilobytes, so it is made twice rather than kept.
+  std::map<std::string, std::vector<std::size_t>> by_problem;
+  for (std::size_t i = 0; i < requests.size(); ++i, step()) {
+    const CheckedRun checked = naming_the_run(requests[i], [&] { return check(requests[i]); });
+    by_problem[checked.problem].push_back(i);
+    for (const std::string& warning : checked.warnings) {
+      if (!known_->warned.insert(warning).second) continue;
+      bar.clear();
+      fmt::print(stderr, "halp: warning: {}\n", printable(warning));
+    }
+  }
+  std::vector<PlannedRun> runs(requests.size());
+  for (const auto& group : by_problem) {
+    for (const std::size_t i : group.second) {
+      runs[i] = naming_the_run(requests[i], [&] { return known_->name(check(requests[i])); });
+      requests[i] = {};
+      step();
+    }
+  }
+  return runs;
+}
+
+std::string labels_text(const std::vector<Label>& labels) {
+  std::string text;
+  for (const Label& label : labels) {
+    text += fmt::format("{}{}={}", text.empty() ? "" : " ", label.axis, label.value);
+  }
+  return one_line(text);
+}
+
+std::string one_line(std::string_view text) {
+  std::string line = printable(text);
+  std::ranges::replace(line, '\n', ' ');
+  std::ranges::replace(line, '\t', ' ');
+  return line;
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,248 @@
+#include "sweep/records.hpp"
+
+#include <fmt/core.h>
+#include <openssl/sha.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "halp/emu/error.hpp"
+#include "sweep/columns.hpp"
+#include "sweep/files.hpp"
+#include "sweep/summary.hpp"
+#include "train_flags.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t id_bytes = 10;  // Among a million runs, a clash has a chance of 4e-13.
+
+// A path need not be valid UTF-8.
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+/// Copying a value recurses, so one that is nested deeper than any of ours is not read.
+Json parse(std::string_view text) {
+  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    if (depth > 8) throw InputError("it is nested too deeply");
+    return true;
+  });
+}
+
+std::size_t whole_at(const Json& json, const char* key) {
+  if (!json.at(key).is_number_unsigned()) throw InputError(fmt::format("{} is not a count", key));
+  return json.at(key).get<std::size_t>();
+}
+
+Json cell_json(const Cell& cell) {
+  if (cell.kind == Cell::absent) return nullptr;
+  return cell.kind == Cell::number ? parse(cell.value) : Json(cell.value);
+}
+
+Json epochs_json(const std::vector<EpochEvent>& epochs) {
+  Json rows = Json::array();
+  for (const EpochEvent& epoch : epochs) {
+    Json row{{"epoch", epoch.epoch + 1}};
+    for (const Metric& metric : metrics) {
+      const std::optional<double> value = metric.of(epoch);
+      row[metric.name] = value ? Json(*value) : Json();
+    }
+    row["train_seconds"] = epoch.train_seconds;
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+EpochEvent epoch_from(const Json& row) {
+  const auto number = [&row](const char* key) {
+    return row.at(key).is_null() ? std::nullopt : std::optional(row.at(key).get<double>());
+  };
+  return {
+      whole_at(row, "epoch") - 1, number("train_loss").value_or(NAN),    number("test_loss"),
+      number("test_accuracy"),    row.at("train_seconds").get<double>(), number("full_grad_norm"),
+      number("train_accuracy")};
+}
+
+Json run_json(const PlannedRun& run) {
+  Json labels = Json::array();
+  for (const Label& label : run.labels) {
+    labels.push_back({{"axis", label.axis}, {"value", label.value}, {"number", label.number}});
+  }
+  return {{"id", run.id},
+          {"flags", run.flags},
+          {"labels", labels},
+          {"n_epochs", run.epochs},
+          {"solver", run.solver},
+          {"seed", run.seed},
+          {"format", run.format},
+          {"exponent_bits", run.exponent_bits},
+          {"mantissa_bits", run.mantissa_bits},
+          {"bits", run.bits}};
+}
+
+PlannedRun run_from(const Json& json) {
+  PlannedRun run;
+  json.at("id").get_to(run.id);
+  // It becomes part of a path.
+  if (run.id.size() != 2 * id_bytes ||
+      run.id.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    throw InputError("the id is not a run's");
+  }
+  json.at("flags").get_to(run.flags);
+  for (const Json& item : json.at("labels")) {
+    Label& label = run.labels.emplace_back();
+    item.at("axis").get_to(label.axis);
+    item.at("value").get_to(label.value);
+    item.at("number").get_to(label.number);
+    if (label.number && !is_json_number(label.value)) throw InputError("a label is not a number");
+  }
+  run.epochs = whole_at(json, "n_epochs");
+  if (run.epochs == 0) throw InputError("a run has no epochs");
+  json.at("solver").get_to(run.solver);
+  run.seed = whole_at(json, "seed");
+  json.at("format").get_to(run.format);
+  run.exponent_bits = static_cast<int>(whole_at(json, "exponent_bits"));
+  run.mantissa_bits = static_cast<int>(whole_at(json, "mantissa_bits"));
+  json.at("bits").get_to(run.bits);
+  return run;
+}
+
+Plan load(const fs::path& path, std::optional<std::size_t> only) {
+  const std::optional<std::string> text = read_file(path);
+  try {
+    if (!text) throw InputError("it is missing or unreadable");
+    return parse_plan_record(*text, only);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("cannot read the plan '{}': {}", path.string(), error.what()));
+  }
+}
+
+}  // namespace
+
+// Whatever is not taken out is hashed, so a new option is safe by default.
+std::string run_id(const std::string& description, const TrainRequest& request) {
+  Json identity = parse(description);
+  for (const char* key :
+       {"device_description", "device_versions", "data_source", "n_epochs", "cache_limit"}) {
+    identity.erase(key);
+  }
+  // The checksum stands for the files, wherever they have been moved.
+  for (const char* key : {"dataset", "test_data"}) {
+    if (!identity.contains(key)) continue;
+    identity[key] = fs::path(identity[key].get<std::string>()).filename().string();
+  }
+  if (identity["solver"] == "halp") identity["solver"] = "bc-svrg";
+  // These two change only the times, which whoever gives them may want to compare.
+  identity["threads"] = request.config.threads;
+  if (request.config.cache_limit_bytes) identity["cache_limit"] = *request.config.cache_limit_bytes;
+  identity["trace"] = {request.watch.snapshots, request.watch.error_budget, request.watch.every};
+
+  const std::string text = text_of(identity);
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  std::string id;
+  for (std::size_t i = 0; i < id_bytes; ++i) id += fmt::format("{:02x}", digest.at(i));
+  return id;
+}
+
+bool is_json_number(std::string_view text) {
+  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos && Json::accept(text);
+}
+
+std::string result_record(const std::string& id, const RunResult& result) {
+  return text_of({{"sweep_version", sweep_version},
+                  {"id", id},
+                  {"status", run_status_names.name(result.status)},
+                  {"message", result.message},
+                  {"epochs", epochs_json(result.epochs)}}) +
+         '\n';
+}
+
+std::optional<RunResult> parse_result_record(std::string_view text, const std::string& id) try {
+  const Json json = parse(text);
+  if (json.at("sweep_version") != sweep_version || json.at("id") != id) return std::nullopt;
+  RunResult result;
+  result.status = run_status_names.parse(json.at("status").get<std::string>());
+  json.at("message").get_to(result.message);
+  if (!result.is_done() || !json.at("epochs").is_array()) return std::nullopt;
+  for (const Json& row : json.at("epochs")) {
+    result.epochs.push_back(epoch_from(row));
+    if (result.epochs.back().epoch + 1 != result.epochs.size()) return std::nullopt;
+  }
+  return result;
+} catch (const Json::exception&) {
+  return std::nullopt;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+std::string plan_record(const Plan& plan) {
+  std::string text =
+      text_of({{"sweep_version", sweep_version}, {"name", plan.name}, {"runs", plan.runs.size()}});
+  for (const PlannedRun& run : plan.runs) text += '\n' + text_of(run_json(run));
+  return text += '\n';
+}
+
+Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only) {
+  std::size_t number = 0;
+  const auto next_line = [&] {
+    ++number;
+    const std::size_t end = text.find('\n');
+    if (end == std::string_view::npos) throw InputError("it is cut short");
+    return std::exchange(text, text.substr(end + 1)).substr(0, end);
+  };
+  try {
+    const Json heading = parse(next_line());
+    if (heading.at("sweep_version") != sweep_version) {
+      throw InputError(fmt::format("its sweep_version is {}, but this halp reads only {}",
+                                   text_of(heading["sweep_version"]), sweep_version));
+    }
+    Plan plan{heading.at("name").get<std::string>(), {}};
+    const std::size_t runs = whole_at(heading, "runs");
+    if (only && *only >= runs) throw InputError(fmt::format("it has no run {}", *only));
+    for (std::size_t i = 0; i < runs; ++i) {
+      const std::string_view line = next_line();
+      if (!only || i == *only) plan.runs.push_back(run_from(parse(line)));
+    }
+    return plan;
+  } catch (const Json::exception&) {
+    throw InputError(fmt::format("line {} is damaged", number));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("line {}: {}", number, error.what()));
+  }
+}
+
+void save_plan(const fs::path& path, const Plan& plan) { write_file(path, plan_record(plan)); }
+
+Plan load_plan(const fs::path& path) { return load(path, {}); }
+
+PlannedRun load_planned_run(const fs::path& path, std::size_t index) {
+  return load(path, index).runs.at(0);
+}
+
+std::string sweep_json(const fs::path& out) {
+  std::error_code error;
+  if (!fs::exists(plan_path(out), error)) {
+    throw InputError(fmt::format("'{}' is not the folder of a sweep: it has no {}", out.string(),
+                                 plan_path(out).filename().string()));
+  }
+  const Plan plan = load_plan(plan_path(out));
+  const Columns columns(plan);
+  std::string text = fmt::format(R"({{"sweep_version":{},"name":{},"axes":{},"runs":[)",
+                                 sweep_version, text_of(plan.name), text_of(columns.axes()));
+  for (const PlannedRun& run : plan.runs) {
+    const RunResult result = read_result(out, run);
+    const std::vector<Cell> cells = columns.row(run, result);
+    Json row;
+    for (std::size_t i = 0; i < cells.size(); ++i) row[columns.names()[i]] = cell_json(cells[i]);
+    row["epochs"] = epochs_json(result.epochs);
+    text += (&run == plan.runs.data() ? "" : ",") + text_of(row);
+  }
+  return text += "]}";
+}
+
+}  // namespace halp::cli

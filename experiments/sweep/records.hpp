@@ -1,0 +1,26 @@
+// The JSON of a sweep. It is all made and read in one source file, as the library is slow to
+// compile.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "sweep/results.hpp"
+
+namespace halp::cli {
+
+/// The `sweep_version` of the folders that this release writes, and the newest that it reads.
+inline constexpr int sweep_version = 1;
+
+/// The text of a run's result.json.
+std::string result_record(const std::string& id, const RunResult& result);
+/// Nothing unless `text` is a whole record of a result, and of this run.
+std::optional<RunResult> parse_result_record(std::string_view text, const std::string& id);
+
+/// The text of a saved plan: a line about the plan, and one for each run.
+std::string plan_record(const Plan& plan);
+/// With `only`, the plan has that run alone. \throws InputError with the number of a damaged line.
+Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only = {});
+
+}  // namespace halp::cli

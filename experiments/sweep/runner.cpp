@@ -1,0 +1,256 @@
+#include "sweep/runner.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <deque>
+#include <list>
+#include <system_error>
+
+#include "flag_setters.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/experiments/available_memory.hpp"
+#include "halp/numerics/backend.hpp"
+#include "halp/numerics/threads.hpp"
+#include "progress.hpp"
+#include "stop_signal.hpp"
+#include "sweep/files.hpp"
+#include "sweep/one_run.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Each job takes two descriptors, of which a process may usually have 1024.
+constexpr std::size_t most_jobs = 500;
+
+/// A run's process. It is killed if this ends first.
+class Child {
+ public:
+  /// The child inherits the lock, so the run stays locked for as long as either process lives.
+  Child(std::vector<std::string> words, const fs::path& log, Descriptor lock)
+      : lock_(std::move(lock)) {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail(errno);
+    output_ = Descriptor(ends[0]);
+    const Descriptor theirs(ends[1]);
+    std::vector<char*> arguments(words.size() + 1);
+    std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, theirs.number(), STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(),
+                                     O_WRONLY | O_CREAT | O_TRUNC, 0666);
+    posix_spawn_file_actions_adddup2(&actions, lock_.number(), STDERR_FILENO + 1);
+    // This is the running program even if its file has been replaced since.
+    const int error =
+        posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, arguments.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (error != 0) fail(error);
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (pid_ == 0) return;
+    signal(SIGKILL);
+    wait();
+  }
+
+  int output() const { return output_.number(); }
+  void signal(int number) const { kill(pid_, number); }
+  /// Returns its status, as waitpid gives it.
+  int wait() {
+    int status = 0;
+    while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;
+    pid_ = 0;
+    return status;
+  }
+
+ private:
+  [[noreturn]] static void fail(int error) {
+    throw std::system_error(error, std::generic_category(), "cannot start a run");
+  }
+
+  Descriptor lock_;
+  Descriptor output_;
+  pid_t pid_ = 0;
+};
+
+/// Why a process ended without a result, or nothing if it was told to stop.
+std::optional<std::string> failure_of(int status, const fs::path& log) {
+  if (WIFSIGNALED(status)) {
+    const int number = WTERMSIG(status);
+    if (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGUSR1) return {};
+    return fmt::format("ended by signal {} ({}){}", number, strsignal(number),
+                       number == SIGKILL ? ", perhaps for want of memory: try fewer --jobs" : "");
+  }
+  if (WEXITSTATUS(status) == 0) return {};
+  constexpr std::string_view mark = "halp: error: ";
+  const std::string text = read_file(log).value_or("");
+  const std::size_t at = text.rfind(mark);
+  if (at == std::string::npos) return fmt::format("ended with status {}", WEXITSTATUS(status));
+  return text.substr(at + mark.size(), text.find_last_not_of('\n') + 1 - at - mark.size());
+}
+
+bool wants_gpu(const PlannedRun& run) {
+  return std::ranges::any_of(run.flags, [](const std::string& flag) {
+    return flag == "--cuda" || lower_case(flag) == "--device=cuda";
+  });
+}
+
+class Runner {
+ public:
+  Runner(const fs::path& out, std::deque<const PlannedRun*> waiting, const RunnerOptions& options)
+      : out_(out), waiting_(std::move(waiting)), runs_(waiting_.size()), quiet_(options.quiet) {
+    const bool gpu = std::ranges::any_of(waiting_, [](auto* run) { return wants_gpu(*run); });
+    if (gpu) make_backend(Device::cuda);  // To be refused once, and not by every run.
+    const std::size_t cores = thread_count(0);
+    const std::size_t fitting = gpu ? 1 : cores / std::max<std::size_t>(options.threads, 1);
+    jobs_ = std::clamp<std::size_t>(options.jobs > 0 ? options.jobs : fitting, 1,
+                                    std::min(runs_, most_jobs));
+    share_.threads =
+        options.threads > 0 ? options.threads : std::max<std::size_t>(cores / jobs_, 1);
+    // Runs that start together would each see all the memory as free. Half is left for their data.
+    share_.cache_bytes = jobs_ > 1 ? available_memory() / 2 / jobs_ : 0;
+    for (const PlannedRun* run : waiting_) epochs_ += double(run->epochs);
+  }
+
+  void run() {
+    while (!active_.empty() || !waiting_.empty()) {
+      if (stop_signalled() && !std::exchange(stopping_, true)) {
+        waiting_.clear();
+        // Not SIGTERM: they may have had that too, and a second would end them at once.
+        for (const Active& active : active_) active.child->signal(SIGUSR1);
+      }
+      for (std::size_t tries = waiting_.size(); tries > 0 && active_.size() < jobs_; --tries) {
+        start_next();
+      }
+      if (active_.empty() && waiting_.empty()) break;
+      if (active_.empty() && !quiet_ && !std::exchange(said_waiting_, true)) {
+        say("halp: waiting for runs that another sweep is doing");
+      }
+      listen();
+      if (!quiet_ && bar_.is_due()) {
+        bar_.show(fmt::format("{}/{} runs", ended_, runs_), epochs_done_, epochs_);
+      }
+    }
+  }
+
+ private:
+  struct Active {
+    const PlannedRun* run;
+    std::unique_ptr<Child> child;
+    std::size_t epochs = 0;  // Those that it has reported.
+  };
+
+  void start_next() {
+    const PlannedRun& run = *waiting_.front();
+    waiting_.pop_front();
+    const RunPaths paths(out_, run.id);
+    fs::create_directories(paths.folder);
+    std::optional<Descriptor> lock = lock_file(paths.lock, false);
+    if (!lock) {
+      waiting_.push_back(&run);
+    } else if (read_result(out_, run).is_done()) {  // By another sweep, meanwhile.
+      ++ended_;
+      epochs_ -= double(run.epochs);
+    } else {
+      fs::remove(paths.failure);
+      active_.push_back({&run, std::make_unique<Child>(run_command_line(out_, run, share_),
+                                                       paths.log, std::move(*lock))});
+    }
+  }
+
+  /// Waits a moment for the runs to report epochs, or to end.
+  void listen() {
+    std::vector<pollfd> outputs;
+    for (const Active& active : active_) outputs.push_back({active.child->output(), POLLIN, 0});
+    if (poll(outputs.data(), outputs.size(), 100) <= 0) return;
+    auto next = active_.begin();
+    for (const pollfd& output : outputs) {
+      const auto active = next++;
+      if (output.revents == 0) continue;
+      std::array<char, 4096> buffer{};
+      const ssize_t bytes = read(output.fd, buffer.data(), buffer.size());
+      if (bytes == 0) {
+        finish(*active);
+        active_.erase(active);
+      } else if (bytes > 0) {
+        const auto lines = std::count(buffer.begin(), buffer.begin() + bytes, '\n');
+        active->epochs += lines;
+        epochs_done_ += double(lines);
+      }
+    }
+  }
+
+  void finish(Active& active) {
+    const int status = active.child->wait();
+    const PlannedRun& run = *active.run;
+    const RunPaths paths(out_, run.id);
+    ++ended_;
+    // It may have been resumed, or have diverged. The time left goes by the epochs really run.
+    epochs_ += double(active.epochs) - double(run.epochs);
+    const RunResult result = read_result(out_, run);
+    const std::string name = run.labels.empty() ? run.id : labels_text(run.labels);
+    if (result.is_done()) {
+      if (quiet_ || on_terminal_) return;
+      say(fmt::format("[{}/{}] {}: {}", ended_, runs_, name, run_status_names.name(result.status)));
+    } else if (const std::optional<std::string> failure = failure_of(status, paths.log)) {
+      say(fmt::format("halp: error: the run {} failed: {}", name, one_line(*failure)));
+      write_file(paths.failure, *failure + '\n');
+    }
+  }
+
+  void say(const std::string& line) {
+    bar_.clear();
+    std::fprintf(stderr, "%s\n", line.c_str());
+  }
+
+  const fs::path& out_;
+  std::deque<const PlannedRun*> waiting_;
+  std::list<Active> active_;
+  std::size_t runs_;
+  std::size_t ended_ = 0;
+  std::size_t jobs_ = 1;
+  RunShare share_{};
+  double epochs_ = 0;
+  double epochs_done_ = 0;
+  ProgressBar bar_;
+  bool on_terminal_ = bar_.is_due();
+  bool quiet_;
+  bool stopping_ = false;
+  bool said_waiting_ = false;
+};
+
+}  // namespace
+
+void add_runner_flags(CommandLine& line, RunnerOptions& options) {
+  line.option("-j,--jobs", "N", "Runs at once (default: one for each core, or 1 on a GPU)",
+              count_into(options.jobs));
+  line.option("--threads", "N", "CPU threads of each run (default: the cores, shared out)",
+              count_into(options.threads));
+}
+
+std::vector<RunResult> run_locally(const fs::path& out, std::span<const PlannedRun> runs,
+                                   const RunnerOptions& options) {
+  make_sweep_folder(out);
+  std::deque<const PlannedRun*> waiting;
+  for (const std::size_t i : pending_runs(out, runs)) waiting.push_back(&runs[i]);
+  if (!waiting.empty() && !stop_signalled()) {
+    catch_stop_signals({SIGINT, SIGTERM, SIGHUP});
+    std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no child's status can be had.
+    Runner(out, std::move(waiting), options).run();
+  }
+  return read_results(out, runs);
+}
+
+}  // namespace halp::cli

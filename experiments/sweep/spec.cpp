@@ -1,0 +1,283 @@
+// Reading a sweep file's TOML.
+#include "sweep/spec.hpp"
+
+#include <fmt/core.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "halp/analysis/printable.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/solvers/train.hpp"
+#include "sweep/options.hpp"
+#include "train_flags.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Flag = CommandLine::Flag;
+
+constexpr std::size_t largest_file = std::size_t{1} << 20;
+constexpr std::size_t longest_value = 4096;  // As long as a path can be.
+/// toml++ recurses for each part of a dotted key, with no limit of its own.
+constexpr std::ptrdiff_t most_dots = 10'000;
+
+std::size_t line_of(const toml::node& node) { return node.source().begin.line; }
+
+struct Entry {
+  std::string key;
+  const toml::node* node;
+};
+
+/// toml++ sorts a table by its keys, but the axes are to be in the order of the file.
+std::vector<Entry> entries_of(const toml::table& table) {
+  std::vector<Entry> entries;
+  for (const auto& [key, node] : table) entries.push_back({std::string(key.str()), &node});
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return a.node->source().begin < b.node->source().begin;
+  });
+  return entries;
+}
+
+std::string shortened(const std::string& text) {
+  constexpr std::size_t shown = 60;
+  return text.size() > shown ? text.substr(0, shown) + "..." : text;
+}
+
+class Reader {
+ public:
+  explicit Reader(const fs::path& path) : spec_{path, path.stem().string()} {
+    const std::span<const Flag> train = train_flags_.line().flags();
+    flags_.assign(train.begin(), train.end());
+    for (const std::string_view key : {exponent_key, mantissa_key}) {
+      flags_.push_back({std::string(key), std::string(key), "", "N",
+                        [](const std::string& text) { parse_count(text, 0); }});
+    }
+  }
+
+  /// The result refers to this reader's flags.
+  const Spec& read(const toml::table& file) {
+    for (const auto& [key, node] : entries_of(file)) {
+      const std::size_t line = line_of(*node);
+      if (key == "name") {
+        spec_.name = name_in(*node);
+      } else if (key == "train" || key == "grid") {
+        read_options(table_in(*node, key), spec_.common, key == "grid");
+      } else if (key == "solver" && node->is_table()) {
+        for (const Entry& entry : entries_of(*node->as_table())) read_solver(entry);
+      } else if (key == "variant") {
+        if (!node->is_array_of_tables()) spec_.refuse(line, "a variant begins with [[variant]]");
+        for (const toml::node& variant : *node->as_array()) read_variant(*variant.as_table());
+      } else if (!node->is_table() && !node->is_array_of_tables()) {
+        find_flag(key, line);
+        spec_.refuse(line, fmt::format("{} belongs under [train] or [grid]", key));
+      } else {
+        constexpr std::array<std::string_view, 4> tables{"train", "grid", "solver", "variant"};
+        spec_.refuse(line, fmt::format("unknown table '{}': did you mean '{}'? The tables are "
+                                       "[train], [grid], [solver.NAME] and [[variant]]",
+                                       shortened(key), nearest_name(shortened(key), tables)));
+      }
+    }
+    if (spec_.common.options.empty() && spec_.solvers.empty() && spec_.variants.empty()) {
+      spec_.refuse(1, "it sets no option. Put those to vary under [grid], the rest under [train]");
+    }
+    return spec_;
+  }
+
+ private:
+  std::vector<Entry> table_in(const toml::node& node, const std::string& name) const {
+    if (node.is_table()) return entries_of(*node.as_table());
+    spec_.refuse(line_of(node), fmt::format("{0} must be a table, begun with [{0}]", name));
+  }
+
+  std::string name_in(const toml::node& node) const {
+    const std::string name = node.value_exact<std::string>().value_or("");
+    if (name.empty() || name.size() > longest_value) {
+      spec_.refuse(line_of(node),
+                   fmt::format("a name is text in quotes, of 1 to {} bytes", longest_value));
+    }
+    return name;
+  }
+
+  void read_solver(const Entry& entry) {
+    SpecSection section{"", line_of(*entry.node)};
+    try {
+      section.name = find_solver(shortened(entry.key)).name;
+    } catch (const InputError& error) {
+      spec_.refuse(section.line, error.what());
+    }
+    read_options(table_in(*entry.node, "solver." + entry.key), section, false);
+    for (const SpecOption& option : section.options) {
+      if (option.flag->name != "--solver") continue;
+      spec_.refuse(option.line, "a solver's own table cannot set the solver");
+    }
+    add(spec_.solvers, std::move(section));
+  }
+
+  void read_variant(const toml::table& table) {
+    if (!table.contains("name")) spec_.refuse(line_of(table), "a variant needs a name");
+    SpecSection section{name_in(*table.get("name")), line_of(table)};
+    std::vector<Entry> entries = entries_of(table);
+    std::erase_if(entries, [](const Entry& entry) { return entry.key == "name"; });
+    read_options(entries, section, false);
+    add(spec_.variants, std::move(section));
+  }
+
+  void add(std::vector<SpecSection>& sections, SpecSection section) {
+    const auto [twin, is_new] = lines_.try_emplace({&sections, section.name}, section.line);
+    if (!is_new) {
+      spec_.refuse(section.line,
+                   fmt::format("line {} has the name '{}' too", twin->second, section.name));
+    }
+    sections.push_back(std::move(section));
+  }
+
+  /// A key is a flag's name, with or without its dashes, and with `_` for `-` if one likes.
+  const Flag& find_flag(const std::string& key, std::size_t line) const {
+    std::string typed = shortened(key.substr(std::min(key.find_first_not_of('-'), key.size())));
+    std::ranges::replace(typed, '_', '-');
+    const std::string dashed = "--" + typed;
+    std::vector<std::string_view> keys;
+    for (const Flag& flag : flags_) {
+      if (flag.name == dashed || flag.short_name == dashed.substr(1)) return flag;
+      keys.push_back(std::string_view(flag.name).substr(flag.name.find_first_not_of('-')));
+    }
+    spec_.refuse(line,
+                 fmt::format("unknown option '{}': did you mean '{}'? See `halp train --help`",
+                             shortened(key), nearest_name(usual_meaning(dashed).substr(2), keys)));
+  }
+
+  void read_options(const std::vector<Entry>& entries, SpecSection& section, bool in_grid) {
+    for (const auto& [key, node] : entries) {
+      SpecOption option{&find_flag(key, line_of(*node)), line_of(*node)};
+      try {
+        require_sweepable(*option.flag);
+      } catch (const InputError& error) {
+        spec_.refuse(option.line, error.what());
+      }
+      for (const SpecOption& earlier : section.options) {
+        if (earlier.flag != option.flag) continue;
+        spec_.refuse(option.line, fmt::format("{} is set on line {} too", key, earlier.line));
+      }
+      read_values(*node, in_grid, option);
+      section.options.push_back(std::move(option));
+    }
+  }
+
+  void read_values(const toml::node& node, bool in_grid, SpecOption& option) const {
+    const toml::array* list = node.as_array();
+    const auto is_list = [](const toml::node& item) { return item.is_array(); };
+    const bool several = list != nullptr && (in_grid || !takes_list(*option.flag) ||
+                                             std::any_of(list->begin(), list->end(), is_list));
+    if (several) {
+      for (const toml::node& item : *list) add_value(item, option);
+    } else {
+      add_value(node, option);
+    }
+    if (option.values.empty()) {
+      spec_.refuse(option.line, fmt::format("{} has no values", key_of(*option.flag)));
+    }
+    option.is_axis = in_grid || several || option.values[0].text.has_ranges();
+  }
+
+  void add_value(const toml::node& node, SpecOption& option) const {
+    const Flag& flag = *option.flag;
+    try {
+      const std::string text = value_text(node, flag);
+      if (text.size() > longest_value) {
+        throw InputError(fmt::format("the value is longer than {} bytes", longest_value));
+      }
+      option.values.push_back(
+          {is_path(flag, text) ? RangeText::literal(text) : RangeText(text), line_of(node)});
+    } catch (const InputError& error) {
+      spec_.refuse(line_of(node), fmt::format("{}: {}", key_of(flag), error.what()));
+    }
+  }
+
+  static std::string value_text(const toml::node& node, const Flag& flag) {
+    const std::optional<bool> truth = node.value_exact<bool>();
+    if (flag.value.empty()) {
+      if (!truth) throw InputError("it is a switch, so write true or false, without quotes");
+      return *truth ? "true" : "";
+    }
+    if (truth && !*truth) return "";
+    if (!node.is_array() || !takes_list(flag)) return scalar_text(node);
+    std::string text;
+    for (const toml::node& item : *node.as_array()) {
+      text += (text.empty() ? "" : flag.repeated ? "\n" : ",") + scalar_text(item);
+    }
+    return text;
+  }
+
+  static std::string scalar_text(const toml::node& node) {
+    if (node.is_integer()) return std::to_string(node.as_integer()->get());
+    if (node.is_floating_point()) return fmt::format("{}", node.as_floating_point()->get());
+    if (node.is_table()) throw InputError(R"(write a value, a list, or a range such as "2..8")");
+    if (!node.is_string()) throw InputError("a value must be a number, or text in quotes");
+    const std::string& text = node.as_string()->get();
+    if (text.empty()) throw InputError("the value is empty. To leave an option out, write false");
+    if (text.find('\0') != std::string::npos || text.find('\n') != std::string::npos) {
+      throw InputError("the value holds a null character or a line break");
+    }
+    return text;
+  }
+
+  TrainFlags train_flags_;
+  std::vector<Flag> flags_;
+  Spec spec_;
+  std::map<std::pair<const void*, std::string>, std::size_t> lines_;  // Of the named sections.
+};
+
+std::string read_text(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(largest_file + 1, '\0');
+  file.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!file.is_open() || file.bad()) {
+    throw InputError(
+        fmt::format("cannot read the sweep file '{}': {}", path.string(), std::strerror(errno)));
+  }
+  text.resize(static_cast<std::size_t>(file.gcount()));
+  return text;
+}
+
+}  // namespace
+
+void Spec::refuse(std::size_t line, std::string_view cause) const {
+  throw InputError(fmt::format("{}:{}: {}", path.string(), line, cause));
+}
+
+Grid parse_grid(std::string_view text, const fs::path& path) {
+  if (text.size() > largest_file || std::ranges::count(text, '.') > most_dots) {
+    throw InputError(fmt::format("{}: a sweep file may have at most {} bytes, and {} dots",
+                                 path.string(), largest_file, most_dots));
+  }
+  toml::table file;
+  try {
+    file = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    const toml::source_position at = error.source().begin;
+    throw InputError(fmt::format(
+        R"({}:{}:{}: {}. This is TOML, in UTF-8: text and ranges need quotes, as in "halp" or "2..8")",
+        path.string(), at.line, at.column, error.description()));
+  }
+  Reader reader(path);
+  return expand(reader.read(file));
+}
+
+Plan plan_sweep_file(const fs::path& path) {
+  Grid grid = parse_grid(read_text(path), path);
+  for (const std::string& warning : grid.warnings) {
+    fmt::print(stderr, "halp: warning: {}\n", printable(warning));
+  }
+  try {
+    return {grid.name, Planner().plan(std::move(grid.runs))};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,77 @@
+#include "sweep/summary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sweep/columns.hpp"
+#include "sweep/files.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A spreadsheet would run text that begins as a formula does, even in quotes.
+bool could_be_formula(std::string_view text) {
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos &&
+         std::string_view("=+-@").find(text[first]) != std::string_view::npos;
+}
+
+std::string csv_field(const Cell& cell) {
+  if (cell.kind != Cell::text) return cell.value;
+  // One that begins with the mark gets it too, so that dropping one always gives the text back.
+  std::string field = could_be_formula(cell.value) || cell.value.starts_with('\'') ? "\"'" : "\"";
+  for (const char c : cell.value) field.append(c == '"' ? 2 : 1, c);
+  return field + '"';
+}
+
+std::string summary_csv(const Plan& plan, std::span<const RunResult> results) {
+  const Columns columns(plan);
+  std::string text;
+  for (const std::string& name : columns.names()) text += name + ',';
+  text.back() = '\n';
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    for (const Cell& cell : columns.row(plan.runs[i], results[i])) text += csv_field(cell) + ',';
+    text.back() = '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+void begin_sweep(const fs::path& out, const Plan& plan) {
+  write_summary(out, plan, read_results(out, plan.runs));
+}
+
+void write_summary(const fs::path& out, const Plan& plan, std::span<const RunResult> results) {
+  make_sweep_folder(out);
+  const std::optional<Descriptor> lock = lock_file(out / "summary.lock", true);
+  save_plan(plan_path(out), plan);
+  write_file(out / "summary.csv", summary_csv(plan, results));
+}
+
+Status report_outcome(const fs::path& out, std::span<const RunResult> results) {
+  std::string counts;
+  for (const std::string_view name : run_status_names.names) {
+    const auto count =
+        std::ranges::count(results, run_status_names.parse(name), &RunResult::status);
+    if (count > 0) counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ", count, name);
+  }
+  std::fflush(stdout);
+  fmt::print(stderr, "halp: {} run{}: {}. See {}\n", results.size(), results.size() == 1 ? "" : "s",
+             counts, one_line((out / "summary.csv").string()));
+  if (std::ranges::all_of(results, &RunResult::is_done)) return Status::done;
+  fmt::print(stderr, "halp: running the sweep again does those that have no result\n");
+  return Status::failed;
+}
+
+Status gather(const fs::path& out, const Plan& plan) {
+  const std::vector<RunResult> results = read_results(out, plan.runs);
+  write_summary(out, plan, results);
+  fmt::print("{}", summary_table(plan, results));
+  return report_outcome(out, results);
+}
+
+}  // namespace halp::cli
