@@ -19,14 +19,20 @@ namespace fs = std::filesystem;
 using Flag = CommandLine::Flag;
 using Options = std::vector<const SpecOption*>;
 
-/// For the flags and labels of all runs. The most runs, with twenty options each, take half of it.
-constexpr std::size_t most_bytes = std::size_t{512} << 20;
+/// For the flags of all runs: 2.6 kB each, if there are as many runs as may be.
+constexpr std::size_t most_bytes = std::size_t{256} << 20;
 
 /// One value of an option.
 struct Choice {
   std::string text;
   std::vector<std::string> flags;
   Label label;
+};
+
+/// How much an option stands for, found without listing it.
+struct Extent {
+  double values = 0;
+  double longest = 0;  // About as many bytes as any of its flags has.
 };
 
 /// The runs of one variant and one solver: every combination of the options' values.
@@ -46,12 +52,6 @@ const SpecOption* find(const Options& options, std::string_view name) {
   const auto named = [name](const SpecOption* option) { return option->flag->name == name; };
   const auto found = std::ranges::find_if(options, named);
   return found == options.end() ? nullptr : *found;
-}
-
-double size_of(const SpecOption& option) {
-  double size = 0;
-  for (const SpecOption::Value& value : option.values) size += value.text.size();
-  return size;
 }
 
 std::string axis_of(const Flag& flag) {
@@ -77,6 +77,10 @@ class Expander {
     if (runs_ > most_runs) {
       throw InputError(fmt::format("{}: the grid has {:.15g} runs, but the limit is {}",
                                    spec_.path.string(), runs_, most_runs));
+    }
+    if (bytes_ > most_bytes) {
+      throw InputError(fmt::format("{}: the runs' options come to more than the limit of {} MiB",
+                                   spec_.path.string(), most_bytes >> 20));
     }
     for (const SpecSection& section : spec_.solvers) {
       if (used_.contains(&section)) continue;
@@ -157,12 +161,27 @@ class Expander {
     // The seeds of a setting are run one after another.
     std::ranges::stable_partition(options, [](auto* each) { return each->flag->name != "--seed"; });
     double runs = 1;
+    double bytes = variant != nullptr ? double(variant->name.size()) : 0;
     for (const SpecOption* option : options) {
-      runs *= size_of(*option);
+      runs *= extent(*option).values;
+      bytes += extent(*option).longest;
       if (option->is_axis) axes_.insert(axis_of(*option->flag));
     }
     runs_ += runs;
+    bytes_ += runs * bytes;
     if (runs_ <= most_runs) blocks_.push_back(std::move(block));
+  }
+
+  const Extent& extent(const SpecOption& option) {
+    Extent& extent = extents_[&option];
+    if (extent.values > 0) return extent;
+    for (const SpecOption::Value& value : option.values) {
+      const std::string text = value.text.at(0);
+      const std::size_t flags = 1 + std::ranges::count(text, '\n');
+      const std::size_t bytes = text.size() + flags * (option.flag->name.size() + sizeof(text));
+      extent = {extent.values + value.text.size(), std::max(extent.longest, double(bytes))};
+    }
+    return extent;
   }
 
   std::string path_for(const std::string& text) const {
@@ -209,22 +228,12 @@ class Expander {
         } catch (const InputError& error) {
           spec_.refuse(value.line, fmt::format("{}: {}", key_of(*option.flag), error.what()));
         }
-        spend(all.back());
       }
     }
     return all;
   }
 
-  void spend(const Choice& choice) {
-    bytes_ += sizeof(Label) + choice.label.value.size();
-    for (const std::string& flag : choice.flags) bytes_ += sizeof(std::string) + flag.size();
-    if (bytes_ <= most_bytes) return;
-    throw InputError(fmt::format("{}: the runs' options come to more than the limit of {} MiB",
-                                 spec_.path.string(), most_bytes >> 20));
-  }
-
   void add(RunRequest& run, const Choice& choice, bool with_flags) {
-    spend(choice);
     if (with_flags) run.flags.insert(run.flags.end(), choice.flags.begin(), choice.flags.end());
     if (axes_.contains(choice.label.axis)) run.labels.push_back(choice.label);
   }
@@ -260,10 +269,11 @@ class Expander {
   Grid grid_;
   std::vector<Block> blocks_;
   double runs_ = 0;
-  std::size_t bytes_ = 0;
+  double bytes_ = 0;
   std::set<std::string> axes_{"variant"};  // An option that is an axis anywhere labels every run.
   std::set<const SpecSection*> used_;
   std::map<const SpecOption*, std::vector<Choice>> choices_;
+  std::map<const SpecOption*, Extent> extents_;
   std::map<std::string, Choice> listed_solvers_;
 };
 

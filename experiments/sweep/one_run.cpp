@@ -53,6 +53,13 @@ std::optional<TraceOutline> outline_of(const fs::path& checkpoint) {
   }
 }
 
+/// A kill can leave a half-made trace, under a name that no later process would use.
+void remove_leftovers(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".tmp") fs::remove(entry.path());
+  }
+}
+
 void apply(const RunShare& share, TrainConfig& config) {
   TrainConfig resolved = config;
   resolve(resolved);
@@ -73,6 +80,7 @@ void carry_out(const RunPaths& paths, const std::string& id, const TrainRequest&
   request.checkpoint_dir = paths.folder;
   request.resume = request.force = true;
   apply(share, request.config);
+  remove_leftovers(paths.folder);
   const std::optional<TraceOutline> saved = outline_of(paths.checkpoint);
   // A longer run that was cut short may have passed the end of this one.
   std::size_t& epochs = request.config.solver.epochs;

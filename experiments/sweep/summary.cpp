@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "halp/emu/error.hpp"
 #include "sweep/columns.hpp"
 #include "sweep/files.hpp"
+#include "sweep/records.hpp"
 
 namespace halp::cli {
 namespace {
@@ -39,6 +41,17 @@ std::string summary_csv(const Plan& plan, std::span<const RunResult> results) {
   return text;
 }
 
+void note_other_sweep(const fs::path& out, const Plan& plan) try {
+  const std::string name = parse_plan_record(read_file(plan_path(out)).value_or(""), 0).name;
+  if (name == plan.name) return;
+  fmt::print(stderr,
+             "halp: warning: this replaces the summary of the sweep '{}'. Its runs are kept, and "
+             "repeating it brings its summary back\n",
+             one_line(name));
+} catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+  // There is no earlier plan, or none that can be read.
+}
+
 }  // namespace
 
 void begin_sweep(const fs::path& out, const Plan& plan) {
@@ -48,6 +61,7 @@ void begin_sweep(const fs::path& out, const Plan& plan) {
 void write_summary(const fs::path& out, const Plan& plan, std::span<const RunResult> results) {
   make_sweep_folder(out);
   const std::optional<Descriptor> lock = lock_file(out / "summary.lock", true);
+  note_other_sweep(out, plan);
   save_plan(plan_path(out), plan);
   write_file(out / "summary.csv", summary_csv(plan, results));
 }
