@@ -1,7 +1,8 @@
 """Exact low-precision arithmetic and bit-centred training.
 
-`round` and `matmul` emulate number formats on arrays, `train` runs a solver, and `load_trace` reads
-what a run left. `halp.plot` draws traces, and `halp.torch` rounds inside PyTorch models.
+`round` and `matmul` emulate number formats on arrays, `train` runs a solver, and `load_trace` and
+`load_sweep` read what runs left. `halp.plot` draws those, and `halp.torch` rounds inside PyTorch
+models.
 """
 
 import importlib
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ._arithmetic import FormatInfo, format_info, matmul, round
 from ._core import InputError, __version__
+from ._sweep import Sweep, load_sweep
 from ._trace import Diagnosis, Finding, Snapshot, Trace, load_trace
 from ._training import Run, train
 
@@ -20,9 +22,11 @@ __all__ = [
     "InputError",
     "Run",
     "Snapshot",
+    "Sweep",
     "Trace",
     "__version__",
     "format_info",
+    "load_sweep",
     "load_trace",
     "matmul",
     "round",

@@ -1,7 +1,13 @@
 """Builds HTML in which every string is text, unless it was made here."""
 
+import base64
 import html
-from collections.abc import Iterable, Sequence
+import io
+from collections.abc import Callable, Iterable, Sequence
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 
 class Html(str):
@@ -30,3 +36,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: int =
 
     body = tag("tbody", *(row("td", texts) for texts in rows))
     return tag("div", tag("table", tag("thead", row("th", headings)), body), class_="scroll")
+
+
+def figure(caption: str, draw: Callable[..., Axes], *args: object, height: float = 3.8) -> Html:
+    """A plot as an image, and not as inline SVG, so that nothing in it is part of the page."""
+    canvas = Figure(figsize=(7.5, height), layout="constrained")
+    draw(*args, ax=canvas.subplots())
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "halp"}):  # The same trace gives the same page.
+        canvas.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return tag("figure", tag("img", src=source, alt=caption), tag("figcaption", caption))

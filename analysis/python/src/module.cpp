@@ -20,6 +20,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/experiment.hpp"
+#include "sweep/summary.hpp"
 #include "training.hpp"
 
 namespace nb = nanobind;
@@ -242,7 +243,7 @@ nb::tuple train_model(const nb::list& flags, const std::optional<Examples>& trai
   return nb::make_tuple(by_name(model.parameters), by_name(model.buffers));
 }
 
-// Traces.
+// Traces and sweeps.
 
 nb::dict columns_of(Table& table) {
   const std::size_t rows = table.rows();
@@ -296,6 +297,11 @@ nb::tuple load_snapshot(const nb::bytes& path, std::size_t row) {
   return nb::make_tuple(snapshot.step, snapshot.loss, center, delta, gradient);
 }
 
+nb::str load_sweep(const nb::bytes& path) {
+  const std::string folder = string_of(path);
+  return text(with_files([&] { return cli::sweep_json(folder); }));
+}
+
 void define_errors(nb::module_& module) {
   PyObject* type = PyErr_NewExceptionWithDoc(
       "halp.InputError", "A bad name, option, array or file.", PyExc_ValueError, nullptr);
@@ -332,6 +338,7 @@ void define(nb::module_& module) {
              "on_epoch"_a.none());
   module.def("read_trace", load_trace);
   module.def("read_snapshot", load_snapshot);
+  module.def("read_sweep", load_sweep);
 }
 
 }  // namespace

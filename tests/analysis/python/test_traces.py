@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,6 +15,8 @@ import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
+from support.views import Page, legend
 
 halp = pytest.importorskip("halp")
 report = pytest.importorskip("halp.report")
@@ -120,10 +121,6 @@ def test_a_bad_file_says_what_is_wrong(make, message, tmp_path, capfd):
     assert not (tmp_path / "report.html").exists()
 
 
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
-
-
 def test_convergence_draws_the_solvers_norms_against_epochs(stalled, ax):
     halp.plot.convergence({"_first": stalled, "second": stalled}, ax=ax)
     assert_array_equal(ax.lines[0].get_xdata(), range(30))
@@ -169,23 +166,6 @@ def test_a_histogram_puts_scaled_values_where_they_are(tmp_path, ax):
 def test_a_plot_says_what_it_could_draw(stalled, draw, arguments, message):
     with pytest.raises(halp.InputError, match=message):
         getattr(halp.plot, draw)(stalled, *arguments)
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    @property
-    def images(self):
-        return [attributes for tag, attributes in self.tags if tag == "img"]
 
 
 def test_the_report_is_whole_and_names_stay_text(stalled, tmp_path):
