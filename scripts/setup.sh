@@ -23,7 +23,7 @@ lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
 # Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
 python_requirements=('numpy<2; python_version<"3.13"' pandas matplotlib 'nanobind<4')
 test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nltk gfloat
-  ml_dtypes mpmath nbclient ipykernel)
+  ml_dtypes mpmath nbclient ipykernel markdown-it-py)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
