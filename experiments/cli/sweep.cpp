@@ -12,24 +12,6 @@
 #include "sweep/summary.hpp"
 
 namespace halp::cli {
-namespace {
-
-void print_count(const Plan& plan, std::span<const RunResult> results) {
-  const auto done = std::ranges::count_if(results, &RunResult::is_done);
-  fmt::print(stderr, "halp: {}: {} run{}, {} done already\n", one_line(plan.name), results.size(),
-             results.size() == 1 ? "" : "s", done);
-}
-
-/// A line for each run: its id, what has become of it, and a command that does the same.
-void list_runs(const Plan& plan, std::span<const RunResult> results) {
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const PlannedRun& run = plan.runs[i];
-    fmt::print("{}  {:8}  halp train {}\n", run.id, run_status_names.name(results[i].status),
-               one_line(shell_words(run.flags)));
-  }
-}
-
-}  // namespace
 
 Status sweep_command(std::span<const std::string> arguments) {
   std::vector<std::string> files;

@@ -64,7 +64,8 @@ Columns::Columns(const Plan& plan)
   for (const PlannedRun& run : plan.runs) {
     for (const Label& label : run.labels) add_once(axes_, label.axis);
   }
-  std::ranges::stable_partition(axes_, [](const std::string& axis) { return axis != "seed"; });
+  std::stable_partition(axes_.begin(), axes_.end(),
+                        [](const std::string& axis) { return axis != "seed"; });
   for (const std::string& axis : axes_) add_once(names_, axis);
   settings_ = names_.size();
   names_.insert(names_.end(), {"status", "epochs_done"});

@@ -7,8 +7,6 @@
 #include <set>
 
 #include "halp/emu/error.hpp"
-#include "halp/nn/models.hpp"
-#include "halp/solvers/train.hpp"
 #include "sweep/options.hpp"
 #include "sweep/spec.hpp"
 
@@ -58,13 +56,6 @@ std::string axis_of(const Flag& flag) {
   std::string axis = key_of(flag);
   std::ranges::replace(axis, '-', '_');
   return axis;
-}
-
-/// `halp` and `bc-svrg` are one solver.
-bool same_solver(std::string_view a, std::string_view b) {
-  const NamedSolver& first = find_solver(a);
-  const NamedSolver& second = find_solver(b);
-  return first.make == second.make && first.family == second.family;
 }
 
 class Expander {
@@ -137,10 +128,10 @@ class Expander {
 
   const SpecSection* table_for(const Choice* solver) {
     if (solver == nullptr) return nullptr;
-    const std::string name = solver->text.empty() ? SolverOptions().solver : solver->text;
+    const std::string name = solver_name(solver->text);
     const SpecSection* found = nullptr;
     for (const SpecSection& table : spec_.solvers) {
-      const bool exact = table.name == lower_case(name);
+      const bool exact = table.name == name;
       if (exact || (found == nullptr && same_solver(table.name, name))) found = &table;
     }
     used_.insert(found);
@@ -159,7 +150,8 @@ class Expander {
                    "exponent-bits and mantissa-bits make a format together, so give both");
     }
     // The seeds of a setting are run one after another.
-    std::ranges::stable_partition(options, [](auto* each) { return each->flag->name != "--seed"; });
+    std::stable_partition(options.begin(), options.end(),
+                          [](auto* each) { return each->flag->name != "--seed"; });
     double runs = 1;
     double bytes = variant != nullptr ? double(variant->name.size()) : 0;
     for (const SpecOption* option : options) {
@@ -199,8 +191,6 @@ class Expander {
     } else if (is_path(flag, text)) {
       choice.flags = {flag.name + '=' + path_for(text)};
     } else {
-      if (flag.name == "--solver") find_solver(text);
-      if (flag.name == "--model") find_model(text);
       for (std::size_t first = 0; first <= text.size();) {
         const std::string part = text.substr(first, text.find('\n', first) - first);
         flag.set(part);

@@ -79,6 +79,7 @@ void carry_out(const RunPaths& paths, const std::string& id, const TrainRequest&
   request.trace = paths.trace;
   request.checkpoint_dir = paths.folder;
   request.resume = request.force = true;
+  if (request.config.resnet.save) request.config.resnet.folder = paths.folder;
   apply(share, request.config);
   remove_leftovers(paths.folder);
   const std::optional<TraceOutline> saved = outline_of(paths.checkpoint);

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
+#include <fstream>
 #include <map>
 #include <set>
 
@@ -12,6 +14,7 @@
 #include "halp/experiments/experiment.hpp"
 #include "progress.hpp"
 #include "sweep/options.hpp"
+#include "sweep/spec.hpp"
 #include "train_files.hpp"
 #include "train_flags.hpp"
 
@@ -75,6 +78,9 @@ CheckedRun check(const RunRequest& asked) {
   if (!request) throw InputError("--help is not an option of a run");
   CheckedRun checked{{}, std::move(*request), {}, {}};
   TrainConfig& config = checked.request.config;
+  if (config.resnet.save && config.resnet.folder) {
+    throw InputError("a sweep saves each ResNet in its run's folder: drop --resnet-save-ckpt-path");
+  }
   checked.warnings = resolve(config);
   PlannedRun& run = checked.run;
   run.flags = portable_flags(flags.line(), config, checked.problem);
@@ -91,6 +97,18 @@ CheckedRun check(const RunRequest& asked) {
   run.mantissa_bits = format.mantissa_bits;
   run.bits = format.bits_per_value();
   return checked;
+}
+
+std::string read_sweep_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(largest_sweep_file + 1, '\0');
+  file.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!file.is_open() || file.bad()) {
+    throw InputError(
+        fmt::format("cannot read the sweep file '{}': {}", path.string(), std::strerror(errno)));
+  }
+  text.resize(static_cast<std::size_t>(file.gcount()));
+  return text;
 }
 
 template <class Work>
@@ -110,6 +128,14 @@ struct Planner::Known {
   std::string problem;
   std::optional<Experiment> experiment;
   std::set<std::string> warned;
+
+  void warn(const std::vector<std::string>& warnings, ProgressBar& bar) {
+    for (const std::string& warning : warnings) {
+      if (!warned.insert(warning).second) continue;
+      bar.clear();
+      fmt::print(stderr, "halp: warning: {}\n", printable(warning));
+    }
+  }
 
   PlannedRun name(CheckedRun checked) {
     if (!experiment || problem != checked.problem) {
@@ -143,21 +169,30 @@ std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   for (std::size_t i = 0; i < requests.size(); ++i, step()) {
     const CheckedRun checked = naming_the_run(requests[i], [&] { return check(requests[i]); });
     by_problem[checked.problem].push_back(i);
-    for (const std::string& warning : checked.warnings) {
-      if (!known_->warned.insert(warning).second) continue;
-      bar.clear();
-      fmt::print(stderr, "halp: warning: {}\n", printable(warning));
-    }
+    known_->warn(checked.warnings, bar);
   }
   std::vector<PlannedRun> runs(requests.size());
   for (const auto& group : by_problem) {
     for (const std::size_t i : group.second) {
       runs[i] = naming_the_run(requests[i], [&] { return known_->name(check(requests[i])); });
+      known_->warn(known_->experiment->warnings(), bar);
       requests[i] = {};
       step();
     }
   }
   return runs;
+}
+
+Plan plan_sweep_file(const fs::path& path) {
+  Grid grid = parse_grid(read_sweep_file(path), path);
+  for (const std::string& warning : grid.warnings) {
+    fmt::print(stderr, "halp: warning: {}\n", printable(warning));
+  }
+  try {
+    return {grid.name, Planner().plan(std::move(grid.runs))};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", path.string(), error.what()));
+  }
 }
 
 std::string labels_text(const std::vector<Label>& labels) {

@@ -126,8 +126,8 @@ Plan load(const fs::path& path, std::optional<std::size_t> only) {
 // Whatever is not taken out is hashed, so a new option is safe by default.
 std::string run_id(const std::string& description, const TrainRequest& request) {
   Json identity = parse(description);
-  for (const char* key :
-       {"device_description", "device_versions", "data_source", "n_epochs", "cache_limit"}) {
+  for (const char* key : {"device_description", "device_versions", "data_source", "data_notes",
+                          "n_epochs", "cache_limit"}) {
     identity.erase(key);
   }
   // The checksum stands for the files, wherever they have been moved.

@@ -5,15 +5,11 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cstring>
-#include <fstream>
 #include <map>
 
-#include "halp/analysis/printable.hpp"
+#include "halp/emu/choice.hpp"
 #include "halp/emu/error.hpp"
-#include "halp/solvers/train.hpp"
 #include "sweep/options.hpp"
-#include "train_flags.hpp"
 
 namespace halp::cli {
 namespace {
@@ -21,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using Flag = CommandLine::Flag;
 
-constexpr std::size_t largest_file = std::size_t{1} << 20;
 constexpr std::size_t longest_value = 4096;  // As long as a path can be.
 /// toml++ recurses for each part of a dotted key, with no limit of its own.
 constexpr std::ptrdiff_t most_dots = 10'000;
@@ -50,14 +45,7 @@ std::string shortened(const std::string& text) {
 
 class Reader {
  public:
-  explicit Reader(const fs::path& path) : spec_{path, path.stem().string()} {
-    const std::span<const Flag> train = train_flags_.line().flags();
-    flags_.assign(train.begin(), train.end());
-    for (const std::string_view key : {exponent_key, mantissa_key}) {
-      flags_.push_back({std::string(key), std::string(key), "", "N",
-                        [](const std::string& text) { parse_count(text, 0); }});
-    }
-  }
+  explicit Reader(const fs::path& path) : spec_{path, path.stem().string()} {}
 
   /// The result refers to this reader's flags.
   const Spec& read(const toml::table& file) {
@@ -106,7 +94,7 @@ class Reader {
   void read_solver(const Entry& entry) {
     SpecSection section{"", line_of(*entry.node)};
     try {
-      section.name = find_solver(shortened(entry.key)).name;
+      section.name = solver_name(shortened(entry.key));
     } catch (const InputError& error) {
       spec_.refuse(section.line, error.what());
     }
@@ -148,7 +136,7 @@ class Reader {
     }
     spec_.refuse(line,
                  fmt::format("unknown option '{}': did you mean '{}'? See `halp train --help`",
-                             shortened(key), nearest_name(usual_meaning(dashed).substr(2), keys)));
+                             shortened(key), nearest_key(typed, keys)));
   }
 
   void read_options(const std::vector<Entry>& entries, SpecSection& section, bool in_grid) {
@@ -226,23 +214,10 @@ class Reader {
     return text;
   }
 
-  TrainFlags train_flags_;
-  std::vector<Flag> flags_;
+  std::vector<Flag> flags_ = sweep_flags();
   Spec spec_;
   std::map<std::pair<const void*, std::string>, std::size_t> lines_;  // Of the named sections.
 };
-
-std::string read_text(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(largest_file + 1, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) {
-    throw InputError(
-        fmt::format("cannot read the sweep file '{}': {}", path.string(), std::strerror(errno)));
-  }
-  text.resize(static_cast<std::size_t>(file.gcount()));
-  return text;
-}
 
 }  // namespace
 
@@ -251,9 +226,9 @@ void Spec::refuse(std::size_t line, std::string_view cause) const {
 }
 
 Grid parse_grid(std::string_view text, const fs::path& path) {
-  if (text.size() > largest_file || std::ranges::count(text, '.') > most_dots) {
+  if (text.size() > largest_sweep_file || std::ranges::count(text, '.') > most_dots) {
     throw InputError(fmt::format("{}: a sweep file may have at most {} bytes, and {} dots",
-                                 path.string(), largest_file, most_dots));
+                                 path.string(), largest_sweep_file, most_dots));
   }
   toml::table file;
   try {
@@ -266,18 +241,6 @@ Grid parse_grid(std::string_view text, const fs::path& path) {
   }
   Reader reader(path);
   return expand(reader.read(file));
-}
-
-Plan plan_sweep_file(const fs::path& path) {
-  Grid grid = parse_grid(read_text(path), path);
-  for (const std::string& warning : grid.warnings) {
-    fmt::print(stderr, "halp: warning: {}\n", printable(warning));
-  }
-  try {
-    return {grid.name, Planner().plan(std::move(grid.runs))};
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", path.string(), error.what()));
-  }
 }
 
 }  // namespace halp::cli

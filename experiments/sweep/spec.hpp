@@ -12,9 +12,8 @@
 
 namespace halp::cli {
 
-/// The two keys that are not options of halp train. Together they stand for --format.
-inline constexpr std::string_view exponent_key = "--exponent-bits";
-inline constexpr std::string_view mantissa_key = "--mantissa-bits";
+/// In bytes.
+inline constexpr std::size_t largest_sweep_file = std::size_t{1} << 20;
 
 /// What the file gives for one option.
 struct SpecOption {

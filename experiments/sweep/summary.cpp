@@ -54,6 +54,20 @@ void note_other_sweep(const fs::path& out, const Plan& plan) try {
 
 }  // namespace
 
+void print_count(const Plan& plan, std::span<const RunResult> results) {
+  const auto done = std::ranges::count_if(results, &RunResult::is_done);
+  fmt::print(stderr, "halp: {}: {} run{}, {} done already\n", one_line(plan.name), results.size(),
+             results.size() == 1 ? "" : "s", done);
+}
+
+void list_runs(const Plan& plan, std::span<const RunResult> results) {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const PlannedRun& run = plan.runs[i];
+    fmt::print("{}  {:8}  halp train {}\n", run.id, run_status_names.name(results[i].status),
+               one_line(shell_words(run.flags)));
+  }
+}
+
 void begin_sweep(const fs::path& out, const Plan& plan) {
   write_summary(out, plan, read_results(out, plan.runs));
 }

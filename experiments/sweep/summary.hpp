@@ -12,6 +12,12 @@ namespace halp::cli {
 
 // Wherever there are `results`, there is one for each run of the plan.
 
+/// Says on standard error how many runs there are, and how many are done.
+void print_count(const Plan& plan, std::span<const RunResult> results);
+
+/// Prints a line for each run: its id, what has become of it, and a command that does the same.
+void list_runs(const Plan& plan, std::span<const RunResult> results);
+
 /// Makes `out` this plan's folder, with a summary of the results that it holds already.
 void begin_sweep(const std::filesystem::path& out, const Plan& plan);
 
@@ -22,6 +28,11 @@ void write_summary(const std::filesystem::path& out, const Plan& plan,
 /// The sweep in `out` as it now stands, as a JSON object: its name, its axes, and for each run the
 /// summary's columns and every epoch. \throws InputError if `out` holds no sweep that can be read.
 std::string sweep_json(const std::filesystem::path& out);
+
+/// Rows of equal length as aligned text.
+/// The columns from `first_number` up to `end_number` are set to the right, the others to the left.
+std::string lay_out(const std::vector<std::vector<std::string>>& rows, std::size_t first_number,
+                    std::size_t end_number);
 
 /// A row for each setting, with the mean and the standard deviation over its seeds.
 std::string summary_table(const Plan& plan, std::span<const RunResult> results);

@@ -84,24 +84,6 @@ std::size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
-/// The columns from `first_number` up to `end_number` are set to the right, the others to the left.
-std::string lay_out(const std::vector<Row>& rows, std::size_t first_number,
-                    std::size_t end_number) {
-  std::vector<std::size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string gap(widths[i] - width_of(row[i]), ' ');
-      text += (i >= first_number && i < end_number ? gap + row[i] : row[i] + gap) + "  ";
-    }
-    text.erase(text.find_last_not_of(' ') + 1) += '\n';
-  }
-  return text;
-}
-
 std::string list_settings(const std::vector<Setting>& settings, const Row& axes,
                           const std::vector<Metric>& measured) {
   std::vector<Row> rows{axes};
@@ -180,6 +162,23 @@ std::string map_bits(const std::vector<Setting>& settings, const Row& axes, cons
 }
 
 }  // namespace
+
+std::string lay_out(const std::vector<Row>& rows, std::size_t first_number,
+                    std::size_t end_number) {
+  std::vector<std::size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string gap(widths[i] - width_of(row[i]), ' ');
+      text += (i >= first_number && i < end_number ? gap + row[i] : row[i] + gap) + "  ";
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
 
 std::string summary_table(const Plan& plan, std::span<const RunResult> results) {
   Row axes = Columns(plan).axes();
