@@ -7,6 +7,8 @@ option(HALP_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(HALP_BUILD_PYTHON "Build the Python package, in python/ of the build folder" OFF)
 option(HALP_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(HALP_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
+option(CMAKE_UNITY_BUILD "Compile each target's sources together, which halves a full build" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(HALP_TOP_LAYER experiments CACHE STRING "Build only this layer and those that it uses")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

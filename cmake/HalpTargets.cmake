@@ -49,10 +49,13 @@ function(halp_keep_layers_up_to top)
   set(halp_layers ${kept} PARENT_SCOPE)
 endfunction()
 
-# halp_use_highway(target) compiles a target's kernels for each instruction set worth having.
+# halp_use_highway(target kernels...) compiles those sources for each instruction set worth having.
 # SSSE3 adds little to the portable fallback, and SVE and RVV vectors cannot be class members.
 function(halp_use_highway target)
   find_package(hwy REQUIRED)
+  target_sources(${target} PRIVATE ${ARGN})
+  # Each includes itself again for every instruction set.
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(${target} PRIVATE hwy::hwy)
   target_compile_definitions(${target} PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -15,8 +15,7 @@ halp_layer(experiments
 target_link_libraries(halp_experiments
   PUBLIC halp::analysis
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
-set_source_files_properties(src/experiment.cpp PROPERTIES
-  COMPILE_DEFINITIONS "HALP_VERSION=\"${PROJECT_VERSION}\"")
+target_compile_definitions(halp_experiments PRIVATE "HALP_VERSION=\"${PROJECT_VERSION}\"")
 
 add_subdirectory(src/data)
 add_subdirectory(src/selftest)

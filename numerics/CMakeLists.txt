@@ -7,15 +7,10 @@ halp_layer(numerics
   src/cpu/backend.cpp
   src/cpu/blocks.cpp
   src/cpu/convolve.cpp
-  src/cpu/core_kernels.cpp
   src/cpu/emulate.cpp
-  src/cpu/gemm.cpp
   src/cpu/map.cpp
-  src/cpu/map_kernels.cpp
   src/cpu/memory.cpp
-  src/cpu/move.cpp
   src/cpu/sum_grid.cpp
-  src/cpu/sum_kernels.cpp
   src/cpu/team.cpp
   src/engine.cpp
   src/engine_blocks.cpp
@@ -33,12 +28,19 @@ halp_layer(numerics
   src/program.cpp
   src/tensor.cpp)
 target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE Threads::Threads)
-halp_use_highway(halp_numerics)
+halp_use_highway(halp_numerics
+  src/cpu/core_kernels.cpp
+  src/cpu/gemm.cpp
+  src/cpu/map_kernels.cpp
+  src/cpu/move.cpp
+  src/cpu/sum_kernels.cpp)
 
 if(HALP_HAS_CUDA)
   add_subdirectory(src/cuda)
 else()
   target_sources(halp_numerics PRIVATE src/cuda_absent.cpp)
+  # So that no other source is compiled differently with CUDA and without.
+  set_source_files_properties(src/cuda_absent.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 # These kernels change the processor's rounding mode.

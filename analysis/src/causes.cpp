@@ -15,7 +15,7 @@ namespace {
 using Verdict = std::optional<Finding>;
 
 /// Half of the squares. Less is blamed only for a floor that nothing else would explain.
-constexpr double most = 0.7;
+constexpr double large_share = 0.7;
 
 double share(double squares, double of) { return of > 0 ? std::sqrt(squares / of) : 0; }
 
@@ -128,11 +128,14 @@ std::string less_clipping(const Case& run, const StoreTotals& store) {
 }
 
 Verdict saturation(const Case& run) {
-  const StoreTotals* store = worst(run, needs_a_cause(run) ? 0.3 : most, [&](const StoreTotals& s) {
-    if (s.moves_weights()) return share(s.saturated_squares, run.evidence.updates.update_squares);
-    // A block's greatest elements are clipped by design. Elsewhere a tenth of the norm is plenty.
-    return share(s.saturated_squares, s.squares) * (has_blocks(s.format) ? 1 : 7);
-  });
+  const StoreTotals* store =
+      worst(run, needs_a_cause(run) ? 0.3 : large_share, [&](const StoreTotals& s) {
+        if (s.moves_weights())
+          return share(s.saturated_squares, run.evidence.updates.update_squares);
+        // A block's greatest elements are clipped by design. Elsewhere a tenth of the norm is
+        // plenty.
+        return share(s.saturated_squares, s.squares) * (has_blocks(s.format) ? 1 : 7);
+      });
   // Under a scale of its own a tensor cannot saturate, however its last bits differ from fp64's.
   if (store == nullptr || (run.settings.scaled() && !has_blocks(store->format))) return {};
   const bool update = store->moves_weights();
@@ -149,7 +152,7 @@ Verdict saturation(const Case& run) {
 
 Verdict underflow(const Case& run) {
   const RunSettings& settings = run.settings;
-  const StoreTotals* store = worst(run, most, [&](const StoreTotals& s) {
+  const StoreTotals* store = worst(run, large_share, [&](const StoreTotals& s) {
     const bool is_delta = settings.bit_centered() && s.moves_weights();
     if (!s.is_gradient() && !is_delta) return 0.0;
     const bool unscaled = !settings.scaled() && !has_blocks(s.format) && !settings.fixed_point();
@@ -254,7 +257,7 @@ Verdict lost_updates(const Case& run) {
   }
   const double lost = share(gone.lost_squares, updates.update_squares);
   const StoreTotals* store = worst(run, 0, score);
-  if (store == nullptr || lost < (needs_a_cause(run) ? 0.5 : most)) return {};
+  if (store == nullptr || lost < (needs_a_cause(run) ? 0.5 : large_share)) return {};
   const auto [mode, flag] = update_rounding(run, *store);
   // The mode's name may be the work of --random-bits, which would change a plain stoc again.
   const std::string remedy = flag + (few_random_bits(mode) > 0 ? "stoc --random-bits 16" : "stoc");

@@ -15,7 +15,7 @@ namespace halp {
 namespace {
 
 /// The elements of a strip. With their maxima and results they stay in the L1 cache.
-constexpr std::size_t strip = 1024;
+constexpr std::size_t strip_size = 1024;
 
 /// Calls `visit(first, count, largest)` for strips that together cover an array. Every element of a
 /// block has been read before any of them is visited, so the visitor may overwrite its strip.
@@ -28,9 +28,9 @@ class Walk {
   void over(const BlockLayout& layout) {
     if (layout.size() == 0) return;
     const auto [outer, length, inner] = layout;
-    if (inner == 1 && length <= strip) return short_rows(outer, length);
+    if (inner == 1 && length <= strip_size) return short_rows(outer, length);
     for (std::size_t line = 0; line < outer; ++line) {
-      if (inner == 1 && block_ <= strip) {
+      if (inner == 1 && block_ <= strip_size) {
         long_row(line * length, length);
         continue;
       }
@@ -47,14 +47,14 @@ class Walk {
   }
 
   void short_rows(std::size_t count, std::size_t length) {
-    const std::size_t step = strip / length;
+    const std::size_t step = strip_size / length;
     for (std::size_t row = 0; row < count; row += step) {
       rows(row * length, std::min(step, count - row), length);
     }
   }
 
   void long_row(std::size_t first, std::size_t length) {
-    const std::size_t step = strip / block_ * block_;
+    const std::size_t step = strip_size / block_ * block_;
     for (std::size_t done = 0; done < length; done += step) {
       rows(first + done, 1, std::min(step, length - done));
     }
@@ -62,11 +62,11 @@ class Walk {
 
   /// `count` rows of `width` elements, in which each column is a block.
   void columns(std::size_t first, std::size_t count, std::size_t width) {
-    for (std::size_t column = 0; column < width; column += strip) {
-      const std::size_t part = std::min(strip, width - column);
+    for (std::size_t column = 0; column < width; column += strip_size) {
+      const std::size_t part = std::min(strip_size, width - column);
       detail::column_maxima(in_ + first + column, largest_.data(), count, part, width);
       // Narrow rows follow each other in memory, so several make one strip.
-      const std::size_t step = part == width ? std::min(strip / width, count) : 1;
+      const std::size_t step = part == width ? std::min(strip_size / width, count) : 1;
       for (std::size_t row = 1; row < step; ++row) {
         std::copy_n(largest_.data(), part, largest_.data() + row * part);
       }
@@ -76,7 +76,7 @@ class Walk {
     }
   }
 
-  alignas(64) std::array<T, strip + detail::maxima_slack> largest_;
+  alignas(64) std::array<T, strip_size + detail::maxima_slack> largest_;
   const T* in_;
   std::size_t block_;
   const Visit& visit_;
@@ -181,8 +181,8 @@ double encode_blocks(std::span<const T> in, std::span<Code> codes, std::span<std
   detail::require_filled(layout, codes.size());
   require_scales(scales.size(), layout, format);
   const double factor = factor_of(in, format);
-  std::array<double, strip> elements;
-  std::array<double, strip> maxima;
+  std::array<double, strip_size> elements;
+  std::array<double, strip_size> maxima;
   const auto visit = [&](std::size_t first, std::size_t count, const T* largest) {
     std::copy_n(in.data() + first, count, elements.begin());
     std::copy_n(largest, count, maxima.begin());

@@ -28,7 +28,7 @@ void round_array(benchmark::State& state, Format format, Rounding mode, std::siz
       static_cast<double>(size));
 }
 
-const bool registered = [] {
+const bool roundings_registered = [] {
   for (const Rounding mode : {Rounding::near, Rounding::stoc, few_bit(StochasticVariant::c, 4)}) {
     for (const std::size_t size : {std::size_t{1} << 15, std::size_t{1} << 24}) {
       // One format for each path through the kernels, and the ones that people use most.

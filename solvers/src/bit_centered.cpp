@@ -12,7 +12,7 @@ namespace {
 
 // d = α(Δgᵢ + λδ) + h, where Δgᵢ = ∇fᵢ(o + δ) - ∇fᵢ(o). So here the momentum already contains α.
 // So does h, that of its period's first step; the factor is the present α over that one.
-Descent::Direction direction(const Descent::Terms& t) {
+Descent::Direction centered_direction(const Descent::Terms& t) {
   return {t.op(t.alpha * t.op(t.tensors[0] + t.lambda * t.w)), t.factor * t.tensors[1]};
 }
 
@@ -25,7 +25,7 @@ class BitCentered final : public Solver {
         center_(objective.initial_weights(Holding(objective.policy().center))),
         delta_(objective.zeros(Role::weight, center_.size())),
         cache_(objective.batches()),
-        descent_(objective, direction, Descent::Rate::in_direction) {}
+        descent_(objective, centered_direction, Descent::Rate::in_direction) {}
 
   std::optional<RecenteringEvent> prepare(std::size_t step) override {
     std::optional<RecenteringEvent> event;

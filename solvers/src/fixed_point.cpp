@@ -12,7 +12,7 @@ namespace halp {
 namespace {
 
 // d = ∇fᵢ(w) - ∇fᵢ(w̃) + h + λsk, where h = ∇f(w̃) + λo. LP-SGD has only the first and last terms.
-Descent::Direction direction(const Descent::Terms& t) {
+Descent::Direction fixed_point_direction(const Descent::Terms& t) {
   const auto& [at_w, at_snapshot, offset] = t.tensors;
   return {(at_w - at_snapshot) + offset + t.lambda * (t.factor * t.w)};
 }
@@ -30,7 +30,7 @@ class FixedPointSolver final : public Solver {
         snapshot_(objective.zeros(wide_, kind_.recenters && !centered() ? held_.size() : 0)),
         offset_(objective.zeros(wide_, kind_.recenters ? objective.trained() : 0)),
         saved_step_(make_number(objective.engine(), 0)),
-        descent_(objective, direction, Descent::Rate::per_factor) {}
+        descent_(objective, fixed_point_direction, Descent::Rate::per_factor) {}
 
   std::optional<RecenteringEvent> prepare(std::size_t step) override {
     if (w_.empty()) {

@@ -7,14 +7,14 @@ namespace halp {
 namespace {
 
 // d = ∇fᵢ(w) + λw
-Descent::Direction direction(const Descent::Terms& t) {
+Descent::Direction sgd_direction(const Descent::Terms& t) {
   return {t.op(t.tensors[0] + t.lambda * t.w)};
 }
 
 class Sgd final : public Solver {
  public:
   explicit Sgd(Objective& objective)
-      : objective_(objective), w_(objective), descent_(objective, direction) {}
+      : objective_(objective), w_(objective), descent_(objective, sgd_direction) {}
 
   Step step(std::size_t step) override {
     const SolverOptions& options = objective_.options();

@@ -10,7 +10,7 @@ namespace halp {
 namespace {
 
 // d = ∇fᵢ(w) - (∇fᵢ(w̃) - g̃) + λw
-Descent::Direction direction(const Descent::Terms& t) {
+Descent::Direction svrg_direction(const Descent::Terms& t) {
   const auto& [at_w, at_snapshot, full] = t.tensors;
   return {t.op(t.op(at_w - t.op(at_snapshot - full)) + t.lambda * t.w)};
 }
@@ -22,7 +22,7 @@ class Svrg final : public Solver {
         w_(objective),
         snapshot_(objective.zeros(Role::weight, w_.held().size())),
         full_(objective.zeros(objective.master_or(Role::gradient), objective.trained())),
-        descent_(objective, direction) {}
+        descent_(objective, svrg_direction) {}
 
   // w̃ = w, g̃ = ∇f(w̃). Like every gradient, g̃ is held times any loss scale.
   std::optional<RecenteringEvent> prepare(std::size_t step) override {

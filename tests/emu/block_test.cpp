@@ -42,16 +42,6 @@ testing::AssertionResult all_same(const std::vector<T>& in, const std::vector<T>
   return testing::AssertionSuccess();
 }
 
-template <class Call>
-std::string complaint(const Call& call) {
-  try {
-    call();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
 #define EXPECT_COMPLAINT(statement, text) \
   EXPECT_PRED_FORMAT2(testing::IsSubstring, text, complaint([&] { statement; }))
 

@@ -186,17 +186,6 @@ TEST(KnownValues, RoundingKeepsTheSignAndPayloadOfANan) {
   EXPECT_EQ(std::bit_cast<std::uint64_t>(round(signalling, formats::e4m3fnuz)), 0xFFF8000000000123);
 }
 
-/// The message of the InputError that `action` throws.
-template <class Action>
-std::string complaint(const Action& action) {
-  try {
-    action();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
 std::string format_complaint(std::string_view name) {
   return complaint([name] { parse_format(name); });
 }

@@ -9,8 +9,10 @@
 #include <limits>
 #include <ostream>
 #include <random>
+#include <string>
 #include <vector>
 
+#include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -135,6 +137,17 @@ std::vector<T> probes(const Format& format, Engine& engine, int random_gaps) {
     with_signs(std::bit_cast<T>(static_cast<Bits<T>>(engine())));
   }
   return result;
+}
+
+/// The message of the InputError that `action` throws.
+template <class Action>
+std::string complaint(const Action& action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "no error";
 }
 
 }  // namespace test

@@ -168,12 +168,12 @@ Program random_program(Random& random, bool rows) {
 }
 
 /// What the inputs of a random call hold.
-enum class Numbers { ordinary, extreme, special };
+enum class Inputs { ordinary, extreme, special };
 
-Tensor random_input(Trial& trial, const Shape& shape, bool wide, Numbers numbers) {
+Tensor random_input(Trial& trial, const Shape& shape, bool wide, Inputs numbers) {
   Random& random = trial.random;
   Precision precision = random_precision(random, wide);
-  if (numbers == Numbers::special) {
+  if (numbers == Inputs::special) {
     std::vector<double> values = random.numbers(shape.size());
     for (int i = 0; i < 3; ++i) {
       const std::size_t place = random.between(0, values.size() - 1);
@@ -183,7 +183,7 @@ Tensor random_input(Trial& trial, const Shape& shape, bool wide, Numbers numbers
     return trial.engine.from_values(values, shape, precision);
   }
   int exponent = random.one_of({0, 0, 1, -8});
-  if (numbers == Numbers::extreme) {
+  if (numbers == Inputs::extreme) {
     // On each side of where registers widen, where `float` ends, and where scales are clamped.
     precision.scaling = Scaling::tensor;
     exponent = random.one_of({-520, -300, -150, -126, -100, -85, -70, 0, 70, 100, 115, 130, 510});
@@ -192,7 +192,7 @@ Tensor random_input(Trial& trial, const Shape& shape, bool wide, Numbers numbers
 }
 
 /// A random program on random operands. The ops that it used are added to `seen`.
-void random_call(Trial& trial, const Shape& shape, Numbers numbers, std::set<Op>& seen) {
+void random_call(Trial& trial, const Shape& shape, Inputs numbers, std::set<Op>& seen) {
   Random& random = trial.random;
   const bool wide = random.one_in(3);
   const bool rows = !random.one_in(3);
@@ -259,7 +259,7 @@ Shape small_shape(Random& random) {
 
 class MapTwins : public Twins {
  protected:
-  void check(std::uint64_t seed, const Shape& shape, Numbers numbers) {
+  void check(std::uint64_t seed, const Shape& shape, Inputs numbers) {
     ASSERT_TRUE(agree(seed, [&](Trial& trial) { random_call(trial, shape, numbers, seen_); }));
     overflows_ += expected_[0].overflow ? 1 : 0;
   }
@@ -272,7 +272,7 @@ TEST_F(MapTwins, AgreeOnRandomPrograms) {
   Random random(1);
   constexpr std::size_t cases = 800;
   for (std::size_t i = 0; i < cases; ++i) {
-    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Numbers::ordinary));
+    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Inputs::ordinary));
   }
   for (const Op op : {Op::input, Op::constant, Op::column, Op::row_sum, Op::row_max, Op::row_argmax,
                       Op::narrow}) {
@@ -287,7 +287,7 @@ TEST_F(MapTwins, AgreeOnRandomPrograms) {
 TEST_F(MapTwins, AgreeAtExtremeScales) {
   Random random(2);
   for (int i = 0; i < 500; ++i) {
-    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Numbers::extreme));
+    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Inputs::extreme));
   }
 }
 
@@ -295,7 +295,7 @@ TEST_F(MapTwins, AgreeOnSpecialValuesAndOverflow) {
   Random random(3);
   constexpr std::size_t cases = 500;
   for (std::size_t i = 0; i < cases; ++i) {
-    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Numbers::special));
+    ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Inputs::special));
   }
   EXPECT_GT(overflows_, cases / 10);
   EXPECT_LT(overflows_, cases - cases / 10);
@@ -309,7 +309,7 @@ TEST_F(MapTwins, AgreeOverSeveralBandsAndOnRowsWiderThanATile) {
                              Shape{3 * tiles * tile / 10 + 7, 10}, Shape{2 * tiles + 3, tile + 5},
                              Shape{3 * tiles + 1, tile / 2 + 1}, Shape{2, 3 * tile + 1}}) {
     for (int i = 0; i < 8; ++i) {
-      const Numbers numbers = i < 6 ? Numbers::ordinary : Numbers::special;
+      const Inputs numbers = i < 6 ? Inputs::ordinary : Inputs::special;
       ASSERT_NO_FATAL_FAILURE(check(random.bits(), shape, numbers));
     }
   }

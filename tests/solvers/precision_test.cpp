@@ -8,12 +8,12 @@
 namespace halp::test {
 namespace {
 
-constexpr std::array solvers{"lp-sgd", "lp-svrg", "bc-sgd", "bc-svrg"};
+constexpr std::array narrow_solvers{"lp-sgd", "lp-svrg", "bc-sgd", "bc-svrg"};
 
 TEST(Backends, AgreeBitForBitOnAnyNumberOfThreads) {
   // The weights and a batch's inputs each span several bands, so that threads do share the work.
   const Examples examples("logreg", 20, 12000, 8);
-  for (const char* solver : solvers) {
+  for (const char* solver : narrow_solvers) {
     SolverOptions options = stochastic_options(solver);
     options.epochs = 1;
     options.period = 2;
@@ -29,7 +29,7 @@ TEST(Backends, AgreeBitForBitOnAnyNumberOfThreads) {
 }
 
 TEST(Representability, HoldsForEachSolverAndChangesNoResult) {
-  for (const char* solver : solvers) {
+  for (const char* solver : narrow_solvers) {
     SolverOptions options = stochastic_options(solver);
     const Record unchecked = Toy().run(options);
     options.check_representable = true;
@@ -54,7 +54,7 @@ class Cheat final : public Layer {
 };
 
 TEST(Representability, CatchesAWideTensor) {
-  for (const char* solver : solvers) {
+  for (const char* solver : narrow_solvers) {
     Toy toy;
     Parameters parameters(1);
     Sequential network;

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t classes = 10;
+constexpr std::size_t cifar_classes = 10;
 constexpr std::size_t side = 32;
 constexpr std::size_t channels = 3;
 constexpr std::size_t plane = side * side;
@@ -37,9 +37,9 @@ constexpr auto normalized = [] {
 }();
 
 /// The records of some files. All are checked, but only the first `limit` are kept.
-class Split {
+class CifarSplit {
  public:
-  explicit Split(std::optional<std::size_t> limit)
+  explicit CifarSplit(std::optional<std::size_t> limit)
       : limit_(limit.value_or(std::numeric_limits<std::size_t>::max())) {}
 
   /// Reads one more file, adds it to `checksum`, and returns how many records it has.
@@ -54,11 +54,11 @@ class Split {
         reader.fail(fmt::format("is cut short: image {} has {} of its {} bytes", count,
                                 record.size(), record_bytes));
       }
-      if (record[0] >= classes) {
+      if (record[0] >= cifar_classes) {
         reader.fail(
             fmt::format("gives image {} the label {}, outside 0 to {}: it is damaged, or not "
                         "CIFAR-10's binary version",
-                        count, record[0], classes - 1));
+                        count, record[0], cifar_classes - 1));
       }
       if (records_.size() < limit_) records_.push_back(std::move(record));
     }
@@ -100,7 +100,7 @@ void require_even(std::span<const fs::path> paths, std::span<const std::size_t> 
 }  // namespace
 
 Dataset load_cifar10(Engine& engine, const DataOptions& options) {
-  const std::size_t outputs = outputs_for(classes, options);
+  const std::size_t outputs = outputs_for(cifar_classes, options);
   const fs::path folder = options.directory / "cifar-10-batches-bin";
   std::vector<fs::path> paths;
   for (std::size_t i = 1; i <= training_files; ++i) {
@@ -108,8 +108,8 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   }
   paths.push_back(require_data_file(folder, "test_batch.bin", options));
 
-  Split train(options.train_limit);
-  Split test(options.test_limit);
+  CifarSplit train(options.train_limit);
+  CifarSplit test(options.test_limit);
   std::uint32_t checksum = 0;
   std::vector<std::size_t> counts;
   counts.reserve(paths.size());
