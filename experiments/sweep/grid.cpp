@@ -15,13 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 using Flag = CommandLine::Flag;
-using Options = std::vector<const SpecOption*>;
+using SpecOptions = std::vector<const SpecOption*>;
 
 /// For the flags of all runs: 2.6 kB each, if there are as many runs as may be.
 constexpr std::size_t most_bytes = std::size_t{256} << 20;
 
 /// One value of an option.
-struct Choice {
+struct OptionChoice {
   std::string text;
   std::vector<std::string> flags;
   Label label;
@@ -34,10 +34,10 @@ struct Extent {
 };
 
 /// The runs of one variant and one solver: every combination of the options' values.
-struct Block {
+struct GridBlock {
   const SpecSection* variant;
-  const Choice* solver;  // Null for the default one.
-  Options options;
+  const OptionChoice* solver;  // Null for the default one.
+  SpecOptions options;
 };
 
 bool is_bits(const SpecOption* option) {
@@ -46,7 +46,7 @@ bool is_bits(const SpecOption* option) {
 
 bool is_format(const SpecOption* option) { return option->flag->name == "--format"; }
 
-const SpecOption* find(const Options& options, std::string_view name) {
+const SpecOption* find_option(const SpecOptions& options, std::string_view name) {
   const auto named = [name](const SpecOption* option) { return option->flag->name == name; };
   const auto found = std::ranges::find_if(options, named);
   return found == options.end() ? nullptr : *found;
@@ -80,18 +80,18 @@ class Expander {
                       spec_.path.string(), section.line, section.name));
     }
     grid_.runs.reserve(static_cast<std::size_t>(runs_));
-    for (const Block& block : blocks_) add_runs(block);
+    for (const GridBlock& block : blocks_) add_runs(block);
     return std::move(grid_);
   }
 
  private:
   /// A section's options take the places of those that they replace. The format and the bits
   /// replace each other.
-  void overlay(Options& options, const SpecSection* section) const {
+  void overlay(SpecOptions& options, const SpecSection* section) const {
     if (section == nullptr) return;
-    Options own;
+    SpecOptions own;
     for (const SpecOption& option : section->options) own.push_back(&option);
-    const SpecOption* format = find(own, "--format");
+    const SpecOption* format = find_option(own, "--format");
     const bool bits = std::ranges::any_of(own, is_bits);
     if (format != nullptr && bits) {
       spec_.refuse(format->line, "format cannot be set beside exponent-bits or mantissa-bits");
@@ -109,24 +109,24 @@ class Expander {
   }
 
   void add_blocks(const SpecSection* variant) {
-    Options options;
+    SpecOptions options;
     overlay(options, &spec_.common);
     overlay(options, variant);
-    if (const SpecOption* solvers = find(options, "--solver")) {
+    if (const SpecOption* solvers = find_option(options, "--solver")) {
       if (solvers->is_axis) axes_.insert("solver");
-      for (const Choice& solver : choices(*solvers)) add_block(variant, &solver);
+      for (const OptionChoice& solver : choices(*solvers)) add_block(variant, &solver);
     } else if (spec_.solvers.empty()) {
       add_block(variant, nullptr);
     } else {  // The solvers' tables are then the list of solvers.
       axes_.insert("solver");
       for (const SpecSection& table : spec_.solvers) {
-        const Choice solver{table.name, {"--solver=" + table.name}, {"solver", table.name}};
+        const OptionChoice solver{table.name, {"--solver=" + table.name}, {"solver", table.name}};
         add_block(variant, &listed_solvers_.try_emplace(table.name, solver).first->second);
       }
     }
   }
 
-  const SpecSection* table_for(const Choice* solver) {
+  const SpecSection* table_for(const OptionChoice* solver) {
     if (solver == nullptr) return nullptr;
     const std::string name = solver_name(solver->text);
     const SpecSection* found = nullptr;
@@ -138,13 +138,13 @@ class Expander {
     return found;
   }
 
-  void add_block(const SpecSection* variant, const Choice* solver) {
-    Block block{variant, solver, {}};
-    Options& options = block.options;
+  void add_block(const SpecSection* variant, const OptionChoice* solver) {
+    GridBlock block{variant, solver, {}};
+    SpecOptions& options = block.options;
     for (const SpecSection* section : {&spec_.common, table_for(solver), variant}) {
       overlay(options, section);
     }
-    std::erase(options, find(options, "--solver"));
+    std::erase(options, find_option(options, "--solver"));
     if (std::ranges::count_if(options, is_bits) == 1) {
       spec_.refuse((*std::ranges::find_if(options, is_bits))->line,
                    "exponent-bits and mantissa-bits make a format together, so give both");
@@ -182,8 +182,8 @@ class Expander {
     return (spec_.path.parent_path() / text).string();
   }
 
-  Choice make_choice(const Flag& flag, const std::string& text) const {
-    Choice choice{text, {}, {axis_of(flag), text}};
+  OptionChoice make_choice(const Flag& flag, const std::string& text) const {
+    OptionChoice choice{text, {}, {axis_of(flag), text}};
     if (text.empty()) {
       choice.label.value = flag.value.empty() ? "false" : "default";
     } else if (flag.value.empty()) {
@@ -204,8 +204,8 @@ class Expander {
   }
 
   /// Every value of an option, each checked by its flag's own parser.
-  const std::vector<Choice>& choices(const SpecOption& option) {
-    std::vector<Choice>& all = choices_[&option];
+  const std::vector<OptionChoice>& choices(const SpecOption& option) {
+    std::vector<OptionChoice>& all = choices_[&option];
     if (!all.empty()) return all;
     std::set<std::string> seen;
     for (const SpecOption::Value& value : option.values) {
@@ -223,13 +223,13 @@ class Expander {
     return all;
   }
 
-  void add(RunRequest& run, const Choice& choice, bool with_flags) {
+  void add(RunRequest& run, const OptionChoice& choice, bool with_flags) {
     if (with_flags) run.flags.insert(run.flags.end(), choice.flags.begin(), choice.flags.end());
     if (axes_.contains(choice.label.axis)) run.labels.push_back(choice.label);
   }
 
-  void add_runs(const Block& block) {
-    const Options& options = block.options;
+  void add_runs(const GridBlock& block) {
+    const SpecOptions& options = block.options;
     std::vector<std::size_t> at(options.size());
     for (bool more = true; more;) {
       RunRequest& run = grid_.runs.emplace_back();
@@ -239,7 +239,7 @@ class Expander {
       if (block.solver != nullptr) add(run, *block.solver, true);
       std::map<std::string_view, std::string> bits;
       for (std::size_t i = 0; i < options.size(); ++i) {
-        const Choice& choice = choices(*options[i])[at[i]];
+        const OptionChoice& choice = choices(*options[i])[at[i]];
         add(run, choice, !is_bits(options[i]));
         if (is_bits(options[i])) bits[options[i]->flag->name] = choice.text;
       }
@@ -257,14 +257,14 @@ class Expander {
 
   const Spec& spec_;
   Grid grid_;
-  std::vector<Block> blocks_;
+  std::vector<GridBlock> blocks_;
   double runs_ = 0;
   double bytes_ = 0;
   std::set<std::string> axes_{"variant"};  // An option that is an axis anywhere labels every run.
   std::set<const SpecSection*> used_;
-  std::map<const SpecOption*, std::vector<Choice>> choices_;
+  std::map<const SpecOption*, std::vector<OptionChoice>> choices_;
   std::map<const SpecOption*, Extent> extents_;
-  std::map<std::string, Choice> listed_solvers_;
+  std::map<std::string, OptionChoice> listed_solvers_;
 };
 
 }  // namespace

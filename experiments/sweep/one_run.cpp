@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class StopOnSignal final : public Observer {
+class StopWhenTold final : public Observer {
   bool should_stop() override { return stop_signalled(); }
 };
 
@@ -60,7 +60,7 @@ void remove_leftovers(const fs::path& folder) {
   }
 }
 
-void apply(const RunShare& share, TrainConfig& config) {
+void take_share(const RunShare& share, TrainConfig& config) {
   TrainConfig resolved = config;
   resolve(resolved);
   if (config.device != Device::cpu) return;
@@ -73,14 +73,14 @@ void apply(const RunShare& share, TrainConfig& config) {
   }
 }
 
-void carry_out(const RunPaths& paths, const std::string& id, const TrainRequest& asked,
-               const RunShare& share) {
+void train_and_record(const RunPaths& paths, const std::string& id, const TrainRequest& asked,
+                      const RunShare& share) {
   TrainRequest request = asked;
   request.trace = paths.trace;
   request.checkpoint_dir = paths.folder;
   request.resume = request.force = true;
   if (request.config.resnet.save) request.config.resnet.folder = paths.folder;
-  apply(share, request.config);
+  take_share(share, request.config);
   remove_leftovers(paths.folder);
   const std::optional<TraceOutline> saved = outline_of(paths.checkpoint);
   // A longer run that was cut short may have passed the end of this one.
@@ -99,7 +99,7 @@ void carry_out(const RunPaths& paths, const std::string& id, const TrainRequest&
   }
 
   RunFiles files(request);
-  StopOnSignal stop;
+  StopWhenTold stop;
   const std::unique_ptr<Observer> report = make_json_report();
   std::vector<Observer*> observers{&stop};
   std::optional<SolverState> resumed = files.open(experiment, observers);
@@ -140,8 +140,8 @@ Status sweep_run_command(std::span<const std::string> arguments) {
   catch_stop_signals({SIGINT, SIGTERM, SIGHUP, SIGUSR1});
   const std::optional<TrainRequest> request = parse_train_flags(arguments.subspan(own));
   if (!request) return Status::bad_input;
-  carry_out(RunPaths(arguments[0], arguments[1]), arguments[1], *request,
-            {parse_count(arguments[3]), parse_seed(arguments[4])});
+  train_and_record(RunPaths(arguments[0], arguments[1]), arguments[1], *request,
+                   {parse_count(arguments[3]), parse_seed(arguments[4])});
   return Status::done;
 }
 

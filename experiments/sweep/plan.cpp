@@ -72,7 +72,7 @@ std::vector<std::string> portable_flags(const CommandLine& line, const TrainConf
   return flags;
 }
 
-CheckedRun check(const RunRequest& asked) {
+CheckedRun check_run(const RunRequest& asked) {
   TrainFlags flags;
   std::optional<TrainRequest> request = flags.parse(asked.flags);
   if (!request) throw InputError("--help is not an option of a run");
@@ -154,7 +154,7 @@ Planner::Planner() : known_(std::make_unique<Known>()) {}
 
 Planner::~Planner() = default;
 
-PlannedRun Planner::plan(const RunRequest& request) { return known_->name(check(request)); }
+PlannedRun Planner::plan(const RunRequest& request) { return known_->name(check_run(request)); }
 
 std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   ProgressBar bar;
@@ -167,14 +167,14 @@ std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   // A resolved run takes kilobytes, so it is made twice rather than kept.
   std::map<std::string, std::vector<std::size_t>> by_problem;
   for (std::size_t i = 0; i < requests.size(); ++i, step()) {
-    const CheckedRun checked = naming_the_run(requests[i], [&] { return check(requests[i]); });
+    const CheckedRun checked = naming_the_run(requests[i], [&] { return check_run(requests[i]); });
     by_problem[checked.problem].push_back(i);
     known_->warn(checked.warnings, bar);
   }
   std::vector<PlannedRun> runs(requests.size());
   for (const auto& group : by_problem) {
     for (const std::size_t i : group.second) {
-      runs[i] = naming_the_run(requests[i], [&] { return known_->name(check(requests[i])); });
+      runs[i] = naming_the_run(requests[i], [&] { return known_->name(check_run(requests[i])); });
       known_->warn(known_->experiment->warnings(), bar);
       requests[i] = {};
       step();

@@ -10,7 +10,7 @@
 namespace halp::cli {
 namespace {
 
-constexpr std::string_view digits = "0123456789";
+constexpr std::string_view decimal_digits = "0123456789";
 
 bool read_bound(std::string_view text, std::int64_t& bound) {
   constexpr std::int64_t limit = 1'000'000'000'000'000'000;  // So a difference cannot overflow.
@@ -24,11 +24,12 @@ bool read_bound(std::string_view text, std::int64_t& bound) {
 RangeText::RangeText(std::string_view text) {
   std::size_t done = 0;
   for (std::size_t dots = 0; (dots = text.find("..", done)) != std::string_view::npos;) {
-    std::size_t begin = text.substr(0, dots).find_last_not_of(digits) + 1;
+    std::size_t begin = text.substr(0, dots).find_last_not_of(decimal_digits) + 1;
     if (begin > 0 && text[begin - 1] == '-' && (begin == 1 || text[begin - 2] == '=')) --begin;
     const std::size_t second = dots + 2;
     const std::size_t sign = text.substr(second).starts_with('-') ? 1 : 0;
-    const std::size_t end = std::min(text.find_first_not_of(digits, second + sign), text.size());
+    const std::size_t end =
+        std::min(text.find_first_not_of(decimal_digits, second + sign), text.size());
     std::int64_t first = 0;
     std::int64_t last = 0;
     if (text.substr(0, begin).ends_with('.') || text.substr(end).starts_with('.') ||

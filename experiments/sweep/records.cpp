@@ -16,40 +16,40 @@ namespace halp::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
+using Record = nlohmann::ordered_json;
 
 constexpr std::size_t id_bytes = 10;  // Among a million runs, a clash has a chance of 4e-13.
 
 // A path need not be valid UTF-8.
-std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string record_text(const Record& json) {
+  return json.dump(-1, ' ', false, Record::error_handler_t::replace);
 }
 
 /// Copying a value recurses, so one that is nested deeper than any of ours is not read.
-Json parse(std::string_view text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+Record read_record(std::string_view text) {
+  return Record::parse(text, [](int depth, Record::parse_event_t, Record&) {
     if (depth > 8) throw InputError("it is nested too deeply");
     return true;
   });
 }
 
-std::size_t whole_at(const Json& json, const char* key) {
+std::size_t whole_at(const Record& json, const char* key) {
   if (!json.at(key).is_number_unsigned()) throw InputError(fmt::format("{} is not a count", key));
   return json.at(key).get<std::size_t>();
 }
 
-Json cell_json(const Cell& cell) {
+Record cell_json(const Cell& cell) {
   if (cell.kind == Cell::absent) return nullptr;
-  return cell.kind == Cell::number ? parse(cell.value) : Json(cell.value);
+  return cell.kind == Cell::number ? read_record(cell.value) : Record(cell.value);
 }
 
-Json epochs_json(const std::vector<EpochEvent>& epochs) {
-  Json rows = Json::array();
+Record epochs_json(const std::vector<EpochEvent>& epochs) {
+  Record rows = Record::array();
   for (const EpochEvent& epoch : epochs) {
-    Json row{{"epoch", epoch.epoch + 1}};
+    Record row{{"epoch", epoch.epoch + 1}};
     for (const Metric& metric : metrics) {
       const std::optional<double> value = metric.of(epoch);
-      row[metric.name] = value ? Json(*value) : Json();
+      row[metric.name] = value ? Record(*value) : Record();
     }
     row["train_seconds"] = epoch.train_seconds;
     rows.push_back(std::move(row));
@@ -57,7 +57,7 @@ Json epochs_json(const std::vector<EpochEvent>& epochs) {
   return rows;
 }
 
-EpochEvent epoch_from(const Json& row) {
+EpochEvent epoch_from(const Record& row) {
   const auto number = [&row](const char* key) {
     return row.at(key).is_null() ? std::nullopt : std::optional(row.at(key).get<double>());
   };
@@ -67,8 +67,8 @@ EpochEvent epoch_from(const Json& row) {
       number("train_accuracy")};
 }
 
-Json run_json(const PlannedRun& run) {
-  Json labels = Json::array();
+Record run_json(const PlannedRun& run) {
+  Record labels = Record::array();
   for (const Label& label : run.labels) {
     labels.push_back({{"axis", label.axis}, {"value", label.value}, {"number", label.number}});
   }
@@ -84,7 +84,7 @@ Json run_json(const PlannedRun& run) {
           {"bits", run.bits}};
 }
 
-PlannedRun run_from(const Json& json) {
+PlannedRun run_from(const Record& json) {
   PlannedRun run;
   json.at("id").get_to(run.id);
   // It becomes part of a path.
@@ -93,7 +93,7 @@ PlannedRun run_from(const Json& json) {
     throw InputError("the id is not a run's");
   }
   json.at("flags").get_to(run.flags);
-  for (const Json& item : json.at("labels")) {
+  for (const Record& item : json.at("labels")) {
     Label& label = run.labels.emplace_back();
     item.at("axis").get_to(label.axis);
     item.at("value").get_to(label.value);
@@ -111,7 +111,7 @@ PlannedRun run_from(const Json& json) {
   return run;
 }
 
-Plan load(const fs::path& path, std::optional<std::size_t> only) {
+Plan load_plan_file(const fs::path& path, std::optional<std::size_t> only) {
   const std::optional<std::string> text = read_file(path);
   try {
     if (!text) throw InputError("it is missing or unreadable");
@@ -125,7 +125,7 @@ Plan load(const fs::path& path, std::optional<std::size_t> only) {
 
 // Whatever is not taken out is hashed, so a new option is safe by default.
 std::string run_id(const std::string& description, const TrainRequest& request) {
-  Json identity = parse(description);
+  Record identity = read_record(description);
   for (const char* key : {"device_description", "device_versions", "data_source", "data_notes",
                           "n_epochs", "cache_limit"}) {
     identity.erase(key);
@@ -141,7 +141,7 @@ std::string run_id(const std::string& description, const TrainRequest& request) 
   if (request.config.cache_limit_bytes) identity["cache_limit"] = *request.config.cache_limit_bytes;
   identity["trace"] = {request.watch.snapshots, request.watch.error_budget, request.watch.every};
 
-  const std::string text = text_of(identity);
+  const std::string text = record_text(identity);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
   std::string id;
@@ -150,40 +150,41 @@ std::string run_id(const std::string& description, const TrainRequest& request) 
 }
 
 bool is_json_number(std::string_view text) {
-  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos && Json::accept(text);
+  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
+         Record::accept(text);
 }
 
 std::string result_record(const std::string& id, const RunResult& result) {
-  return text_of({{"sweep_version", sweep_version},
-                  {"id", id},
-                  {"status", run_status_names.name(result.status)},
-                  {"message", result.message},
-                  {"epochs", epochs_json(result.epochs)}}) +
+  return record_text({{"sweep_version", sweep_version},
+                      {"id", id},
+                      {"status", run_status_names.name(result.status)},
+                      {"message", result.message},
+                      {"epochs", epochs_json(result.epochs)}}) +
          '\n';
 }
 
 std::optional<RunResult> parse_result_record(std::string_view text, const std::string& id) try {
-  const Json json = parse(text);
+  const Record json = read_record(text);
   if (json.at("sweep_version") != sweep_version || json.at("id") != id) return std::nullopt;
   RunResult result;
   result.status = run_status_names.parse(json.at("status").get<std::string>());
   json.at("message").get_to(result.message);
   if (!result.is_done() || !json.at("epochs").is_array()) return std::nullopt;
-  for (const Json& row : json.at("epochs")) {
+  for (const Record& row : json.at("epochs")) {
     result.epochs.push_back(epoch_from(row));
     if (result.epochs.back().epoch + 1 != result.epochs.size()) return std::nullopt;
   }
   return result;
-} catch (const Json::exception&) {
+} catch (const Record::exception&) {
   return std::nullopt;
 } catch (const InputError&) {
   return std::nullopt;
 }
 
 std::string plan_record(const Plan& plan) {
-  std::string text =
-      text_of({{"sweep_version", sweep_version}, {"name", plan.name}, {"runs", plan.runs.size()}});
-  for (const PlannedRun& run : plan.runs) text += '\n' + text_of(run_json(run));
+  std::string text = record_text(
+      {{"sweep_version", sweep_version}, {"name", plan.name}, {"runs", plan.runs.size()}});
+  for (const PlannedRun& run : plan.runs) text += '\n' + record_text(run_json(run));
   return text += '\n';
 }
 
@@ -196,20 +197,20 @@ Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only) {
     return std::exchange(text, text.substr(end + 1)).substr(0, end);
   };
   try {
-    const Json heading = parse(next_line());
+    const Record heading = read_record(next_line());
     if (heading.at("sweep_version") != sweep_version) {
       throw InputError(fmt::format("its sweep_version is {}, but this halp reads only {}",
-                                   text_of(heading["sweep_version"]), sweep_version));
+                                   record_text(heading["sweep_version"]), sweep_version));
     }
     Plan plan{heading.at("name").get<std::string>(), {}};
     const std::size_t runs = whole_at(heading, "runs");
     if (only && *only >= runs) throw InputError(fmt::format("it has no run {}", *only));
     for (std::size_t i = 0; i < runs; ++i) {
       const std::string_view line = next_line();
-      if (!only || i == *only) plan.runs.push_back(run_from(parse(line)));
+      if (!only || i == *only) plan.runs.push_back(run_from(read_record(line)));
     }
     return plan;
-  } catch (const Json::exception&) {
+  } catch (const Record::exception&) {
     throw InputError(fmt::format("line {} is damaged", number));
   } catch (const InputError& error) {
     throw InputError(fmt::format("line {}: {}", number, error.what()));
@@ -218,10 +219,10 @@ Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only) {
 
 void save_plan(const fs::path& path, const Plan& plan) { write_file(path, plan_record(plan)); }
 
-Plan load_plan(const fs::path& path) { return load(path, {}); }
+Plan load_plan(const fs::path& path) { return load_plan_file(path, {}); }
 
 PlannedRun load_planned_run(const fs::path& path, std::size_t index) {
-  return load(path, index).runs.at(0);
+  return load_plan_file(path, index).runs.at(0);
 }
 
 std::string sweep_json(const fs::path& out) {
@@ -232,15 +233,16 @@ std::string sweep_json(const fs::path& out) {
   }
   const Plan plan = load_plan(plan_path(out));
   const Columns columns(plan);
-  std::string text = fmt::format(R"({{"sweep_version":{},"name":{},"axes":{},"runs":[)",
-                                 sweep_version, text_of(plan.name), text_of(columns.axes()));
+  std::string text =
+      fmt::format(R"({{"sweep_version":{},"name":{},"axes":{},"runs":[)", sweep_version,
+                  record_text(plan.name), record_text(columns.axes()));
   for (const PlannedRun& run : plan.runs) {
     const RunResult result = read_result(out, run);
     const std::vector<Cell> cells = columns.row(run, result);
-    Json row;
+    Record row;
     for (std::size_t i = 0; i < cells.size(); ++i) row[columns.names()[i]] = cell_json(cells[i]);
     row["epochs"] = epochs_json(result.epochs);
-    text += (&run == plan.runs.data() ? "" : ",") + text_of(row);
+    text += (&run == plan.runs.data() ? "" : ",") + record_text(row);
   }
   return text += "]}";
 }

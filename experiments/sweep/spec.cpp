@@ -23,16 +23,16 @@ constexpr std::ptrdiff_t most_dots = 10'000;
 
 std::size_t line_of(const toml::node& node) { return node.source().begin.line; }
 
-struct Entry {
+struct TomlEntry {
   std::string key;
   const toml::node* node;
 };
 
 /// toml++ sorts a table by its keys, but the axes are to be in the order of the file.
-std::vector<Entry> entries_of(const toml::table& table) {
-  std::vector<Entry> entries;
+std::vector<TomlEntry> entries_of(const toml::table& table) {
+  std::vector<TomlEntry> entries;
   for (const auto& [key, node] : table) entries.push_back({std::string(key.str()), &node});
-  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+  std::sort(entries.begin(), entries.end(), [](const TomlEntry& a, const TomlEntry& b) {
     return a.node->source().begin < b.node->source().begin;
   });
   return entries;
@@ -43,9 +43,9 @@ std::string shortened(const std::string& text) {
   return text.size() > shown ? text.substr(0, shown) + "..." : text;
 }
 
-class Reader {
+class SpecReader {
  public:
-  explicit Reader(const fs::path& path) : spec_{path, path.stem().string()} {}
+  explicit SpecReader(const fs::path& path) : spec_{path, path.stem().string()} {}
 
   /// The result refers to this reader's flags.
   const Spec& read(const toml::table& file) {
@@ -56,7 +56,7 @@ class Reader {
       } else if (key == "train" || key == "grid") {
         read_options(table_in(*node, key), spec_.common, key == "grid");
       } else if (key == "solver" && node->is_table()) {
-        for (const Entry& entry : entries_of(*node->as_table())) read_solver(entry);
+        for (const TomlEntry& entry : entries_of(*node->as_table())) read_solver(entry);
       } else if (key == "variant") {
         if (!node->is_array_of_tables()) spec_.refuse(line, "a variant begins with [[variant]]");
         for (const toml::node& variant : *node->as_array()) read_variant(*variant.as_table());
@@ -77,7 +77,7 @@ class Reader {
   }
 
  private:
-  std::vector<Entry> table_in(const toml::node& node, const std::string& name) const {
+  std::vector<TomlEntry> table_in(const toml::node& node, const std::string& name) const {
     if (node.is_table()) return entries_of(*node.as_table());
     spec_.refuse(line_of(node), fmt::format("{0} must be a table, begun with [{0}]", name));
   }
@@ -91,7 +91,7 @@ class Reader {
     return name;
   }
 
-  void read_solver(const Entry& entry) {
+  void read_solver(const TomlEntry& entry) {
     SpecSection section{"", line_of(*entry.node)};
     try {
       section.name = solver_name(shortened(entry.key));
@@ -109,8 +109,8 @@ class Reader {
   void read_variant(const toml::table& table) {
     if (!table.contains("name")) spec_.refuse(line_of(table), "a variant needs a name");
     SpecSection section{name_in(*table.get("name")), line_of(table)};
-    std::vector<Entry> entries = entries_of(table);
-    std::erase_if(entries, [](const Entry& entry) { return entry.key == "name"; });
+    std::vector<TomlEntry> entries = entries_of(table);
+    std::erase_if(entries, [](const TomlEntry& entry) { return entry.key == "name"; });
     read_options(entries, section, false);
     add(spec_.variants, std::move(section));
   }
@@ -139,7 +139,7 @@ class Reader {
                              shortened(key), nearest_key(typed, keys)));
   }
 
-  void read_options(const std::vector<Entry>& entries, SpecSection& section, bool in_grid) {
+  void read_options(const std::vector<TomlEntry>& entries, SpecSection& section, bool in_grid) {
     for (const auto& [key, node] : entries) {
       SpecOption option{&find_flag(key, line_of(*node)), line_of(*node)};
       try {
@@ -239,7 +239,7 @@ Grid parse_grid(std::string_view text, const fs::path& path) {
         R"({}:{}:{}: {}. This is TOML, in UTF-8: text and ranges need quotes, as in "halp" or "2..8")",
         path.string(), at.line, at.column, error.description()));
   }
-  Reader reader(path);
+  SpecReader reader(path);
   return expand(reader.read(file));
 }
 

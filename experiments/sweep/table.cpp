@@ -12,12 +12,12 @@
 namespace halp::cli {
 namespace {
 
-using Row = std::vector<std::string>;
+using TableRow = std::vector<std::string>;
 
 /// The runs that differ only in their seeds.
 struct Setting {
   const PlannedRun* first;
-  Row values;  // On each axis but the seed.
+  TableRow values;  // On each axis but the seed.
   std::vector<const RunResult*> results{};
 
   std::size_t count(RunStatus status) const {
@@ -26,11 +26,11 @@ struct Setting {
 };
 
 std::vector<Setting> group_by_setting(const Plan& plan, std::span<const RunResult> results,
-                                      const Row& axes) {
+                                      const TableRow& axes) {
   std::vector<Setting> settings;
-  std::map<Row, std::size_t> positions;
+  std::map<TableRow, std::size_t> positions;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    Row values;
+    TableRow values;
     for (const std::string& axis : axes) values.push_back(setting(plan.runs[i], axis).value);
     const auto [place, is_new] = positions.try_emplace(values, settings.size());
     if (is_new) settings.push_back({&plan.runs[i], std::move(values)});
@@ -84,15 +84,15 @@ std::size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
-std::string list_settings(const std::vector<Setting>& settings, const Row& axes,
+std::string list_settings(const std::vector<Setting>& settings, const TableRow& axes,
                           const std::vector<Metric>& measured) {
-  std::vector<Row> rows{axes};
+  std::vector<TableRow> rows{axes};
   rows[0].emplace_back("seeds");
   for (const Metric& metric : measured) rows[0].push_back(heading(metric));
   rows[0].emplace_back();
   const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : one_line(text); };
   for (const Setting& setting : settings) {
-    Row& row = rows.emplace_back();
+    TableRow& row = rows.emplace_back();
     for (const std::string& value : setting.values) row.push_back(or_dash(value));
     row.push_back(std::to_string(setting.results.size()));
     for (const Metric& metric : measured) row.push_back(or_dash(statistic(metric, setting, true)));
@@ -119,11 +119,11 @@ std::string draw(const BitMap& map, const Metric& metric) {
       map.cells.size() != exponents.size() * mantissas.size()) {
     return "";
   }
-  std::vector<Row> rows{{""}};
+  std::vector<TableRow> rows{{""}};
   for (const int mantissa : mantissas) rows[0].push_back(fmt::format("m{}", mantissa));
   bool marked = false;
   for (const int exponent : exponents) {
-    Row& row = rows.emplace_back(Row{fmt::format("e{}", exponent)});
+    TableRow& row = rows.emplace_back(TableRow{fmt::format("e{}", exponent)});
     for (const int mantissa : mantissas) {
       const Setting& setting = *map.cells.at({exponent, mantissa});
       const std::string mean = statistic(metric, setting, false);
@@ -139,7 +139,8 @@ std::string draw(const BitMap& map, const Metric& metric) {
                      lay_out(rows, 1, rows[0].size()));
 }
 
-std::string map_bits(const std::vector<Setting>& settings, const Row& axes, const Metric& metric) {
+std::string map_bits(const std::vector<Setting>& settings, const TableRow& axes,
+                     const Metric& metric) {
   std::vector<BitMap> maps;
   std::map<std::string, std::size_t> positions;
   for (const Setting& setting : settings) {
@@ -163,14 +164,14 @@ std::string map_bits(const std::vector<Setting>& settings, const Row& axes, cons
 
 }  // namespace
 
-std::string lay_out(const std::vector<Row>& rows, std::size_t first_number,
+std::string lay_out(const std::vector<TableRow>& rows, std::size_t first_number,
                     std::size_t end_number) {
   std::vector<std::size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
+  for (const TableRow& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }
   std::string text;
-  for (const Row& row : rows) {
+  for (const TableRow& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::string gap(widths[i] - width_of(row[i]), ' ');
       text += (i >= first_number && i < end_number ? gap + row[i] : row[i] + gap) + "  ";
@@ -181,7 +182,7 @@ std::string lay_out(const std::vector<Row>& rows, std::size_t first_number,
 }
 
 std::string summary_table(const Plan& plan, std::span<const RunResult> results) {
-  Row axes = Columns(plan).axes();
+  TableRow axes = Columns(plan).axes();
   std::erase(axes, "seed");
   const std::vector<Setting> settings = group_by_setting(plan, results, axes);
   std::vector<Metric> measured;
