@@ -17,9 +17,9 @@ using Json = nlohmann::json;
 /// The keys that say where and when a run went, or whose whole effect other keys record. A ResNet
 /// that was loaded is not needed, since a snapshot holds every weight.
 bool is_incidental(std::string_view key) {
-  constexpr std::array<std::string_view, 9> prefixes{"version",      "device",      "data_source",
-                                                     "test_size",    "cache_limit", "float_debug",
-                                                     "double_debug", "resnet_save", "resnet_load"};
+  constexpr std::array<std::string_view, 11> prefixes{
+      "data_notes",  "class_names", "version",      "device",      "data_source", "test_size",
+      "cache_limit", "float_debug", "double_debug", "resnet_save", "resnet_load"};
   return std::ranges::any_of(prefixes, [key](auto prefix) { return key.starts_with(prefix); });
 }
 
@@ -65,18 +65,32 @@ TrainConfig restore_options(const Json& config) {
   return request->config;
 }
 
+/// A data file is looked for in the data directory, if one is given, and then where it was.
+void find_moved_files(DataOptions& data) {
+  if (data.directory.empty() || !is_data_file(data.name)) return;
+  const auto find = [&data](const std::filesystem::path& path) {
+    const std::filesystem::path moved = std::filesystem::absolute(data.directory / path.filename());
+    std::error_code error;
+    return std::filesystem::is_regular_file(moved, error) ? moved : path;
+  };
+  data.name = find(data.name).string();
+  data.file.test_data = find(data.file.test_data);
+}
+
 void require_same_run(const Json& then, const Json& now) {
   if (text_at(then, "data_checksum") != text_at(now, "data_checksum")) {
+    const char* place = then.contains("data_notes") ? "dataset" : "data_source";
     throw InputError(fmt::format(
         "the data are not the run's: it read {} with checksum {}, but {} has {}. Give the folder "
         "of the run's data with --data-dir",
-        text_at(then, "data_source"), text_at(then, "data_checksum"), text_at(now, "data_source"),
+        text_at(then, place), text_at(then, "data_checksum"), text_at(now, place),
         text_at(now, "data_checksum")));
   }
   for (const auto& item : then.items()) {
     const std::string& key = item.key();
-    // Each role's own format is compared instead.
-    if (is_incidental(key) || key == "format" || text_at(then, key) == text_at(now, key)) continue;
+    // Each role's own format is compared instead, and a file's checksum instead of its path.
+    const bool covered = key == "format" || key == "dataset" || key == "test_data";
+    if (is_incidental(key) || covered || text_at(then, key) == text_at(now, key)) continue;
     cannot_rebuild(then, fmt::format("{} was {}, but comes out as {}", key, text_at(then, key),
                                      text_at(now, key)));
   }
@@ -91,10 +105,11 @@ std::unique_ptr<Experiment> rebuild_run(const std::string& description,
   if (text_at(config, "dataset") == "arrays") {
     throw InputError(
         "the run trained on arrays in memory, which its trace does not hold. Only a run on a named "
-        "data set can be audited");
+        "data set or a file can be audited");
   }
   TrainConfig options = restore_options(config);
   options.data.directory = data_directory;
+  find_moved_files(options.data);
   options.threads = threads;
   auto experiment = std::make_unique<Experiment>(std::move(options));
   require_same_run(config, Json::parse(experiment->describe()));

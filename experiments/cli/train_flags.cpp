@@ -45,9 +45,11 @@ void add_problem_flags(CommandLine& line, TrainConfig& config) {
               text_into(config.model));
   line.option("--hidden", "N,N...", "Widths of the hidden layers of mlp (default 256,128)",
               into(config.hidden, parse_counts));
-  line.option("--dataset", "NAME",
-              "mnist (default), fashion-mnist, cifar10, conll2000 or synthetic",
-              text_into(data.name));
+  line.option(
+      "--dataset", "NAME",
+      "mnist (default), fashion-mnist, cifar10, conll2000, synthetic, or the path of a CSV, "
+      "TSV, LIBSVM or npz file",
+      text_into(data.name));
   line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
               text_into(data.directory));
   line.option("-c,--n-classes", "N", "The model's outputs (default: the data's classes)",
@@ -69,6 +71,52 @@ void add_problem_flags(CommandLine& line, TrainConfig& config) {
               into(synthetic.noise, parse_non_negative));
   line.option("--data-seed", "S", "Picks the problem (default 0)",
               into(synthetic.seed, parse_seed));
+}
+
+/// A name, or the character itself.
+Delimiter parse_delimiter(const std::string& text) {
+  const std::size_t place = std::string_view("\t;|, ").find(text == "\\t" ? "\t" : text);
+  const bool bare = place != std::string_view::npos && (text.size() == 1 || text == "\\t");
+  return bare ? static_cast<Delimiter>(place) : delimiter_names.parse(text);
+}
+
+DecimalMark parse_decimal_mark(const std::string& text) {
+  return decimal_mark_names.parse(text == "." ? "point" : text == "," ? "comma" : text);
+}
+
+void add_data_file_flags(CommandLine& line, DataFileOptions& file) {
+  line.group("Your own data");
+  line.option(
+      "--label-column", "COLUMN",
+      "A name, or a number from 1 (default: one named label, target, class or y, else the last)",
+      text_into(file.label_column));
+  line.option("--ignore-columns", "COLUMN,...", "Names, numbers or ranges such as 3-5",
+              text_into(file.ignore_columns));
+  line.option("--test-data", "FILE", "Test on this file, instead of on a split",
+              text_into(file.test_data));
+  line.option("--test-fraction", "X", "The share of the examples to hold out (default 0.2)",
+              into(file.test_fraction, parse_non_negative));
+  line.option("--split-seed", "S", "Picks the examples that are held out (default 0)",
+              into(file.split_seed, parse_seed));
+  line.flag("--standardize", "Give each feature mean 0 and variance 1 on the training examples",
+            file.standardize);
+  line.flag("--text-labels", "Take each spelling of a label, such as NA or 1.5, for a class",
+            file.text_labels);
+  line.option("--data-format", "F", "csv (with any delimiter), libsvm or npz (default: as found)",
+              choice_into(file.format, data_format_names));
+  line.option("--delimiter", "D", "comma, semicolon, tab, pipe or space (default: as found)",
+              into(file.delimiter, parse_delimiter));
+  line.option("--decimal", "MARK", "point or comma; allows grouped thousands (default: as found)",
+              into(file.decimal, parse_decimal_mark));
+  line.option("--header", "yes|no", "Whether the first row names the columns (default: as found)",
+              choice_into(file.header, header_names));
+  line.option("--skip-lines", "N", "The lines above the table (default: as found)",
+              [&file](const std::string& text) { file.skip_lines = parse_count(text, 0); });
+  line.option("--encoding", "NAME", "Such as windows-1252 (default UTF-8)",
+              text_into(file.encoding));
+  line.option("--arrays", "X,Y[,X,Y]",
+              "An npz's training and test arrays (default: by their names)",
+              text_into(file.arrays));
 }
 
 void add_solver_flags(CommandLine& line, TrainConfig& config) {
@@ -141,6 +189,7 @@ void add_checkpoint_flags(CommandLine& line, TrainRequest& request) {
 TrainFlags::TrainFlags() : line_("train", "Train a model with SGD, SVRG or HALP in any format") {
   TrainConfig& config = request_.config;
   add_problem_flags(line_, config);
+  add_data_file_flags(line_, config.data.file);
   add_solver_flags(line_, config);
   add_precision_flags(line_, config);
   add_output_flags(line_, request_);

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "format_text.hpp"
+#include "halp/analysis/printable.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp::cli {
@@ -110,9 +111,10 @@ void print_header(const Experiment& experiment) {
   }
 
   fmt::print(stderr, "halp {} on {}\n", version(), experiment.device());
-  row("data",
-      fmt::format("{} ({}): {} training and {} test examples{}", config.data.name, data.source,
-                  data.train_size, data.test_size, options.shuffle ? ", shuffled" : ""));
+  row("data", fmt::format("{} ({}): {} training and {} test examples{}",
+                          printable(config.data.name), data.source, data.train_size, data.test_size,
+                          options.shuffle ? ", shuffled" : ""));
+  for (const std::string& note : data.notes) row("", note);
   row("model", fmt::format("{}: {} parameters, seed {}", config.model, weights, options.seed));
   row("solver", fmt::format("{}: {} epochs of {} steps, batch {}, alpha {}, momentum {}, reg {}{}",
                             solver.name, options.epochs, data.train.size(), config.data.batch_size,

@@ -13,6 +13,11 @@
 namespace halp {
 namespace {
 
+/// A path or a label need not be valid UTF-8.
+std::string text_of(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 /// Whether the configuration says `saturate`, rather than `:sat` in its formats' names: if that was
 /// asked for, or if one mode serves the whole run and it or a format's plain name implies it.
 bool says_saturate(const TrainConfig& config) {
@@ -72,6 +77,29 @@ void describe_recipe(const SolverOptions& solver, nlohmann::ordered_json& json) 
   }
 }
 
+/// The flags that were given for a data file, and what they found.
+void describe_data_file(const DataFileOptions& file, const Dataset& data,
+                        nlohmann::ordered_json& json) {
+  if (!file.test_data.empty()) json["test_data"] = file.test_data.string();
+  if (file.test_fraction) json["test_fraction"] = *file.test_fraction;
+  if (file.split_seed) json["split_seed"] = *file.split_seed;
+  if (file.standardize) json["standardize"] = true;
+  if (file.text_labels) json["text_labels"] = true;
+  if (file.format) json["data_format"] = data_format_names.name(*file.format);
+  if (!file.label_column.empty()) json["label_column"] = file.label_column;
+  if (!file.ignore_columns.empty()) json["ignore_columns"] = file.ignore_columns;
+  if (file.delimiter) json["delimiter"] = delimiter_names.name(*file.delimiter);
+  if (file.decimal) json["decimal"] = decimal_mark_names.name(*file.decimal);
+  if (file.header) json["header"] = header_names.name(*file.header);
+  if (file.skip_lines) json["skip_lines"] = *file.skip_lines;
+  if (!file.encoding.empty()) json["encoding"] = file.encoding;
+  if (!file.arrays.empty()) json["arrays"] = file.arrays;
+  json["data_notes"] = data.notes;
+  // A checkpoint holds the whole configuration in one attribute, of under 64 KiB.
+  const nlohmann::ordered_json names = data.class_names;
+  if (!names.empty() && text_of(names).size() <= 1U << 15) json["class_names"] = names;
+}
+
 /// A frozen trunk must give the same features in every pass, so it rounds to nearest.
 PrecisionPolicy trunk_policy(const SolverOptions& solver) {
   PrecisionPolicy policy = solver.fixed_point ? solver.precision.at_center() : solver.precision;
@@ -119,6 +147,7 @@ Experiment::Experiment(TrainConfig config)
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
       model_(make_model(config_, data_)) {
+  warnings_.insert(warnings_.end(), data_.warnings.begin(), data_.warnings.end());
   for (auto* batches : {&data_.train, &data_.test}) {
     for (Batch& batch : *batches) lay_out(engine_, config_, batch);
   }
@@ -168,6 +197,7 @@ std::string Experiment::describe(const TrainConfig& config) const {
     json["noise"] = synthetic.noise;
     json["data_seed"] = synthetic.seed;
   }
+  if (!data_.notes.empty()) describe_data_file(config.data.file, data_, json);
   json["model"] = config.model;
   if (config.hidden) json["hidden"] = *config.hidden;
   if (data_.vocabulary > 0) json["vocabulary"] = data_.vocabulary;
@@ -198,8 +228,7 @@ std::string Experiment::describe(const TrainConfig& config) const {
   describe_recipe(solver, json);
   json["check_representable"] = solver.check_representable;
   json["full_grad_norm"] = solver.full_gradient_norm;
-  // A path need not be valid UTF-8.
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return text_of(json);
 }
 
 std::string_view version() { return HALP_VERSION; }

@@ -36,6 +36,22 @@ void resolve_debug(TrainConfig& config) {
   config.solver.period = batches;
 }
 
+/// Paths become absolute, so that a trace tells where its data are.
+void resolve_data_name(DataOptions& data) {
+  if (data.arrays || !is_data_file(data.name)) {
+    data.name = lower_case(data.name);
+    if (data.file == DataFileOptions()) return;
+    if (!data.arrays) require_valid(data);  // The name may be misspelt.
+    throw InputError(fmt::format(
+        "the flags for your own data, such as --test-data and --standardize, need a file as "
+        "--dataset, not {}",
+        data.name));
+  }
+  data.name = std::filesystem::absolute(data.name).string();
+  std::filesystem::path& test = data.file.test_data;
+  if (!test.empty()) test = std::filesystem::absolute(test);
+}
+
 void resolve_hidden(TrainConfig& config, std::vector<std::string>& warnings) {
   if (config.model != "mlp") {
     if (std::exchange(config.hidden, {})) {
@@ -96,7 +112,7 @@ std::vector<std::string> resolve(TrainConfig& config) {
   const NamedModel& model = find_model(config.model);
   config.model = model.name;
   config.solver.solver = find_solver(config.solver.solver).name;
-  config.data.name = lower_case(config.data.name);
+  resolve_data_name(config.data);
   config.data.prediction = model.prediction;
   config.data.intake = model.intake;
   config.data.paper = config.solver.paper;
@@ -111,6 +127,9 @@ std::vector<std::string> resolve(TrainConfig& config) {
       std::exchange(config.data.synthetic, {}) != SyntheticOptions()) {
     warnings.push_back(
         fmt::format("the flags for synthetic data have no effect on {}", config.data.name));
+  }
+  if (model.prediction == Prediction::numbers && config.data.file.text_labels) {
+    warnings.push_back(fmt::format("--text-labels has no effect on {}", config.model));
   }
   if (model.prediction == Prediction::numbers && config.data.classes) {
     warnings.push_back(fmt::format("--n-classes has no effect on {}", config.model));

@@ -1,17 +1,11 @@
 """Bad input gets status 2 and one message that names the cause, before any work."""
 
 import gzip
-import re
 
 import pytest
 
 from support import idx
-
-
-def assert_refused(result, cause):
-    assert (result.status, result.stdout) == (2, ""), result.stderr
-    assert re.fullmatch(r"halp: error: .*\n", result.stderr)
-    assert re.search(cause, result.stderr)
+from support.own_data import assert_refused
 
 
 @pytest.fixture

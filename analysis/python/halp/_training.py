@@ -32,7 +32,7 @@ class Run(Trace):
 def train(
     *,
     dataset: str | os.PathLike[str] | Examples | None = None,
-    test_data: Examples | None = None,
+    test_data: str | os.PathLike[str] | Examples | None = None,
     trace: str | os.PathLike[str] | None = None,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
     **options: object,
@@ -44,9 +44,10 @@ def train(
     RuntimeWarning.
 
     Args:
-        dataset: A name, or a pair (X, y). X is [examples, features], or for images [examples,
-            height, width, channels]. y holds classes counted from 0, or for `linreg` numbers.
-        test_data: With such a pair, another that is evaluated after each epoch.
+        dataset: A name, the path of a CSV, TSV, LIBSVM or npz file, or a pair (X, y). X is
+            [examples, features], or for images [examples, height, width, channels]. y holds
+            classes counted from 0, or for `linreg` numbers.
+        test_data: With a file or a pair, another that is evaluated after each epoch.
         trace: Where to keep the HDF5 trace.
         on_epoch: Called after each epoch with its row of `Trace.epochs`.
         **options: The flags of `halp train --help`, with `_` for `-`, as in `n_epochs=30, T=600,
@@ -59,10 +60,14 @@ def train(
     if isinstance(dataset, tuple | list):
         training, dataset = _examples(dataset, "dataset"), None
         test = None if test_data is None else _examples(test_data, "test_data")
+        test_data = None
     elif dataset is not None and not isinstance(dataset, str | os.PathLike):
-        raise InputError(f"dataset must be a name or a pair (X, y), not {type(dataset).__name__}")
-    elif test_data is not None:
-        raise InputError("test_data needs dataset=(X, y): a named data set has its own")
+        kind = type(dataset).__name__
+        raise InputError(f"dataset must be a path, a name or a pair (X, y), not {kind}")
+    elif test_data is not None and not isinstance(test_data, str | os.PathLike):
+        raise InputError("test_data needs dataset=(X, y), unless both are paths")
+    if isinstance(options.get("header"), bool | np.bool_):
+        options["header"] = "yes" if options["header"] else "no"
 
     if on_epoch is not None and not callable(on_epoch):
         raise InputError(f"on_epoch must be a function, not {type(on_epoch).__name__}")
@@ -76,7 +81,7 @@ def train(
 
     with tempfile.TemporaryDirectory(prefix="halp-") as folder:
         path = Path(folder, "run.h5") if trace is None else trace
-        flags = _flags({"dataset": dataset, "trace": path, **options})
+        flags = _flags({"dataset": dataset, "test_data": test_data, "trace": path, **options})
         parameters, buffers = _core.train(flags, training, test, warn, on_epoch)
         fields = vars(load_trace(path))
     if trace is None:

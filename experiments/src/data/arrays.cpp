@@ -1,10 +1,11 @@
-// Data that the caller holds in memory.
+// The user's own numbers, from the caller's memory or from a file.
 #include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "data/byte_reader.hpp"
 #include "data/loaders.hpp"
 #include "halp/emu/error.hpp"
 
@@ -33,9 +34,9 @@ Examples examples_of(const ExampleArrays& arrays, const Shape& example, std::str
           }};
 }
 
-void survey(const Examples& examples, const DataOptions& options, std::string_view which,
-            Survey& found) {
-  std::vector<double> row(options.arrays->example.size() + 1);
+void survey(const Examples& examples, const Shape& example, const DataOptions& options,
+            std::string_view which, Survey& found) {
+  std::vector<double> row(example.size() + 1);
   for (std::size_t i = 0; i < examples.count; ++i) {
     const double target = row.back() = examples.read(i, std::span(row).first(row.size() - 1));
     for (const double x : row) {
@@ -67,15 +68,25 @@ Dataset load_arrays(Engine& engine, const DataOptions& options) {
   }
   Examples train = examples_of(arrays.train, arrays.example, "training");
   Examples test = examples_of(arrays.test, arrays.example, "test");
+  return load_examples(engine, options, arrays.example, std::move(train), std::move(test));
+}
+
+Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
+                      Examples train, Examples test) {
   Survey found;
-  survey(train, options, "training", found);
-  survey(test, options, "test", found);
+  survey(train, example, options, "training", found);
+  survey(test, example, options, "test", found);
   train.format = test.format = found.fits_floats ? formats::fp32 : formats::fp64;
+  if (!options.arrays) {
+    const std::size_t kept = std::min(train.count, options.train_limit.value_or(train.count)) +
+                             std::min(test.count, options.test_limit.value_or(test.count));
+    require_free_memory(options.name, kept * example.size() * (found.fits_floats ? 4 : 8));
+  }
 
   const std::size_t outputs =
       options.prediction == Prediction::numbers ? 1 : outputs_for(found.classes, options);
-  Dataset data = make_dataset(engine, options, arrays.example, outputs, train, test);
-  data.source = fmt::format("examples of shape {} in {}", arrays.example.text(),
+  Dataset data = make_dataset(engine, options, example, outputs, train, test);
+  data.source = fmt::format("examples of shape {} in {}", example.text(),
                             found.fits_floats ? "fp32" : "fp64");
   data.checksum = found.checksum;
   return data;

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "data/loaders.hpp"
@@ -19,7 +20,7 @@ std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, cons
                              ? engine.empty({order.size(), 1}, {}, Contents::indices)
                              : engine.empty({order.size(), 1}, {examples.format}, Contents::data);
   // In pieces, so that the whole set is never held in doubles.
-  constexpr std::size_t piece = 64;
+  const std::size_t piece = std::clamp<std::size_t>((1U << 18) / example.size(), 1, 64);
   std::vector<double> values(piece * example.size());
   std::vector<double> labels(order.size());
   for (std::size_t first = 0; first < order.size(); first += piece) {

@@ -1,11 +1,11 @@
-// CIFAR-10's binary batches. A record is a label, then the red, green and blue planes of an image.
+// CIFAR-10, from its binary batches.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
-#include "data/byte_reader.hpp"
+#include "data/cifar_batch.hpp"
 #include "data/files.hpp"
 #include "data/loaders.hpp"
 #include "halp/emu/error.hpp"
@@ -15,20 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t cifar_classes = 10;
-constexpr std::size_t side = 32;
-constexpr std::size_t channels = 3;
-constexpr std::size_t plane = side * side;
-constexpr std::size_t record_bytes = 1 + channels * plane;
-constexpr std::size_t records_per_file = 10000;
 constexpr std::size_t training_files = 5;
 
 /// For each channel and byte: (byte / 255 − mean) / deviation, each step rounded to fp32.
 constexpr auto normalized = [] {
   constexpr std::array mean{0.4914F, 0.4822F, 0.4465F};
   constexpr std::array deviation{0.2023F, 0.1994F, 0.2010F};
-  std::array<std::array<float, 256>, channels> table{};
-  for (std::size_t c = 0; c < channels; ++c) {
+  std::array<std::array<float, 256>, cifar::channels> table{};
+  for (std::size_t c = 0; c < cifar::channels; ++c) {
     for (std::size_t byte = 0; byte < table[c].size(); ++byte) {
       table[c][byte] = (static_cast<float>(byte) / 255 - mean[c]) / deviation[c];
     }
@@ -37,42 +31,25 @@ constexpr auto normalized = [] {
 }();
 
 /// The records of some files. All are checked, but only the first `limit` are kept.
-class CifarSplit {
+class Split {
  public:
-  explicit CifarSplit(std::optional<std::size_t> limit)
+  explicit Split(std::optional<std::size_t> limit)
       : limit_(limit.value_or(std::numeric_limits<std::size_t>::max())) {}
 
   /// Reads one more file, adds it to `checksum`, and returns how many records it has.
   std::size_t append(const fs::path& path, std::uint32_t& checksum) {
-    ByteReader reader(path);
-    std::size_t count = 0;
-    for (std::vector<std::uint8_t> record; !(record = reader.read(record_bytes)).empty(); ++count) {
-      if (count == records_per_file) {
-        reader.fail(fmt::format("goes on after the {} images of a CIFAR-10 batch", count));
-      }
-      if (record.size() < record_bytes) {
-        reader.fail(fmt::format("is cut short: image {} has {} of its {} bytes", count,
-                                record.size(), record_bytes));
-      }
-      if (record[0] >= cifar_classes) {
-        reader.fail(
-            fmt::format("gives image {} the label {}, outside 0 to {}: it is damaged, or not "
-                        "CIFAR-10's binary version",
-                        count, record[0], cifar_classes - 1));
-      }
+    return cifar::read_batch(path, checksum, [this](std::vector<std::uint8_t> record) {
       if (records_.size() < limit_) records_.push_back(std::move(record));
-    }
-    if (count == 0) reader.fail("is empty");
-    checksum = combine_checksums(checksum, reader.checksum());
-    return count;
+    });
   }
 
   Examples examples() const {
     return {records_.size(), [this](std::size_t index, std::span<double> input) {
               const std::vector<std::uint8_t>& record = records_[index];
-              for (std::size_t pixel = 0; pixel < plane; ++pixel) {
-                for (std::size_t c = 0; c < channels; ++c) {
-                  input[pixel * channels + c] = normalized[c][record[1 + c * plane + pixel]];
+              for (std::size_t pixel = 0; pixel < cifar::plane; ++pixel) {
+                for (std::size_t c = 0; c < cifar::channels; ++c) {
+                  input[pixel * cifar::channels + c] =
+                      normalized[c][record[1 + c * cifar::plane + pixel]];
                 }
               }
               return record[0];
@@ -88,7 +65,7 @@ class CifarSplit {
 /// smaller set in the same layout is welcome, and its test file may be of any length.
 void require_even(std::span<const fs::path> paths, std::span<const std::size_t> counts) {
   const auto longest = std::max_element(counts.begin(), counts.begin() + training_files);
-  const std::size_t compared = *longest == records_per_file ? counts.size() : training_files;
+  const std::size_t compared = *longest == cifar::records_per_file ? counts.size() : training_files;
   for (std::size_t i = 0; i < compared; ++i) {
     if (counts[i] == *longest) continue;
     throw InputError(fmt::format("data file '{}' is cut short: it has {} images, but '{}' has {}",
@@ -100,7 +77,7 @@ void require_even(std::span<const fs::path> paths, std::span<const std::size_t> 
 }  // namespace
 
 Dataset load_cifar10(Engine& engine, const DataOptions& options) {
-  const std::size_t outputs = outputs_for(cifar_classes, options);
+  const std::size_t outputs = outputs_for(cifar::classes, options);
   const fs::path folder = options.directory / "cifar-10-batches-bin";
   std::vector<fs::path> paths;
   for (std::size_t i = 1; i <= training_files; ++i) {
@@ -108,8 +85,8 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   }
   paths.push_back(require_data_file(folder, "test_batch.bin", options));
 
-  CifarSplit train(options.train_limit);
-  CifarSplit test(options.test_limit);
+  Split train(options.train_limit);
+  Split test(options.test_limit);
   std::uint32_t checksum = 0;
   std::vector<std::size_t> counts;
   counts.reserve(paths.size());
@@ -118,8 +95,8 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   }
   require_even(paths, counts);
 
-  Dataset data = make_dataset(engine, options, {side, side, channels}, outputs, train.examples(),
-                              test.examples());
+  Dataset data = make_dataset(engine, options, {cifar::side, cifar::side, cifar::channels}, outputs,
+                              train.examples(), test.examples());
   data.source = folder.string();
   data.checksum = checksum;
   return data;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -37,6 +38,9 @@ constexpr std::array table{
 };
 
 NamedDataset find_dataset(const DataOptions& options) {
+  // Whether a file holds images is found when it is read.
+  if (!options.arrays && is_data_file(options.name))
+    return {"the file", Intake::images, true, load_file};
   if (!options.arrays) return find_row("data set", options.name, table);
   const bool images = options.arrays->example.rank() == 3;
   return {"the array", images ? Intake::images : Intake::features, true, load_arrays};
@@ -93,12 +97,32 @@ void require_valid(const SyntheticOptions& options) {
   }
 }
 
+void require_valid(const DataFileOptions& options) {
+  const double fraction = options.test_fraction.value_or(0);
+  if (!(fraction >= 0 && fraction < 1)) {
+    throw InputError(fmt::format("--test-fraction is {}, but must be from 0 to below 1", fraction));
+  }
+  if (options.test_fraction && !options.test_data.empty()) {
+    throw InputError("--test-data and --test-fraction exclude each other");
+  }
+}
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
 }  // namespace
+
+bool is_data_file(std::string_view name) {
+  const auto same = [lower = lower_case(name)](const NamedDataset& row) {
+    return row.name == lower;
+  };
+  if (std::any_of(table.begin(), table.end(), same)) return false;
+  std::error_code error;
+  return name.find_first_of("/.") != std::string_view::npos ||
+         std::filesystem::is_regular_file(name, error);
+}
 
 std::filesystem::path default_data_directory() {
   if (auto chosen = environment("HALP_DATA_DIR"); !chosen.empty()) return chosen;
@@ -124,6 +148,7 @@ void require_valid(const DataOptions& options) {
         fmt::format("--n-classes is {}, but must be from 2 to {}", classes, most_classes));
   }
   require_valid(options.synthetic);
+  require_valid(options.file);
 }
 
 Dataset load_dataset(Engine& engine, const DataOptions& options) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "data/limits.hpp"
 #include "halp/experiments/dataset.hpp"
 
 namespace halp {
@@ -14,8 +15,7 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options);
 Dataset load_conll2000(Engine& engine, const DataOptions& options);
 Dataset load_synthetic(Engine& engine, const DataOptions& options);
 Dataset load_arrays(Engine& engine, const DataOptions& options);
-
-constexpr std::size_t most_classes = 100000;
+Dataset load_file(Engine& engine, const DataOptions& options);
 
 /// Examples of one shape, each with one target.
 struct Examples {
@@ -28,6 +28,11 @@ struct Examples {
 /// Applies the options' limits, shuffle and batch size. The caller sets the source and checksum.
 Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& example,
                      std::size_t outputs, const Examples& train, const Examples& test);
+
+/// The same for the user's numbers, which it checks and keeps exactly, in doubles if need be. It
+/// sets the source and checksum. Classes count from 0.
+Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
+                      Examples train, Examples test);
 
 /// The training or test examples to use, out of `count`, in order.
 std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,

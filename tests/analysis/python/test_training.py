@@ -59,6 +59,20 @@ def test_the_test_set_is_scored_as_numpy_scores_it():
     assert (run.config["dataset"], run.config["n_classes"]) == ("arrays", 3)
 
 
+def test_a_file_gives_the_bits_of_its_arrays(tmp_path):
+    x, y = problem(60)
+    labels = np.digitize(y, [-1, 1])
+    rows = np.column_stack([labels + 1, x])
+    np.savetxt(tmp_path / "train.csv", rows[:40], delimiter=",")
+    np.savetxt(tmp_path / "test.tsv.gz", rows[40:], delimiter="\t")
+    files = {"dataset": tmp_path / "train.csv", "test_data": tmp_path / "test.tsv.gz"}
+    read = halp.train(**files, label_column=1, header=False)
+    given = halp.train(dataset=(x[:40], labels[:40]), test_data=(x[40:], labels[40:]))
+    assert_array_equal(read.parameters["linear.weight"], given.parameters["linear.weight"])
+    assert_array_equal(read.epochs["test_loss"], given.epochs["test_loss"])
+    assert read.config["class_names"] == ["1", "2", "3"]
+
+
 def test_only_the_values_of_the_data_count():
     x = np.random.default_rng(1).integers(0, 4, (20, 16, 16))
     y = np.arange(20) % 2

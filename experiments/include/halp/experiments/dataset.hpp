@@ -1,5 +1,5 @@
 /// \file
-/// The data sets that have names, cut into batches.
+/// Data sets, by name or from a file, cut into batches.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "halp/experiments/data_file.hpp"
 #include "halp/nn/models.hpp"
 
 namespace halp {
@@ -56,6 +58,7 @@ struct DataOptions {
   std::optional<std::size_t> classes;  ///< The model's outputs, if not the data's classes.
   SyntheticOptions synthetic;          ///< For the data set of that name.
   std::optional<ArrayData> arrays;     ///< If given, these are the data, and `name` is a label.
+  DataFileOptions file;                ///< For a `name` that is the path of a file.
 };
 
 /// A data set on an engine.
@@ -74,7 +77,14 @@ struct Dataset {
   std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
   std::string source;          ///< Where it came from, for people.
   std::uint32_t checksum = 0;  ///< The CRC-32 of its files, decompressed, or of its numbers.
+  std::vector<std::string> class_names;  ///< For a data file: the label of each class.
+  std::vector<std::string> notes;        ///< For a data file: how it was read, for people.
+  std::vector<std::string> warnings;     ///< What the user may not have meant.
 };
+
+/// Whether a DataOptions::name is a path: it is no data set's name, and has a slash or a dot or is
+/// that of a file.
+bool is_data_file(std::string_view name);
 
 /// `$HALP_DATA_DIR`, or else `halp` in the user's cache folder.
 std::filesystem::path default_data_directory();

@@ -1,0 +1,184 @@
+// LIBSVM's and SVMlight's lines: a label, then `index:value` for each feature that is not zero.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <deque>
+#include <utility>
+
+#include "data/file_examples.hpp"
+#include "data/limits.hpp"
+#include "data/number_text.hpp"
+#include "data/text_reader.hpp"
+
+namespace halp {
+namespace {
+
+/// Takes the next word off a line. A word that starts with # starts a comment.
+std::string_view take_word(std::string_view& line) {
+  line.remove_prefix(count_blanks(line));
+  if (line.starts_with('#')) return {};
+  // Printable ASCII, which most words are made of, is never blank.
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  std::size_t end = 0;
+  while (end < line.size() && (is_plain(line[end]) || count_blanks(line.substr(end)) == 0)) ++end;
+  const std::string_view word = line.substr(0, end);
+  line.remove_prefix(word.size());
+  return word;
+}
+
+struct Pair {
+  std::string_view index;
+  std::string_view value;
+};
+
+std::optional<Pair> split_pair(std::string_view word) {
+  const std::size_t colon = word.find(':');
+  if (colon == std::string_view::npos) return std::nullopt;
+  const std::string_view index = word.substr(0, colon);
+  const bool digits =
+      std::all_of(index.begin(), index.end(), [](char c) { return c >= '0' && c <= '9'; });
+  if (index.empty() || (!digits && index != "qid")) return std::nullopt;
+  return Pair{index, word.substr(colon + 1)};
+}
+
+/// The rows of one file, as sparse as it has them.
+struct SparseRows {
+  std::deque<std::uint32_t> indices;
+  std::deque<double> values;
+  std::vector<std::size_t> starts{0};
+};
+
+/// What both files show together, so that they get the same columns.
+struct Extent {
+  bool has_zero = false;
+  bool has_queries = false;
+  std::size_t largest = 0;
+
+  std::size_t features() const { return largest + (has_zero ? 1 : 0); }
+};
+
+class LibsvmParser {
+ public:
+  LibsvmParser(TextReader& text, bool classes, Extent& extent, FileExamples& examples)
+      : text_(text), classes_(classes), extent_(extent), examples_(examples) {}
+
+  std::shared_ptr<const SparseRows> read() {
+    examples_.path = text_.bytes().path();
+    while (auto line = text_.next()) {
+      column_ = 1;
+      const std::string_view label = take_word(*line);
+      if (label.empty()) continue;
+      add_label(label);
+      for (std::string_view word; !(word = take_word(*line)).empty();) {
+        ++column_;
+        // A comment may follow a value without a space.
+        const std::size_t comment = word.find('#');
+        add_pair(word.substr(0, comment));
+        if (comment != std::string_view::npos) break;
+      }
+      rows_->starts.push_back(rows_->indices.size());
+      require_within_limits(examples_.path, examples_.targets.size(), extent_.features());
+      text_.bytes().watch_memory(12 * rows_->indices.size() + 32 * rows_->starts.size());
+    }
+    if (examples_.targets.empty()) text_.bytes().fail("has no examples");
+    return rows_;
+  }
+
+ private:
+  [[noreturn]] void fail(std::string_view cause) const { text_.fail(text_.line(), column_, cause); }
+
+  double number(std::string_view word) const {
+    const std::optional<double> value = read_number(word);
+    if (!value) fail(number_fault(word));
+    return *value;
+  }
+
+  void add_label(std::string_view word) {
+    if (split_pair(word)) fail(fmt::format("the label is missing before {}", quote(word)));
+    if (word.find(',') != std::string_view::npos) {
+      fail(fmt::format("{} has a comma, but an example takes one label", quote(word)));
+    }
+    if (!classes_) return examples_.targets.push_back(number(word));
+    examples_.add_label(word, [this] { return place_text(text_.line(), column_); });
+  }
+
+  void add_pair(std::string_view word) {
+    const std::optional<Pair> pair = split_pair(word);
+    if (!pair) {
+      fail(fmt::format(
+          "{} is not index:value{}", quote(word),
+          examples_.targets.size() == 1 ? ". If the line is a title, see --skip-lines" : ""));
+    }
+    const double value = number(pair->value);
+    if (pair->index == "qid") {
+      extent_.has_queries = true;
+      return;
+    }
+    std::size_t index = most_features + 1;  // It stays so if the digits overflow.
+    std::from_chars(pair->index.data(), pair->index.data() + pair->index.size(), index);
+    if (index > most_features) {
+      fail(fmt::format("the index {} is above the limit of {} features", quote(pair->index),
+                       most_features));
+    }
+    if (index >= last_line_.size()) last_line_.resize(index + 1);
+    if (std::exchange(last_line_[index], text_.line()) == text_.line()) {
+      fail(fmt::format("the index {} is on this line twice", index));
+    }
+    extent_.has_zero |= index == 0;
+    extent_.largest = std::max(extent_.largest, index);
+    rows_->indices.push_back(static_cast<std::uint32_t>(index));
+    rows_->values.push_back(value);
+  }
+
+  TextReader& text_;
+  bool classes_;
+  Extent& extent_;
+  FileExamples& examples_;
+  std::shared_ptr<SparseRows> rows_ = std::make_shared<SparseRows>();
+  std::vector<std::size_t> last_line_;  // On which each index stood.
+  std::size_t column_ = 0;              // In words.
+};
+
+auto dense_reader(std::shared_ptr<const SparseRows> rows, std::size_t first_index) {
+  return [rows = std::move(rows), first_index](std::size_t row, std::span<double> input) {
+    std::fill(input.begin(), input.end(), 0);
+    for (std::size_t i = rows->starts[row]; i < rows->starts[row + 1]; ++i) {
+      input[rows->indices[i] - first_index] = rows->values[i];
+    }
+  };
+}
+
+}  // namespace
+
+bool looks_like_libsvm(std::span<const std::string_view> lines) {
+  return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
+    const std::string_view first = take_word(line);
+    if (first.find_first_of(",;|") != std::string_view::npos &&
+        !read_number(first, DecimalMark::comma))
+      return false;
+    std::size_t pairs = 0;
+    for (std::string_view word; !(word = take_word(line)).empty(); ++pairs) {
+      const std::optional<Pair> pair = split_pair(word.substr(0, word.find('#')));
+      if (!pair) return false;
+    }
+    return pairs > 0;
+  });
+}
+
+FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& request) {
+  FileData data{.format = DataFormat::libsvm};
+  Extent extent;
+  auto train_rows = LibsvmParser(train, request.classes, extent, data.train).read();
+  auto test_rows = test ? LibsvmParser(*test, request.classes, extent, data.test).read() : nullptr;
+  if (extent.features() == 0) train.bytes().fail("has no features");
+  const std::size_t first_index = extent.has_zero ? 0 : 1;
+  data.train.read = dense_reader(std::move(train_rows), first_index);
+  data.test.read = dense_reader(std::move(test_rows), first_index);
+  data.example = {extent.features()};
+  data.notes.push_back(fmt::format("LIBSVM with indices {} to {}{}", first_index, extent.largest,
+                                   extent.has_queries ? "; qid is not used" : ""));
+  return data;
+}
+
+}  // namespace halp
