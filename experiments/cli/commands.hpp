@@ -12,6 +12,8 @@ enum class Status : int { done = 0, failed = 1, bad_input = 2, diverged = 3 };
 Status train_command(std::span<const std::string> arguments);
 Status sweep_command(std::span<const std::string> arguments);
 Status sweep_run_command(std::span<const std::string> arguments);
+Status slurm_job_command(std::span<const std::string> arguments);
+Status minbits_command(std::span<const std::string> arguments);
 Status inspect_command(std::span<const std::string> arguments);
 Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);

@@ -25,6 +25,8 @@ struct Command {
 constexpr std::array commands{
     Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
     Command{"sweep", "Train over a grid of formats, solvers, seeds or any option", sweep_command},
+    Command{"minbits", "Find the fewest bits with which a solver reaches a target",
+            minbits_command},
     Command{"inspect", "Explain a trace: its rate, any floor, and the cause", inspect_command},
     Command{"audit", "Recompute in 50 digits what a traced run believed", audit_command},
     Command{"round", "Round numbers to a format", round_command},
@@ -36,6 +38,7 @@ constexpr std::array commands{
 /// Those by which halp starts itself.
 constexpr std::array internal_commands{
     Command{"sweep-run", "", sweep_run_command},
+    Command{"slurm-job", "", slurm_job_command},
 };
 
 void print_usage(std::FILE* to) {

@@ -6,8 +6,9 @@
 #include "commands.hpp"
 #include "flag_setters.hpp"
 #include "halp/emu/error.hpp"
+#include "stop_signal.hpp"
 #include "sweep/columns.hpp"
-#include "sweep/runner.hpp"
+#include "sweep/slurm.hpp"
 #include "sweep/spec.hpp"
 #include "sweep/summary.hpp"
 
@@ -17,6 +18,7 @@ Status sweep_command(std::span<const std::string> arguments) {
   std::vector<std::string> files;
   std::filesystem::path out;
   RunnerOptions runner;
+  SlurmOptions slurm;
   bool dry_run = false;
   bool only_gather = false;
   CommandLine line("sweep", "Train over a grid of options. Run again, it does what is missing");
@@ -26,7 +28,9 @@ Status sweep_command(std::span<const std::string> arguments) {
   add_runner_flags(line, runner);
   line.flag("--dry-run", "Check and list the runs, and write nothing", dry_run);
   line.flag("--gather", "Summarise the results so far, and run nothing", only_gather);
+  add_slurm_flags(line, slurm);
   if (!line.parse(arguments)) return Status::done;
+  check_slurm_flags(slurm);
   if (files.empty()) throw InputError("halp sweep needs a file: halp sweep FILE.toml --out DIR");
   if (files.size() > 1) throw InputError(fmt::format("unexpected argument '{}'", files[1]));
   if (out.empty() && !dry_run) throw InputError("halp sweep needs --out DIR, for its results");
@@ -42,7 +46,9 @@ Status sweep_command(std::span<const std::string> arguments) {
     return Status::done;
   }
   write_summary(out, plan, earlier);
-  run_locally(out, plan.runs, runner);
+  if (!carry_out(out, plan.runs, runner, slurm)) {
+    return stop_signalled() ? Status::failed : Status::done;
+  }
   return gather(out, plan);
 }
 

@@ -101,12 +101,6 @@ std::optional<std::string> failure_of(int status, const fs::path& log) {
   return text.substr(at + mark.size(), text.find_last_not_of('\n') + 1 - at - mark.size());
 }
 
-bool wants_gpu(const PlannedRun& run) {
-  return std::ranges::any_of(run.flags, [](const std::string& flag) {
-    return flag == "--cuda" || lower_case(flag) == "--device=cuda";
-  });
-}
-
 class Runner {
  public:
   Runner(const fs::path& out, std::deque<const PlannedRun*> waiting, const RunnerOptions& options)
@@ -232,6 +226,12 @@ class Runner {
 };
 
 }  // namespace
+
+bool wants_gpu(const PlannedRun& run) {
+  return std::ranges::any_of(run.flags, [](const std::string& flag) {
+    return flag == "--cuda" || lower_case(flag) == "--device=cuda";
+  });
+}
 
 void add_runner_flags(CommandLine& line, RunnerOptions& options) {
   line.option("-j,--jobs", "N", "Runs at once (default: one for each core, or 1 on a GPU)",

@@ -17,6 +17,9 @@ struct RunnerOptions {
   bool quiet = false;       // Report failures alone, and no progress.
 };
 
+/// Whether a run has --cuda or its like.
+bool wants_gpu(const PlannedRun& run);
+
 /// Declares --jobs and --threads.
 void add_runner_flags(CommandLine& line, RunnerOptions& options);
 

@@ -1,0 +1,155 @@
+#include "minbits_report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace halp::cli {
+namespace {
+
+using Measure = std::optional<double> EpochEvent::*;
+
+std::optional<double> measured(const RunResult& result, Measure measure) {
+  if (result.status != RunStatus::finished) return std::nullopt;
+  const std::optional<double> value = result.epochs.back().*measure;
+  return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+template <class Items, class Text>
+std::string comma_list(const Items& items, const Text& text_of) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ", ") + text_of(item);
+  return text;
+}
+
+std::string percent_text(double share) { return fmt::format("{:.2f}%", 100 * share); }
+
+std::string target_text(const Target& target) {
+  std::string text;
+  if (target.grad_norm) text = fmt::format("a gradient norm of {} or less", *target.grad_norm);
+  if (target.grad_norm && target.accuracy) text += " and ";
+  if (target.accuracy)
+    text += fmt::format("a test accuracy of {:g}% or more", 100 * *target.accuracy);
+  return text;
+}
+
+/// The column of a measure: its worst value over the seeds.
+std::string worst_text(const std::vector<TriedRun>& runs, Measure measure) {
+  const bool is_norm = measure == &EpochEvent::full_grad_norm;
+  std::vector<double> values;
+  for (const TriedRun& tried : runs) {
+    if (tried.result.status == RunStatus::diverged) return "diverged";
+    const std::optional<double> value = measured(tried.result, measure);
+    if (!value) return "not finite";
+    values.push_back(*value);
+  }
+  return is_norm ? fmt::format("{:.2e}", std::ranges::max(values))
+                 : percent_text(std::ranges::min(values));
+}
+
+std::string_view remark(const BitSearch& search, Widths widths) {
+  if (search.best.empty()) return "";
+  if (std::ranges::count(search.best, widths) > 0) return "  <- fewest bits";
+  return widths.bits() == search.best[0].bits() - 1 ? "  <- one bit fewer" : "";
+}
+
+std::string finding_table(const Finding& finding) {
+  const Target& target = finding.target;
+  const auto line = [&](const auto& bits, std::string_view format, std::string_view norm,
+                        std::string_view accuracy, std::string_view reached, std::string_view end) {
+    return fmt::format("{:>4}  {:6}{}{}{:>9}{}\n", bits, format,
+                       target.grad_norm ? fmt::format("{:>15}", norm) : "",
+                       target.accuracy ? fmt::format("{:>15}", accuracy) : "", reached, end);
+  };
+  std::vector<Widths> formats;
+  for (const auto& entry : finding.runs) formats.push_back(entry.first);
+  std::ranges::stable_sort(formats, {}, &Widths::bits);
+  std::string text = line("bits", "format", "gradient norm", "test accuracy", "reached", "");
+  for (const Widths widths : formats) {
+    const std::vector<TriedRun>& runs = finding.runs.at(widths);
+    const auto reached = std::ranges::count_if(
+        runs, [&](const TriedRun& tried) { return target.is_reached(tried.result); });
+    const char* word = reached > 0 ? "yes" : "no";
+    text += line(widths.bits(), widths.name(), worst_text(runs, &EpochEvent::full_grad_norm),
+                 worst_text(runs, &EpochEvent::test_accuracy),
+                 runs.size() > 1 ? fmt::format("{}/{}", reached, runs.size()) : word,
+                 remark(finding.search, widths));
+  }
+  return text;
+}
+
+int formats_in_range(const Finding& finding) {
+  return (finding.most.exponent - finding.least.exponent + 1) *
+         (finding.most.mantissa - finding.least.mantissa + 1);
+}
+
+std::string number_or_null(std::optional<double> value) {
+  return value ? fmt::format("{}", *value) : "null";
+}
+
+std::string json_format(Widths widths) {
+  return fmt::format(R"("format": "{}", "exponent_bits": {}, "mantissa_bits": {}, "bits": {})",
+                     widths.name(), widths.exponent, widths.mantissa, widths.bits());
+}
+
+}  // namespace
+
+bool Target::is_reached(const RunResult& result) const {
+  // A measure that is missing compares false, as NaN does.
+  return (!grad_norm ||
+          measured(result, &EpochEvent::full_grad_norm).value_or(NAN) <= *grad_norm) &&
+         (!accuracy || measured(result, &EpochEvent::test_accuracy).value_or(NAN) >= *accuracy);
+}
+
+std::string finding_text(const Finding& finding) {
+  const BitSearch& search = finding.search;
+  const std::size_t seeds = finding.runs.begin()->second.size();
+  std::string text = finding_table(finding) + '\n';
+  text += fmt::format("Tried {} of the {} formats from {} to {}{}.\n", finding.runs.size(),
+                      formats_in_range(finding), finding.least.name(), finding.most.name(),
+                      seeds > 1 ? fmt::format(", and shown the worst of {} seeds", seeds) : "");
+  for (const auto& [wide, small] : search.contradictions) {
+    text += fmt::format("{} fails although {} succeeds.\n", wide.name(), small.name());
+  }
+  if (!search.contradictions.empty()) {
+    text += "So more bits can do worse here, and a format that was not tried may do with fewer.\n";
+  }
+  if (search.best.empty()) {
+    return text + fmt::format("Not even {} reaches {}.\n", finding.most.name(),
+                              target_text(finding.target));
+  }
+  return text + fmt::format("Fewest bits for {}: {}, as {}.\n", target_text(finding.target),
+                            search.best[0].bits(),
+                            comma_list(search.best, std::mem_fn(&Widths::name)));
+}
+
+std::string finding_json(const Finding& finding) {
+  const BitSearch& search = finding.search;
+  const auto format_runs = [&](const auto& entry) {
+    return comma_list(entry.second, [&](const TriedRun& tried) {
+      return fmt::format(
+          R"({{{}, "seed": {}, "status": "{}", "full_grad_norm": {}, "test_accuracy": {}, )"
+          R"("reached": {}, "id": "{}"}})",
+          json_format(entry.first), tried.run.seed, run_status_names.name(tried.result.status),
+          number_or_null(measured(tried.result, &EpochEvent::full_grad_norm)),
+          number_or_null(measured(tried.result, &EpochEvent::test_accuracy)),
+          finding.target.is_reached(tried.result), tried.run.id);
+    });
+  };
+  const auto contradiction = [](const std::pair<Widths, Widths>& pair) {
+    return fmt::format(R"({{"fails": "{}", "succeeds": "{}"}})", pair.first.name(),
+                       pair.second.name());
+  };
+  return fmt::format(
+      R"({{"bits": {}, "best": [{}], "target_grad_norm": {}, "target_accuracy": {}, )"
+      R"("formats_tried": {}, "formats_in_range": {}, "contradictions": [{}], "runs": [{}]}})"
+      "\n",
+      search.best.empty() ? "null" : std::to_string(search.best[0].bits()),
+      comma_list(search.best, [](Widths widths) { return '{' + json_format(widths) + '}'; }),
+      number_or_null(finding.target.grad_norm), number_or_null(finding.target.accuracy),
+      finding.runs.size(), formats_in_range(finding),
+      comma_list(search.contradictions, contradiction), comma_list(finding.runs, format_runs));
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,350 @@
+#include "sweep/slurm.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "flag_setters.hpp"
+#include "halp/analysis/printable.hpp"
+#include "halp/emu/error.hpp"
+#include "progress.hpp"
+#include "stop_signal.hpp"
+#include "sweep/slurm_client.hpp"
+#include "sweep/slurm_folder.hpp"
+
+namespace halp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using slurm::Jobs;
+using slurm::Task;
+
+void tell_user(const std::string& text) { fmt::print(stderr, "halp: {}\n", printable(text)); }
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void pause_for(Clock::duration time) {
+  for (const auto end = Clock::now() + time; Clock::now() < end && !stop_signalled();) {
+    std::this_thread::sleep_for(50ms);
+  }
+}
+
+std::string checked_sbatch_option(const std::string& text) {
+  if (!text.starts_with("--") || text.size() == 2) {
+    throw InputError(fmt::format("'{}' is not a long option, as in --sbatch=--qos=high", text));
+  }
+  for (const std::string_view ours : {"--array", "--clusters", "--dependency", "--job-name",
+                                      "--output", "--test-only", "--wait", "--wrap"}) {
+    if (text.substr(0, text.find('=')) == ours) {
+      throw InputError(fmt::format("{} would keep halp from following its jobs", ours));
+    }
+  }
+  return text;
+}
+
+/// Asking for GPUs and using them are separate choices, and one without the other is a likely slip.
+void warn_of_gpus(std::span<const PlannedRun> runs, const SlurmOptions& options) {
+  const bool used = std::ranges::any_of(runs, wants_gpu);
+  const auto names_gpus = [](const std::string& option) {
+    return option.find("gpu") != std::string::npos;
+  };
+  if (!used && !options.gpus.empty()) {
+    tell_user("warning: --gpus reserves GPUs, but no run has the cuda option, so all use the CPU");
+  } else if (used && options.gpus.empty() && std::ranges::none_of(options.sbatch, names_gpus)) {
+    tell_user("warning: runs have the cuda option, but their tasks ask for no GPU. See --gpus");
+  }
+}
+
+std::string after_any(const std::set<std::string>& arrays) {
+  std::string option = "--dependency=afterany";
+  for (const std::string& id : arrays) option += ':' + id;
+  return option;
+}
+
+/// Why a task's log ends, in halp's words or in Slurm's, as of a time limit. It may not say.
+std::string last_error(const fs::path& log) {
+  std::string error;
+  std::ifstream file(log);
+  for (std::string line; std::getline(file, line);) {
+    for (const char* mark :
+         {"halp: error: ", "*** JOB ", "oom-kill", "oom_kill", "slurm_script: "}) {
+      if (line.find(mark) != std::string::npos) error = line;
+    }
+  }
+  return error;
+}
+
+/// The jobs of one folder, from their submission to their end.
+class Submission {
+ public:
+  Submission(const fs::path& out, std::span<const PlannedRun> runs) : runs_(runs), folder_(out) {
+    // A task that is being cleared away may be ending or be requeued. That soon shows.
+    const auto completing = [](const auto& job) { return job.second.state == "COMPLETING"; };
+    for (const auto end = Clock::now() + 30s; Clock::now() < end;
+         std::this_thread::sleep_for(500ms)) {
+      jobs_ = slurm::find_jobs(folder_.job_name());
+      if (std::none_of(jobs_.begin(), jobs_.end(), completing)) break;
+    }
+    // After the queue, or a task that ended in between would be taken for lost.
+    pending_ = pending_runs(out, runs);
+  }
+
+  void submit(const RunnerOptions& runner, const SlurmOptions& options) {
+    std::vector<PlannedRun> fresh;
+    for (const std::size_t i : pending_) {
+      if (!live_task(runs_[i])) fresh.push_back(runs_[i]);
+    }
+    if (fresh.size() < pending_.size()) {
+      tell_user(counted(pending_.size() - fresh.size(), "run") + " in the queue already");
+    }
+    std::set<std::string> arrays = live_arrays();
+    if (!fresh.empty()) submit_arrays(fresh, runner, options, arrays);
+    if (!arrays.empty() && (!fresh.empty() || !is_gathering())) submit_gathering(options, arrays);
+    folder_.unlock();
+  }
+
+  /// Returns false if it was told to stop first.
+  bool wait() {
+    tell_user("waiting for the jobs. Ctrl-C leaves them running");
+    ProgressBar bar;
+    while (refresh(bar)) {
+      std::size_t left = 0;
+      std::size_t running = 0;
+      for (const std::size_t i : pending_) {
+        const std::optional<Task> task = live_task(runs_[i]);
+        left += task ? 1 : 0;
+        running += task && jobs_.at(task->id).state == "RUNNING" ? 1 : 0;
+      }
+      if (left == 0) {
+        bar.clear();
+        wait_for_files();
+        end_gathering(bar);
+        return true;
+      }
+      explain_delays(bar);
+      bar.show(fmt::format("{} running, {} waiting", running, left - running),
+               static_cast<double>(pending_.size() - left), static_cast<double>(pending_.size()));
+      pause_for(interval());
+    }
+    return false;
+  }
+
+  std::string advice() const {
+    return fmt::format(
+        "the jobs go on, and the last writes the summary. Repeat the command to wait for them\n"
+        "  to watch:  squeue --name={0}\n  to cancel: scancel --name={0}",
+        folder_.job_name());
+  }
+
+  /// Names each task that has ended without a result, and how it ended.
+  void report_losses(std::string_view when) const {
+    for (const std::size_t i : pending_runs(folder_.out(), runs_)) {
+      const std::vector<Task> tasks = folder_.tasks_for(runs_[i]);
+      if (tasks.empty() || live_task(runs_[i])) continue;
+      const Task& task = tasks.front();
+      const bool started = fs::exists(task.log);
+      std::string end = started ? "ended without a result" : "never started, as when cancelled";
+      if (jobs_.contains(task.id)) end = "ended as " + jobs_.at(task.id).state;
+      if (started) end += ". See " + task.log.string();
+      if (const std::string error = last_error(task.log); !error.empty()) end += ": " + error;
+      const std::string name = runs_[i].labels.empty() ? runs_[i].id : labels_text(runs_[i].labels);
+      tell_user(one_line(fmt::format("{}task {} ({}) {}", when, task.id, name, end)));
+    }
+  }
+
+ private:
+  void submit_arrays(std::span<const PlannedRun> runs, const RunnerOptions& runner,
+                     const SlurmOptions& options, std::set<std::string>& arrays) {
+    const std::size_t size =
+        options.array_size > 0 ? options.array_size : slurm::most_array_tasks();
+    // Slurm limits each array by itself. So under a limit, an array waits for all before it.
+    for (std::size_t first = 0; first < runs.size(); first += size) {
+      const auto part = runs.subspan(first, std::min(size, runs.size() - first));
+      std::vector<std::string> words = options.sbatch;
+      if (!options.gpus.empty()) words.push_back("--gres=gpu:" + options.gpus);
+      if (runner.threads > 0) words.push_back(fmt::format("--cpus-per-task={}", runner.threads));
+      if (runner.jobs > 0 && !arrays.empty()) words.push_back(after_any(arrays));
+      try {
+        const std::string id =
+            folder_.submit_array({part.begin(), part.end()}, runner.jobs, std::move(words));
+        tell_user(fmt::format("submitted {} as job array {}", counted(part.size(), "run"), id));
+        arrays.insert(id);
+      } catch (const InputError& error) {
+        if (first == 0) throw;
+        throw std::runtime_error(fmt::format(
+            "{}\n{} of {} runs were submitted, and go on. Repeat the command later for the rest, "
+            "or cancel them: scancel --name={}",
+            error.what(), first, runs.size(), folder_.job_name()));
+      }
+    }
+  }
+
+  void submit_gathering(const SlurmOptions& options, const std::set<std::string>& arrays) const {
+    std::vector<std::string> words = options.sbatch;
+    words.push_back(after_any(arrays));
+    try {
+      folder_.submit_gathering(std::move(words));
+    } catch (const InputError& error) {  // As where a partition takes only jobs with GPUs.
+      tell_user(fmt::format(
+          "warning: no job will write the summary, but this command does when it finds the runs "
+          "done. {}",
+          error.what()));
+    }
+  }
+
+  std::optional<Task> live_task(const PlannedRun& run) const {
+    for (const Task& task : folder_.tasks_for(run)) {
+      const auto job = jobs_.find(task.id);
+      if (job != jobs_.end() && !job->second.has_ended()) return task;
+    }
+    return std::nullopt;
+  }
+
+  std::set<std::string> live_arrays() const {
+    std::set<std::string> arrays;
+    for (const auto& [id, job] : jobs_) {
+      const std::size_t end = id.find('_');
+      if (end != std::string::npos && !job.has_ended()) arrays.insert(id.substr(0, end));
+    }
+    return arrays;
+  }
+
+  bool is_gathering() const {
+    return std::any_of(jobs_.begin(), jobs_.end(), [](const auto& job) {
+      return job.first.find('_') == std::string::npos && !job.second.has_ended();
+    });
+  }
+
+  /// Short sweeps end promptly, and long ones spare the controller.
+  Clock::duration interval() const {
+    return std::clamp<Clock::duration>((Clock::now() - start_) / 10, 250ms, 30s);
+  }
+
+  /// Asks for the queue until Slurm answers, as a controller may be busy or restarting. Returns
+  /// false if it was told to stop first.
+  bool refresh(ProgressBar& bar) {
+    for (bool warned = false; !stop_signalled(); pause_for(interval())) {
+      try {
+        Jobs now = slurm::find_jobs(folder_.job_name());
+        std::erase_if(jobs_, [](const auto& job) { return !job.second.has_ended(); });
+        now.merge(jobs_);  // The ends that Slurm has forgotten.
+        jobs_ = std::move(now);
+        return true;
+      } catch (const InputError& error) {
+        bar.clear();
+        if (!std::exchange(warned, true))
+          tell_user(fmt::format("warning: {}. Trying on", error.what()));
+      }
+    }
+    return false;
+  }
+
+  /// Says once each why tasks wait, where they might do so for ever.
+  void explain_delays(ProgressBar& bar) {
+    for (const auto& [id, job] : jobs_) {
+      if (job.state != "PENDING" || !reasons_.insert(job.reason).second) continue;
+      bar.clear();
+      tell_user(fmt::format("job {} is waiting: {}", id, job.reason));
+    }
+  }
+
+  /// NFS may take a minute to show this machine a file that another has written.
+  void wait_for_files() const {
+    const auto is_late = [this](std::size_t i) {
+      const std::vector<Task> tasks = folder_.tasks_for(runs_[i]);
+      const auto job = tasks.empty() ? jobs_.end() : jobs_.find(tasks.front().id);
+      return job != jobs_.end() && job->second.state == "COMPLETED" &&
+             !read_result(folder_.out(), runs_[i]).is_done();
+    };
+    const auto end = Clock::now() + 70s;
+    for (const std::size_t i : pending_) {
+      while (Clock::now() < end && !stop_signalled() && is_late(i)) pause_for(1s);
+    }
+  }
+
+  /// The caller is about to write the summary, so no job need do it, and none should later.
+  void end_gathering(ProgressBar& bar) {
+    if (!live_arrays().empty()) return;  // Those of another sweep still need it.
+    for (const auto& [id, job] : jobs_) {
+      if (job.state == "PENDING" && !slurm::cancel_if_pending(id)) return;
+    }
+    while (refresh(bar) && is_gathering() && live_arrays().empty()) pause_for(250ms);
+  }
+
+  std::span<const PlannedRun> runs_;
+  slurm::Folder folder_;
+  Jobs jobs_;
+  std::vector<std::size_t> pending_;  // The runs that had no result at the start.
+  Clock::time_point start_ = Clock::now();
+  // Why jobs wait: the ordinary reasons, and those that have been told.
+  std::set<std::string> reasons_{"BeginTime", "Dependency", "JobArrayTaskLimit",
+                                 "None",      "Priority",   "Resources"};
+};
+
+}  // namespace
+
+void add_slurm_flags(CommandLine& line, SlurmOptions& options) {
+  const auto pass_on = [&](const std::string& name, const std::string& value,
+                           const std::string& help) {
+    line.option(name, value, help, [&options, name](const std::string& text) {
+      options.sbatch.push_back(name + '=' + text);
+    });
+  };
+  line.group("Slurm");
+  line.flag("--slurm", "Submit job arrays: at most --jobs tasks at once, each with --threads CPUs",
+            options.enabled);
+  line.flag("--no-wait", "Submit and leave. A last job writes the summary", options.no_wait);
+  pass_on("--partition", "NAME", "The partition");
+  pass_on("--time", "TIME", "Time limit of each task, such as 30 or 2:00:00");
+  line.option("--gpus", "[TYPE:]N", "GPUs of each task", text_into(options.gpus));
+  pass_on("--mem", "SIZE", "Memory of each task, such as 4G");
+  pass_on("--account", "NAME", "The account to charge");
+  line.repeated("--sbatch", "OPTION", "Any other option, as in --sbatch=--qos=high",
+                [&options](const std::string& text) {
+                  options.sbatch.push_back(checked_sbatch_option(text));
+                });
+  line.option("--array-size", "N", "Most tasks in an array (default: the cluster's limit)",
+              count_into(options.array_size));
+}
+
+void check_slurm_flags(const SlurmOptions& options) {
+  const auto refuse = [](const std::string& flag) { throw InputError(flag + " needs --slurm"); };
+  if (options.enabled) return;
+  if (options.no_wait) refuse("--no-wait");
+  if (!options.gpus.empty()) refuse("--gpus");
+  if (options.array_size > 0) refuse("--array-size");
+  if (!options.sbatch.empty()) refuse(options.sbatch.front());
+}
+
+std::optional<std::vector<RunResult>> carry_out(const fs::path& out,
+                                                std::span<const PlannedRun> runs,
+                                                const RunnerOptions& runner,
+                                                const SlurmOptions& options) {
+  check_slurm_flags(options);
+  if (!options.enabled) return run_locally(out, runs, runner);
+  make_sweep_folder(out);
+  if (pending_runs(out, runs).empty()) return read_results(out, runs);
+
+  warn_of_gpus(runs, options);
+  Submission submission(out, runs);
+  submission.report_losses("earlier, ");
+  catch_stop_signals({SIGINT, SIGTERM, SIGHUP});
+  submission.submit(runner, options);
+  if (options.no_wait || !submission.wait()) {
+    tell_user(submission.advice());
+    return std::nullopt;
+  }
+  submission.report_losses("");
+  return read_results(out, runs);
+}
+
+}  // namespace halp::cli
