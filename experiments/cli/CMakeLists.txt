@@ -3,7 +3,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(tomlplusplus 3.3 REQUIRED)
 
 # All of the program but main() is a library, so that Python takes the same options by the same code.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ../sweep/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../reproduce/*.cpp ../sweep/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(halp_cli STATIC ${sources})
 target_include_directories(halp_cli PUBLIC . ..)

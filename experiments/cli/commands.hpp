@@ -20,5 +20,6 @@ Status formats_command(std::span<const std::string> arguments);
 Status selftest_command(std::span<const std::string> arguments);
 Status data_command(std::span<const std::string> arguments);
 Status audit_command(std::span<const std::string> arguments);
+Status reproduce_command(std::span<const std::string> arguments);
 
 }  // namespace halp::cli

@@ -29,6 +29,7 @@ constexpr std::array commands{
             minbits_command},
     Command{"inspect", "Explain a trace: its rate, any floor, and the cause", inspect_command},
     Command{"audit", "Recompute in 50 digits what a traced run believed", audit_command},
+    Command{"reproduce", "Run an experiment of the paper, beside its figures", reproduce_command},
     Command{"round", "Round numbers to a format", round_command},
     Command{"formats", "Show the range and precision of one format, or of all", formats_command},
     Command{"data", "Download and verify a data set: `halp data fetch NAME`", data_command},
@@ -45,7 +46,7 @@ void print_usage(std::FILE* to) {
   fmt::print(to, "Exact low-precision arithmetic and bit-centred training\n\n");
   fmt::print(to, "Usage: halp COMMAND [FLAGS]\n\n");
   for (const Command& command : commands) {
-    fmt::print(to, "  {:10}{}\n", command.name, command.summary);
+    fmt::print(to, "  {:11}{}\n", command.name, command.summary);
   }
   fmt::print(to,
              "\n`halp COMMAND --help` lists a command's flags; `halp --version` the version.\n");

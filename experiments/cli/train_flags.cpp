@@ -161,6 +161,8 @@ void add_output_flags(CommandLine& line, TrainRequest& request) {
   line.flag("--force", "Replace a trace or checkpoints that exist", request.force);
   line.flag("--full-grad-norm", "Report the objective's gradient norm, in fp64, after each epoch",
             request.config.solver.full_gradient_norm);
+  line.flag("--train-accuracy", "Report the accuracy on the training set after each epoch",
+            request.config.solver.train_accuracy);
   line.flag("--json", "Print one JSON object for each epoch", request.json);
   line.flag("--log-steps", "Print the original simulator's log lines", request.log_steps);
 }

@@ -228,6 +228,7 @@ std::string Experiment::describe(const TrainConfig& config) const {
   describe_recipe(solver, json);
   json["check_representable"] = solver.check_representable;
   json["full_grad_norm"] = solver.full_gradient_norm;
+  if (solver.train_accuracy) json["train_accuracy"] = true;
   return text_of(json);
 }
 

@@ -13,9 +13,10 @@ using nlohmann::json;
 json identity(const std::string& description) {
   json settings = json::parse(description, nullptr, false);
   if (!settings.is_object()) return json::object();
-  for (const char* key : {"version", "device", "device_description", "device_versions",
-                          "data_source", "n_epochs", "on_site_compute", "cache_limit",
-                          "check_representable", "full_grad_norm", "resnet_save_ckpt_epochs"}) {
+  for (const char* key :
+       {"version", "device", "device_description", "device_versions", "data_source", "n_epochs",
+        "on_site_compute", "cache_limit", "check_representable", "full_grad_norm", "train_accuracy",
+        "resnet_save_ckpt_epochs"}) {
     settings.erase(key);
   }
   // The checksum is of the numbers that a data file gave, wherever it lies and however it is spelt.

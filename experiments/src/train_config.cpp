@@ -134,6 +134,9 @@ std::vector<std::string> resolve(TrainConfig& config) {
   if (model.prediction == Prediction::numbers && config.data.classes) {
     warnings.push_back(fmt::format("--n-classes has no effect on {}", config.model));
   }
+  if (model.prediction == Prediction::numbers && std::exchange(config.solver.train_accuracy, {})) {
+    warnings.push_back(fmt::format("--train-accuracy has no effect on {}", config.model));
+  }
   resolve_hidden(config, warnings);
   resolve_resnet(config, warnings);
   if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {

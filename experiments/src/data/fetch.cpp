@@ -240,6 +240,15 @@ class Fetch {
 
 }  // namespace
 
+std::vector<std::string> altered_files(const DataSource& source, const fs::path& directory) {
+  std::vector<std::string> names;
+  for (const SourceFile& file : source.files) {
+    const std::optional<fs::path> path = find_data_file(directory / source.folder, file.name);
+    if (!path || difference(*path, file)) names.push_back(file.name);
+  }
+  return names;
+}
+
 void fetch(const DataSource& source, const FetchOptions& options, FetchObserver& observer) {
   Fetch(source, options, observer).run();
 }

@@ -33,6 +33,11 @@ struct DataSource {
 /// The public source of a data set. \throws InputError with the nearest name if there is none.
 const DataSource& find_source(std::string_view name);
 
+/// The names of the source's files that, in this data directory, are missing or have other content.
+/// \throws InputError if one cannot be read.
+std::vector<std::string> altered_files(const DataSource& source,
+                                       const std::filesystem::path& directory);
+
 /// Where to put a data set, and how hard to try.
 struct FetchOptions {
   std::filesystem::path directory;  ///< Holds a folder for each data set. It is made if need be.
