@@ -113,22 +113,29 @@ configure() {
   die "CMake could not configure the build. It needs: ${build_packages[*]%%|*}"
 }
 
-# python_environment FOLDER shared|isolated REQUIREMENT... makes a virtual environment, unless it
-# is there already. A shared one also sees the system's modules, such as Debian's PyTorch.
+# python_environment FOLDER shared|isolated|/PYTHON REQUIREMENT... makes a virtual environment,
+# unless it is there already. A shared one also sees the system's modules, such as Debian's PyTorch.
+# One made from the path of an interpreter sees that interpreter's modules.
 python_environment() {
-  local folder=$1 python=python3 flags=(--clear)
-  [[ $2 == shared ]] && flags+=(--system-site-packages)
+  local folder=$1 base=$2 python=python3 flags=(--clear)
+  [[ $base == isolated ]] || flags+=(--system-site-packages)
   shift 2
   # Only this interpreter sees what apt installs, whichever comes first on the PATH.
   have_apt && [[ -x /usr/bin/python3 ]] && python=/usr/bin/python3
+  [[ $base != /* ]] || python=$base
   have "$python" || die "python3 is missing. Install Python 3.10 or later, and run this again"
   local wanted
   wanted="$PWD $("$python" --version) $*"
+  [[ $base != /* ]] || wanted+=" $base"
   [[ -f $folder/contents && $(<"$folder/contents") == "$wanted" ]] && return 0
 
   say "Installing with pip, in $folder: $*"
   "$python" -m venv "${flags[@]}" "$folder"
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+  if [[ $base == /* ]]; then # If it is in a virtual environment itself, venv looks past that.
+    local where='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$base" -c "$where" >"$("$folder/bin/python" -c "$where")/base.pth"
+  fi
   printf '%s\n' "$wanted" >"$folder/contents"
 }
 

@@ -1,5 +1,6 @@
 // GEMM with an emulated accumulator on one core, beside OpenBLAS's sgemm.
 #include <cblas.h>
+#include <fmt/core.h>
 
 #include <array>
 #include <chrono>
@@ -107,8 +108,9 @@ void accumulate_on_avx2(benchmark::State& state, const Case& row) {
   for (const auto& [group, run] : {std::pair("accumulate/", &accumulate),
                                    std::pair("accumulate_avx2/", &accumulate_on_avx2)}) {
     for (const Case& row : cases) {
-      const std::string name = group + std::string(row.factors) + "/" + row.accumulator +
-                               "/n:" + std::to_string(row.mnk[1]);
+      const auto [m, n, k] = row.mnk;
+      const std::string name =
+          fmt::format("{}{}/{}/{}x{}x{}", group, row.factors, row.accumulator, m, n, k);
       benchmark::RegisterBenchmark(name.c_str(), run, row)
           ->UseManualTime()
           ->MinTime(0.05)

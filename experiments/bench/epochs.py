@@ -1,139 +1,199 @@
-"""Times epochs of halp beside PyTorch's plain fp32 SGD, on the same cores and in the same run.
+"""Times epochs of halp beside PyTorch's, on the same cores and examples and from the same weights.
 
-Prints a Markdown table. Each time is the best epoch, without evaluation; halp's includes
-recentering. PyTorch gets random data of the same shapes, already cut into batches in memory.
+Prints Markdown tables. Each time is the best epoch, without evaluation; HALP's includes
+recentering. It needs the Python package halp, and PyTorch 2.1 or later.
 """
 
 import argparse
-import gzip
+import concurrent.futures
+import dataclasses
+import importlib
 import json
+import multiprocessing
 import os
 import subprocess
-import time
-from collections.abc import Callable
+import tempfile
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import torch
-import torch_models
-from torch import nn
+import numpy as np
+from comparison import not_timed
+from speed_page import Findings, Target, figure, table, versions
+from tasks import TASKS, Task, halp_data_dir
 
-Batches = list[tuple[torch.Tensor, torch.Tensor]]
+import halp
 
-VOCABULARY = 14415
-
-
-@dataclass(frozen=True)
-class Task:
-    dataset: str
-    batch_size: int
-    examples: int  # An epoch of the slower models is cut to this many.
-    alpha: float
-    momentum: float
-    reg: float
-    peer: Callable[[], nn.Module]
-    example: tuple[int, ...] = ()  # Empty for text.
-
-
-TASKS = {
-    "logreg": Task(
-        "mnist", 100, 60000, 0.05, 0, 0.05, lambda: torch_models.linear(784, 10), (784,)
-    ),
-    "lenet": Task(
-        "cifar10", 128, 12800, 1e-3, 0.9, 5e-4, lambda: torch_models.lenet(3, 32, 10), (3, 32, 32)
-    ),
-    "lstm": Task("conll2000", 16, 3200, 0.5, 0, 0, lambda: torch_models.Tagger(VOCABULARY, 12)),
-    "resnet": Task(
-        "cifar10", 128, 256, 1e-3, 0.9, 5e-4, lambda: torch_models.resnet(3, 10), (3, 32, 32)
-    ),
-}
-
+# e6m9 stands for any format that PyTorch lacks. halp treats it like every other.
 RUNS = {
-    "lp-sgd fp16": "--solver lp-sgd",
-    "lp-sgd e4m3 stoc": "--solver lp-sgd --format e4m3 --rounding stoc",
-    "HALP fp16": "--solver halp",
-    "HALP e4m3 stoc": "--solver halp --format e4m3 --rounding stoc",
+    "lp-sgd, e6m9": "--solver lp-sgd --format e6m9",
+    "lp-sgd, e6m9 stoc": "--solver lp-sgd --format e6m9 --rounding stoc",
+    "HALP, fp16": "--solver halp",
+    "HALP, e4m3 stoc": "--solver halp --format e4m3 --rounding stoc",
 }
 # The headline's centre, and a format that needs doubles to carry it.
 LOGREG_RUNS = {
-    "HALP e4m3 stoc, fp64 centre": RUNS["HALP e4m3 stoc"] + " --center-format fp64",
-    "HALP e10m5": "--solver halp --format e10m5",
+    "HALP, e4m3 stoc, fp64 centre": RUNS["HALP, e4m3 stoc"] + " --center-format fp64",
+    "HALP, e10m5": "--solver halp --format e10m5",
+}
+FP32 = "PyTorch, fp32"
+#: How each peer rounds, to which format and in which mode.
+PEERS = {
+    FP32: ("native", "fp32", "near"),
+    "PyTorch, fp16": ("native", "fp16", "near"),
+    "PyTorch emulating e6m9": ("emulated", "e6m9", "near"),
+    "PyTorch emulating e6m9 stoc": ("emulated", "e6m9", "stoc"),
+    "QPyTorch, e6m9": ("qpytorch", "e6m9", "near"),
 }
 
 
-def sentence_lengths(data_dir: Path) -> list[int]:
-    path = data_dir / "conll2000/train.txt"
-    text = path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
-    return [len(sentence.splitlines()) for sentence in text.strip().split(b"\n\n")]
+@dataclass(frozen=True)
+class Cost:
+    seconds: list[float]  #: For each number of threads.
+    megabytes: float
+    note: str = ""
 
 
-def peer_batches(task: Task, data_dir: Path) -> Batches:
-    size = task.batch_size
-    starts = range(0, task.examples, size)
-    if task.example:
-        return [(torch.rand(size, *task.example), torch.randint(10, (size,))) for _ in starts]
-    lengths = sentence_lengths(data_dir)
-    longest = [max(lengths[start : start + size]) for start in starts]
-    return [(torch.randint(VOCABULARY, (n, size)), torch.randint(12, (n * size,))) for n in longest]
+def options_of(task: Task, data_dir: Path) -> dict[str, Any]:
+    names = "model", "dataset", "batch_size", "alpha", "momentum", "reg"
+    limits = {"train_limit": task.examples, "test_limit": 1, "n_epochs": task.epochs}
+    return {name: getattr(task, name) for name in names} | limits | {"data_dir": data_dir}
 
 
-def peer_seconds(task: Task, batches: Batches, epochs: int) -> float:
-    model = task.peer()
-    optimizer = torch.optim.SGD(
-        model.parameters(), lr=task.alpha, momentum=task.momentum, weight_decay=task.reg
-    )
-    times = []
-    for _ in range(epochs):
-        start = time.perf_counter()
-        for inputs, targets in batches:
-            optimizer.zero_grad()
-            torch.autograd.backward(nn.functional.cross_entropy(model(inputs), targets))
-            optimizer.step()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def halp_cost(program: Path, task: Task, flags: str, data: Path, threads: Sequence[int]) -> Cost:
+    options = [f"--{key.replace('_', '-')}={text}" for key, text in options_of(task, data).items()]
+    seconds, peak = [], 0
+    for count in threads:
+        command = [str(program), "train", *options, *flags.split(), "--json", f"--threads={count}"]
+        # Linux counts the parent's memory in a child's peak, so a small program stands between.
+        result = subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False
+        )
+        if result.returncode != 0:
+            raise SystemExit(result.stderr)
+        seconds.append(min(json.loads(row)["train_seconds"] for row in result.stdout.splitlines()))
+        peak = max(peak, int(result.stderr.split()[-1]))
+    return Cost(seconds, peak * 1024 / 1e6)
 
 
-def halp_cost(model: str, flags: str, options: argparse.Namespace) -> tuple[float, float]:
-    """The seconds of the best epoch, and the peak resident memory in MB."""
-    task = TASKS[model]
-    settings = (
-        f"--model {model} --dataset {task.dataset} -bs {task.batch_size} -a {task.alpha} "
-        f"-m {task.momentum} --reg {task.reg} --train-limit {task.examples} --test-limit 1 "
-        f"-e {options.epochs} --threads {options.threads} --json {flags}"
-    )
-    command = [options.halp, "train", "--data-dir", options.data_dir, *settings.split()]
-    # Linux counts the parent's memory in a child's peak, so a small program stands between.
-    result = subprocess.run(
-        ["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False
-    )
-    if result.returncode != 0:
-        raise SystemExit(result.stderr)
-    seconds = min(json.loads(line)["train_seconds"] for line in result.stdout.splitlines())
-    return seconds, int(result.stderr.split()[-1]) * 1024 / 1e6
+def save_weights(task: Task, data: Path, format: str, rounding: str, path: Path) -> Path:
+    """halp's weights at the end of a task, in a file for another process."""
+    if not path.exists():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # After the long step, an evaluation may overflow.
+            run = halp.train(
+                **options_of(task, data), solver="lp-sgd", format=format, rounding=rounding
+            )
+        weights: dict[str, Any] = {key: w.astype(np.float32) for key, w in run.parameters.items()}
+        np.savez(path, **weights)
+    return path
+
+
+def _call_peer(function: str, *arguments: Any) -> Any:
+    try:
+        importlib.import_module("torch").set_num_threads(1)
+        return getattr(importlib.import_module("torch_epochs"), function)(*arguments)
+    except Exception as error:
+        raise not_timed(error) from None
+
+
+def in_own_process(function: str, *arguments: Any) -> Any:
+    """Calls a function of torch_epochs in a fresh process, whose peak memory is then its own."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch_epochs"])
+    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(_call_peer, function, *arguments).result()
+
+
+def peer_cost(task: Task, peer: str, data_dir: Path, scratch: Path, threads: Sequence[int]) -> Cost:
+    _, format, rounding = settings = PEERS[peer]
+    # One step on a few examples, so long that the gradient shows through the weights' rounding.
+    step = dataclasses.replace(task, batch_size=4, examples=4, epochs=1, alpha=16)
+    data = halp_data_dir(task, data_dir, scratch)
+    stem = f"{task.model}-{format}-{rounding}"
+    still = dataclasses.replace(step, alpha=1e-30)
+    start = save_weights(still, data, format, rounding, scratch / f"{stem}-start.npz")
+    end = save_weights(step, data, format, rounding, scratch / f"{stem}-end.npz")
+    step_seconds = in_own_process("check", step, settings, data_dir, start, end)
+    if format == "fp16" and step_seconds > 1:  # Without fp16 hardware, an epoch would take minutes.
+        short = dataclasses.replace(task, batch_size=2, examples=2, epochs=1)
+        seconds, megabytes = in_own_process("cost", short, settings, data_dir, start, threads)
+        return Cost([s * task.examples / 2 for s in seconds], megabytes, ", scaled from 2 examples")
+    return Cost(*in_own_process("cost", task, settings, data_dir, start, threads))
+
+
+def targets(costs: dict[str, dict[str, Cost]], threads: Sequence[int]) -> list[Target]:
+    def ratios(model: str, above: str, below: str) -> dict[str, float]:
+        found = costs.get(model, {})
+        if above not in found or below not in found:
+            return {}
+        pairs = zip(threads, found[above].seconds, found[below].seconds, strict=True)
+        return {f"{count} thread{'s' * (count > 1)}": a / b for count, a, b in pairs}
+
+    result = [
+        Target(
+            f"`{model}` in {format}, over PyTorch's emulation",
+            3,
+            ratios(model, f"PyTorch emulating {format}", f"lp-sgd, {format}"),
+        )
+        for format in ("e6m9", "e6m9 stoc")
+        for model in costs
+    ]
+    for model in ("lenet", "resnet"):
+        ours = {name: costs[model][name].seconds for name in RUNS} if model in costs else {}
+        gains = {name: s[0] / s[1] for name, s in ours.items() if list(threads[:2]) == [1, 2]}
+        result.append(Target(f"`{model}`, two threads over one", 1.7, gains))
+    centred = [name for name in RUNS if name.startswith("HALP") and "logreg" in costs]
+    slowest = {f"{n}, {case}": r for n in centred for case, r in ratios("logreg", n, FP32).items()}
+    peaks = {name: costs["logreg"][name].megabytes for name in centred}
+    return [
+        *result,
+        Target("`logreg` HALP, times PyTorch's fp32 SGD", 1, slowest, at_most=True),
+        Target("`logreg` HALP, peak memory", 600, peaks, "MB", at_most=True),
+    ]
+
+
+def measure(
+    program: Path, data_dir: Path, tasks: Sequence[Task], threads: Sequence[int] = (1, 2)
+) -> Findings:
+    findings = Findings(software=versions("torch", "qtorch"))
+    costs: dict[str, dict[str, Cost]] = {}
+    for task in tasks:
+        found = costs[task.model] = {}
+        with tempfile.TemporaryDirectory(prefix="halp-") as folder:
+            data = halp_data_dir(task, data_dir, Path(folder))
+            for name, flags in (RUNS | (LOGREG_RUNS if task.model == "logreg" else {})).items():
+                found[name] = halp_cost(program, task, flags, data, threads)
+            for peer in PEERS:
+                try:
+                    found[peer] = peer_cost(task, peer, data_dir, Path(folder), threads)
+                except Exception as error:
+                    findings.not_timed[f"`{task.model}`, {peer}"] = str(not_timed(error))
+        title = f"`{task.model}`: {task.examples:,} examples, batches of {task.batch_size}"
+        columns = [f"ms on {count} thread{'s' * (count > 1)}" for count in threads]
+        rows = [
+            [name + cost.note, *(figure(1e3 * s) for s in cost.seconds), f"{cost.megabytes:,.0f}"]
+            for name, cost in found.items()
+        ]
+        findings.tables.append(table([title, *columns, "Peak MB"], rows))
+    findings.targets = targets(costs, threads)
+    return findings
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=list(TASKS), default=list(TASKS))
-    parser.add_argument("--halp", default="build/release/bin/halp")
+    parser.add_argument("--halp", type=Path, default="build/release/bin/halp")
     data_dir = os.environ.get("HALP_DATA_DIR")
     parser.add_argument("--data-dir", type=Path, default=data_dir, required=data_dir is None)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--epochs", type=int)
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-
-    print(f"PyTorch {torch.__version__}, {options.threads} threads\n")
-    print("| Model | Run | Seconds | PyTorch's | Ratio | Peak MB |\n|---|---|---|---|---|---|")
-    for model in options.models:
-        task = TASKS[model]
-        batches = peer_batches(task, options.data_dir)
-        for name, flags in (RUNS | (LOGREG_RUNS if model == "logreg" else {})).items():
-            # Anew for each row, as a shared machine's speed drifts.
-            peer = peer_seconds(task, batches, options.epochs)
-            seconds, memory = halp_cost(model, flags, options)
-            figures = f"{seconds:.3f} | {peer:.3f} | {seconds / peer:.2f} | {memory:.0f}"
-            print(f"| {model} | {name} | {figures} |", flush=True)
+    tasks = [TASKS[model] for model in options.models]
+    tasks = [dataclasses.replace(task, epochs=options.epochs or task.epochs) for task in tasks]
+    print(measure(options.halp, options.data_dir, tasks, options.threads).text())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 #include <cblas.h>
 
 #include <cmath>
+#include <string>
 #include <vector>
 
 #include "halp/numerics/engine.hpp"
@@ -50,6 +51,18 @@ void gemm(benchmark::State& state) {
   race(state, ours, "openblas", peer, "flop/s", 2 * static_cast<double>(m * n * k));
   state.SetLabel(openblas_get_corename());
 }
+
+[[maybe_unused]] const bool described = [] {
+#ifdef __clang__
+  benchmark::AddCustomContext("compiler", "Clang " __clang_version__);
+#else
+  benchmark::AddCustomContext("compiler", "GCC " __VERSION__);
+#endif
+  const std::string build = openblas_get_config();  // "OpenBLAS", its version, and its options.
+  benchmark::AddCustomContext("openblas", build.substr(0, build.find(' ', build.find(' ') + 1)) +
+                                              " with its " + openblas_get_corename() + " kernels");
+  return true;
+}();
 
 BENCHMARK(gemm)
     ->ArgNames({"m", "n", "k", "ta", "tb", "threads"})

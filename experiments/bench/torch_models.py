@@ -4,9 +4,23 @@ Images are [count, channels, height, width]. Words are [steps, sequences].
 """
 
 from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
+
+
+def from_halp(model: str, arrays: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """A halp model's weights or their gradients, with PyTorch's names and layouts."""
+    tensors = {}
+    for name, values in arrays.items():
+        if values.ndim == 4:
+            values = values.transpose(3, 2, 0, 1)
+        elif model.startswith("lenet") and name == "fc1.weight":
+            values = values.reshape(120, -1, 16).transpose(0, 2, 1).reshape(120, -1)
+        tensors[name + "_l0" * name.startswith("lstm.")] = torch.from_numpy(values.copy())
+    return tensors
 
 
 def _dense(inputs: int, hidden: list[int], outputs: int) -> list[tuple[str, nn.Module]]:
@@ -42,7 +56,7 @@ def _convolution(channels: int, width: int, kernel: int, stride: int = 1) -> nn.
     return nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
         self.conv1 = _convolution(channels, width, 3, stride)
@@ -68,8 +82,8 @@ def resnet(channels: int, outputs: int) -> nn.Module:
     ]
     channels = 64
     for stage, width in enumerate((64, 128, 256, 512), start=1):
-        first = _Block(channels, width, 1 if stage == 1 else 2)
-        layers.append((f"layer{stage}", nn.Sequential(first, _Block(width, width, 1))))
+        first = Block(channels, width, 1 if stage == 1 else 2)
+        layers.append((f"layer{stage}", nn.Sequential(first, Block(width, width, 1))))
         channels = width
     layers += [
         ("pool", nn.AvgPool2d(4)),

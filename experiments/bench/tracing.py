@@ -10,7 +10,10 @@ import shlex
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+
+from speed_page import Findings, Target, table
 
 RUNS = [
     "--solver halp -e 10",
@@ -20,8 +23,11 @@ RUNS = [
     "--solver halp -e 3 --model lenet --train-limit 3200 -bs 128",
     "--solver halp -e 1 --model lenet --train-limit 3200 -bs 128 -T 2",
     "--solver halp -e 2 --model lstm --dataset conll2000 --train-limit 1600 -bs 16",
+]
+# Periods of a few milliseconds, in which the fixed cost of each one shows.
+SHORT_PERIODS = [
     "--solver halp -e 10 --model mlp --train-limit 1000",
-    "--solver halp -e 500 --dataset synthetic",
+    "--solver halp -e 200 --dataset synthetic",
 ]
 
 
@@ -37,26 +43,40 @@ def cpu_seconds(commands: list[list[str]]) -> list[float]:
     return seconds
 
 
+def measure(
+    program: Path, data_dir: Path, runs: Sequence[str] = (*RUNS, *SHORT_PERIODS), rounds: int = 3
+) -> Findings:
+    common = [str(program), "train", "--threads=1", "--test-limit=100", f"--data-dir={data_dir}"]
+    rows, medians = [], {}
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    with tempfile.TemporaryDirectory() as folder:
+        for run in runs:
+            plain = [*common, *shlex.split(run)]
+            traced = [*plain, "--force", "--trace", str(Path(folder) / "run.h5")]
+            times = [cpu_seconds([plain, traced]) for _ in range(rounds)]
+            costs = [with_trace / without - 1 for without, with_trace in times]
+            medians[run] = statistics.median(costs)
+            spread = f"{min(costs):.1%} to {max(costs):.1%}"
+            rows.append([f"`{run}`", f"{times[0][0]:.2f}", f"{medians[run]:.1%}", spread])
+    os.sched_setaffinity(0, cores)
+    usual = {f"`{run}`": cost for run, cost in medians.items() if run not in SHORT_PERIODS}
+    return Findings(
+        [table(["Flags", "Seconds", "Cost", "Range"], rows)],
+        [Target("The default trace, but for short periods", 0.05, usual, "%", at_most=True)],
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=RUNS, help="flags of halp train, one run each")
-    parser.add_argument("--halp", default="build/release/bin/halp")
-    parser.add_argument("--data-dir", required=True)
+    parser.add_argument(
+        "runs", nargs="*", default=RUNS + SHORT_PERIODS, help="flags of halp train, one run each"
+    )
+    parser.add_argument("--halp", type=Path, default="build/release/bin/halp")
+    parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    common = [options.halp, "train", "--threads=1", "--test-limit=100"]
-    with tempfile.TemporaryDirectory() as folder:
-        for run in options.runs:
-            plain = [*common, "--data-dir", options.data_dir, *shlex.split(run)]
-            traced = [*plain, "--force", "--trace", str(Path(folder) / "run.h5")]
-            times = [cpu_seconds([plain, traced]) for _ in range(options.rounds)]
-            costs = [with_trace / without - 1 for without, with_trace in times]
-            print(
-                f"{statistics.median(costs):+6.1%} ({min(costs):+.1%} to {max(costs):+.1%}) "
-                f"of {times[0][0]:.2f} s  {run}",
-                flush=True,
-            )
+    print(measure(options.halp, options.data_dir, options.runs, options.rounds).text())
 
 
 if __name__ == "__main__":

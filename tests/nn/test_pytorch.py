@@ -44,11 +44,10 @@ def dump(halp, workload, what):
         group, name, *dimensions = line.decode().split()
         shape = [int(d) for d in dimensions]
         values = np.frombuffer(stream.read(8 * math.prod(shape))).reshape(shape)
-        if values.ndim == 4:
-            values = values.transpose((0, 3, 1, 2) if group == "inputs" else (3, 2, 0, 1))
-        elif workload.startswith("lenet") and name == "fc1.weight":
-            values = values.reshape(120, -1, 16).transpose(0, 2, 1).reshape(120, -1)
-        groups[group][name + "_l0" * name.startswith("lstm.")] = torch.from_numpy(values.copy())
+        if values.ndim == 4 and group == "inputs":
+            groups[group][name] = torch.from_numpy(values.transpose(0, 3, 1, 2).copy())
+        else:
+            groups[group] |= torch_models.from_halp(workload, {name: values})
     return groups
 
 

@@ -1,5 +1,6 @@
 """Rounding and matrix products, on NumPy arrays and PyTorch CPU tensors."""
 
+import functools
 import math
 import operator
 import sys
@@ -43,7 +44,12 @@ class FormatInfo:
 
 def format_info(format: str) -> FormatInfo:
     """Describes the format of this name."""
-    return FormatInfo(**_core.describe_format(_name(format, "format")))
+    return _described(_name(format, "format"))
+
+
+@functools.lru_cache(maxsize=1024)  # Describing a format takes as long as rounding 30,000 numbers.
+def _described(name: str) -> FormatInfo:
+    return FormatInfo(**_core.describe_format(name))
 
 
 @overload
@@ -112,7 +118,8 @@ def _round_dense(
 ) -> Array:
     source = dense(values, carrier)
     # NumPy asks for huge pages, without which the faults of a fresh array cost more than the work.
-    out = np.empty_like(source) if np.may_share_memory(source, values) else source
+    borrowed = source is values or np.may_share_memory(source, values)
+    out = np.empty(source.shape, carrier) if borrowed else source
     if out.size > 0:
         _core.round(source.reshape(layout), out.reshape(layout), *settings)
     return out

@@ -94,7 +94,8 @@ def _from_tensor(x: Any, name: str) -> Array:
 
 def dense(array: Array, dtype: DTypeLike | None = None) -> Array:
     """The array, or a copy of it, aligned and in C order."""
-    return np.require(array, dtype, ["C", "A"])
+    result = np.asarray(array, dtype, order="C")  # np.require takes ten times as long.
+    return result if result.flags.aligned else result.copy()
 
 
 def like(x: Any, values: Array, what: str) -> Any:

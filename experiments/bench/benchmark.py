@@ -1,0 +1,67 @@
+"""Measures halp beside its peers, and writes the tables of a page. scripts/benchmark runs this."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import epochs
+import kernels
+import python_matmul
+import python_round
+import tracing
+from speed_page import TARGET_COLUMNS, Findings, split_at_block, table, with_findings
+from tasks import TASKS
+
+ROOT = Path(__file__).resolve().parents[2]
+
+#: Each takes the folder of the programs and that of the data.
+SECTIONS: dict[str, Callable[[Path, Path], Findings]] = {
+    "rounding": lambda programs, _: kernels.rounding(programs / "halp_bench"),
+    "libraries": lambda *_: python_round.measure(),
+    "gemm": lambda programs, _: kernels.gemm(programs / "halp_bench"),
+    "accumulators": lambda programs, _: kernels.accumulators(programs / "halp_bench"),
+    "apytypes": lambda *_: python_matmul.measure(),
+    "epochs": lambda programs, data: epochs.measure(programs / "halp", data, [*TASKS.values()]),
+    "tracing": lambda programs, data: tracing.measure(programs / "halp", data),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/speed.md")
+    parser.add_argument("--programs", type=Path, default=ROOT / "build/release/bin")
+    parser.add_argument("--data-dir", type=Path, default=os.environ.get("HALP_DATA_DIR"))
+    options = parser.parse_args()
+    sections = options.sections or list(SECTIONS)
+    for section in sections:
+        if section not in SECTIONS:
+            parser.error(f"there is no section '{section}'. Choose from {', '.join(SECTIONS)}")
+        if section in ("epochs", "tracing") and options.data_dir is None:
+            parser.error(f"the section '{section}' needs --data-dir or $HALP_DATA_DIR")
+    try:
+        for block in ("targets", *sections):
+            split_at_block(options.page.read_text(encoding="utf-8"), block)
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot write into {options.page}: {error}")
+
+    targets = []
+    for section in sections:
+        print(f"==> Measuring: {section}", file=sys.stderr)
+        start = time.monotonic()
+        findings = SECTIONS[section](options.programs, options.data_dir)
+        print(f"==> That took {time.monotonic() - start:.0f} s", file=sys.stderr)
+        print(f"## {section}\n\n{findings.text()}\n", flush=True)
+        page = with_findings(options.page.read_text(encoding="utf-8"), section, findings)
+        staged = options.page.with_name(options.page.name + ".part")
+        staged.write_text(page, encoding="utf-8")
+        staged.replace(options.page)
+        targets += [[section, *target.cells()] for target in findings.targets]
+    print(f"## targets\n\n{table(TARGET_COLUMNS, targets)}")
+
+
+if __name__ == "__main__":
+    main()
