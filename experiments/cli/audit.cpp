@@ -7,6 +7,7 @@
 #include "audit_report.hpp"
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "counted.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/experiments/available_memory.hpp"
 #include "progress.hpp"
@@ -69,9 +70,8 @@ std::string time_text(double seconds) {
 }
 
 std::string plan_text(const AuditPlan& plan) {
-  return fmt::format("{} snapshot{} on {} example{}: about {} on one core, and {:.1f} GB",
-                     plan.rows.size(), plan.rows.size() == 1 ? "" : "s", plan.examples,
-                     plan.examples == 1 ? "" : "s", time_text(plan.cost.seconds),
+  return fmt::format("{} on {}: about {} on one core, and {:.1f} GB",
+                     counted(plan.rows.size(), "snapshot"), counted(plan.examples, "example"), time_text(plan.cost.seconds),
                      std::max(plan.cost.bytes / 1e9, 0.1));
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "commands.hpp"
+#include "counted.hpp"
 #include "flag_setters.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/experiments/dataset.hpp"
@@ -11,7 +12,7 @@
 #include "reproduce/tables.hpp"
 #include "stop_signal.hpp"
 #include "sweep/columns.hpp"
-#include "sweep/runner.hpp"
+#include "sweep/slurm.hpp"
 #include "sweep/summary.hpp"
 
 namespace halp::cli {
@@ -19,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Request {
+struct ReproduceRequest {
   std::vector<std::string> names;
   std::optional<fs::path> out;
   fs::path data_directory = default_data_directory();
@@ -35,9 +36,10 @@ struct Request {
   bool cuda = false;
   bool dry_run = false;
   RunnerOptions runner;
+  SlurmOptions slurm;
 };
 
-constexpr const char* choices = "mnist, lenet, lstm or resnet";
+constexpr const char* experiment_choices = "mnist, lenet, lstm or resnet";
 
 std::vector<std::string> split_at_commas(const std::string& text) {
   std::vector<std::string> parts(1);
@@ -45,10 +47,10 @@ std::vector<std::string> split_at_commas(const std::string& text) {
   return parts;
 }
 
-std::optional<Request> parse_flags(std::span<const std::string> arguments) {
-  Request request;
+std::optional<ReproduceRequest> parse_reproduce_flags(std::span<const std::string> arguments) {
+  ReproduceRequest request;
   CommandLine line("reproduce", "Run an experiment of the paper, beside its published figures");
-  line.operands("NAME", choices, request.names);
+  line.operands("NAME", experiment_choices, request.names);
   line.option("--out", "DIR", "Keeps the runs, to resume or extend them (default reproduce-NAME)",
               text_into(request.out));
   line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
@@ -76,16 +78,18 @@ std::optional<Request> parse_flags(std::span<const std::string> arguments) {
   line.group("Running");
   line.flag("--cuda", "Train on a GPU", request.cuda);
   add_runner_flags(line, request.runner);
+  add_slurm_flags(line, request.slurm);
   if (!line.parse(arguments)) return std::nullopt;
+  check_slurm_flags(request.slurm);
 
-  if (request.names.empty()) throw InputError(fmt::format("name the experiment: {}", choices));
+  if (request.names.empty()) throw InputError(fmt::format("name the experiment: {}", experiment_choices));
   if (request.names.size() > 1) {
     throw InputError(fmt::format("unexpected argument '{}'", request.names[1]));
   }
   return request;
 }
 
-Study make_study(const Request& request) {
+Study make_study(const ReproduceRequest& request) {
   const PaperExperiment& paper = find_paper_experiment(request.names[0]);
   if (request.warm_epochs && paper.full.warm_epochs == 0) {
     throw InputError(fmt::format("--warm-epochs is for resnet: {} has no warm start", paper.name));
@@ -108,15 +112,11 @@ Study make_study(const Request& request) {
   return study;
 }
 
-std::string counted(std::size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 /// One call of the command. The warm starts, if any, are a sweep before the main one, whose runs
 /// cannot be checked or named until the models that they load exist.
 class Reproduction {
  public:
-  explicit Reproduction(const Request& request)
+  explicit Reproduction(const ReproduceRequest& request)
       : request_(request),
         study_(make_study(request)),
         out_(fs::current_path() /
@@ -190,7 +190,7 @@ class Reproduction {
   std::optional<std::vector<RunResult>> carry_out_and_summarise(const Plan& plan) const {
     print_count(plan, read_results(out_, plan.runs));
     begin_sweep(out_, plan);
-    std::optional results = run_locally(out_, plan.runs, request_.runner);
+    std::optional results = carry_out(out_, plan.runs, request_.runner, request_.slurm);
     if (results) write_summary(out_, plan, *results);
     return results;
   }
@@ -201,7 +201,7 @@ class Reproduction {
     return text;
   }
 
-  const Request& request_;
+  const ReproduceRequest& request_;
   Study study_;
   fs::path out_;
   Plan warm_;
@@ -211,7 +211,7 @@ class Reproduction {
 }  // namespace
 
 Status reproduce_command(std::span<const std::string> arguments) {
-  const std::optional<Request> request = parse_flags(arguments);
+  const std::optional<ReproduceRequest> request = parse_reproduce_flags(arguments);
   if (!request) return Status::done;
   const Reproduction reproduction(*request);
   return request->dry_run ? reproduction.list() : reproduction.run();

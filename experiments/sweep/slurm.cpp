@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "counted.hpp"
 #include "flag_setters.hpp"
 #include "halp/analysis/printable.hpp"
 #include "halp/emu/error.hpp"
@@ -27,10 +28,6 @@ using slurm::Jobs;
 using slurm::Task;
 
 void tell_user(const std::string& text) { fmt::print(stderr, "halp: {}\n", printable(text)); }
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 void pause_for(Clock::duration time) {
   for (const auto end = Clock::now() + time; Clock::now() < end && !stop_signalled();) {
