@@ -71,8 +71,8 @@ std::string time_text(double seconds) {
 
 std::string plan_text(const AuditPlan& plan) {
   return fmt::format("{} on {}: about {} on one core, and {:.1f} GB",
-                     counted(plan.rows.size(), "snapshot"), counted(plan.examples, "example"), time_text(plan.cost.seconds),
-                     std::max(plan.cost.bytes / 1e9, 0.1));
+                     counted(plan.rows.size(), "snapshot"), counted(plan.examples, "example"),
+                     time_text(plan.cost.seconds), std::max(plan.cost.bytes / 1e9, 0.1));
 }
 
 /// Says what a plan will take, and if it leaves anything out, what everything would.

@@ -16,11 +16,12 @@
 #include "sweep/summary.hpp"
 
 namespace halp::cli {
+namespace reproduce {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct ReproduceRequest {
+struct Request {
   std::vector<std::string> names;
   std::optional<fs::path> out;
   fs::path data_directory = default_data_directory();
@@ -39,7 +40,7 @@ struct ReproduceRequest {
   SlurmOptions slurm;
 };
 
-constexpr const char* experiment_choices = "mnist, lenet, lstm or resnet";
+constexpr const char* choices = "mnist, lenet, lstm or resnet";
 
 std::vector<std::string> split_at_commas(const std::string& text) {
   std::vector<std::string> parts(1);
@@ -47,10 +48,10 @@ std::vector<std::string> split_at_commas(const std::string& text) {
   return parts;
 }
 
-std::optional<ReproduceRequest> parse_reproduce_flags(std::span<const std::string> arguments) {
-  ReproduceRequest request;
+std::optional<Request> parse_flags(std::span<const std::string> arguments) {
+  Request request;
   CommandLine line("reproduce", "Run an experiment of the paper, beside its published figures");
-  line.operands("NAME", experiment_choices, request.names);
+  line.operands("NAME", choices, request.names);
   line.option("--out", "DIR", "Keeps the runs, to resume or extend them (default reproduce-NAME)",
               text_into(request.out));
   line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
@@ -82,14 +83,14 @@ std::optional<ReproduceRequest> parse_reproduce_flags(std::span<const std::strin
   if (!line.parse(arguments)) return std::nullopt;
   check_slurm_flags(request.slurm);
 
-  if (request.names.empty()) throw InputError(fmt::format("name the experiment: {}", experiment_choices));
+  if (request.names.empty()) throw InputError(fmt::format("name the experiment: {}", choices));
   if (request.names.size() > 1) {
     throw InputError(fmt::format("unexpected argument '{}'", request.names[1]));
   }
   return request;
 }
 
-Study make_study(const ReproduceRequest& request) {
+Study make_study(const Request& request) {
   const PaperExperiment& paper = find_paper_experiment(request.names[0]);
   if (request.warm_epochs && paper.full.warm_epochs == 0) {
     throw InputError(fmt::format("--warm-epochs is for resnet: {} has no warm start", paper.name));
@@ -116,7 +117,7 @@ Study make_study(const ReproduceRequest& request) {
 /// cannot be checked or named until the models that they load exist.
 class Reproduction {
  public:
-  explicit Reproduction(const ReproduceRequest& request)
+  explicit Reproduction(const Request& request)
       : request_(request),
         study_(make_study(request)),
         out_(fs::current_path() /
@@ -201,7 +202,7 @@ class Reproduction {
     return text;
   }
 
-  const ReproduceRequest& request_;
+  const Request& request_;
   Study study_;
   fs::path out_;
   Plan warm_;
@@ -209,11 +210,12 @@ class Reproduction {
 };
 
 }  // namespace
+}  // namespace reproduce
 
 Status reproduce_command(std::span<const std::string> arguments) {
-  const std::optional<ReproduceRequest> request = parse_reproduce_flags(arguments);
+  const std::optional request = reproduce::parse_flags(arguments);
   if (!request) return Status::done;
-  const Reproduction reproduction(*request);
+  const reproduce::Reproduction reproduction(*request);
   return request->dry_run ? reproduction.list() : reproduction.run();
 }
 

@@ -4,7 +4,7 @@
 
 #include "halp/experiments/fetch.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 namespace {
 
 bool cuts(std::optional<std::size_t> limit, std::size_t size) { return limit && *limit < size; }
@@ -73,4 +73,4 @@ std::vector<std::string> list_differences(const Study& study) {
   return lines;
 }
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

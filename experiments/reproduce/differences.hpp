@@ -6,7 +6,7 @@
 
 #include "reproduce/study.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 
 /// Whether it has fewer epochs, seeds or examples.
 bool is_reduced(const Study& study);
@@ -14,4 +14,4 @@ bool is_reduced(const Study& study);
 /// A line for each. It reads the data files, to compare them with the official ones.
 std::vector<std::string> list_differences(const Study& study);
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

@@ -3,7 +3,7 @@
 
 #include "halp/emu/choice.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 namespace {
 
 constexpr std::string_view unchecked_start =
@@ -111,4 +111,4 @@ const PaperExperiment& find_paper_experiment(std::string_view name) {
   return find_row("experiment", name, table);
 }
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

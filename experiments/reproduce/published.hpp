@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 
 /// What the authors tuned for each solver.
 struct Setting {
@@ -61,4 +61,4 @@ struct PaperExperiment {
 /// \throws InputError with the nearest name if there is none.
 const PaperExperiment& find_paper_experiment(std::string_view name);
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

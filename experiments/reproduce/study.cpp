@@ -7,7 +7,7 @@
 
 #include "halp/emu/choice.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 namespace {
 
 // The three 8-bit methods share their formats and scaling. The two that update 8-bit tensors round
@@ -132,4 +132,4 @@ std::vector<RunRequest> Study::runs(const std::vector<std::filesystem::path>& wa
   return all;
 }
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

@@ -7,7 +7,7 @@
 #include "reproduce/published.hpp"
 #include "sweep/plan.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 
 /// A solver with its numerics: a row of the tables.
 struct Method {
@@ -49,4 +49,4 @@ struct Study {
   std::vector<RunRequest> runs(const std::vector<std::filesystem::path>& warm_folders) const;
 };
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

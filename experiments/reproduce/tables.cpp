@@ -8,7 +8,7 @@
 
 #include "sweep/summary.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 namespace {
 
 using Row = std::vector<std::string>;
@@ -214,4 +214,4 @@ std::string study_tables(const Study& study, std::span<const RunResult> results,
   return tables.warm_start(warm) + tables.beside_published() + tables.eight_bit();
 }
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

@@ -7,10 +7,10 @@
 #include "reproduce/study.hpp"
 #include "sweep/results.hpp"
 
-namespace halp::cli {
+namespace halp::cli::reproduce {
 
 /// `results` are those of Study::runs, and `warm` those of the seeds' warm starts.
 std::string study_tables(const Study& study, std::span<const RunResult> results,
                          std::span<const RunResult> warm);
 
-}  // namespace halp::cli
+}  // namespace halp::cli::reproduce

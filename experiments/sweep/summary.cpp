@@ -57,7 +57,8 @@ void note_other_sweep(const fs::path& out, const Plan& plan) try {
 
 void print_count(const Plan& plan, std::span<const RunResult> results) {
   const auto done = std::ranges::count_if(results, &RunResult::is_done);
-  fmt::print(stderr, "halp: {}: {}, {} done already\n", one_line(plan.name), counted(results.size(), "run"), done);
+  fmt::print(stderr, "halp: {}: {}, {} done already\n", one_line(plan.name),
+             counted(results.size(), "run"), done);
 }
 
 void list_runs(const Plan& plan, std::span<const RunResult> results) {
@@ -88,8 +89,8 @@ Status report_outcome(const fs::path& out, std::span<const RunResult> results) {
     if (count > 0) counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ", count, name);
   }
   std::fflush(stdout);
-  fmt::print(stderr, "halp: {}: {}. See {}\n", counted(results.size(), "run"),
-             counts, one_line((out / "summary.csv").string()));
+  fmt::print(stderr, "halp: {}: {}. See {}\n", counted(results.size(), "run"), counts,
+             one_line((out / "summary.csv").string()));
   if (std::ranges::all_of(results, &RunResult::is_done)) return Status::done;
   fmt::print(stderr, "halp: running the sweep again does those that have no result\n");
   return Status::failed;

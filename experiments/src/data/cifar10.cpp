@@ -31,9 +31,9 @@ constexpr auto normalized = [] {
 }();
 
 /// The records of some files. All are checked, but only the first `limit` are kept.
-class Split {
+class CifarSplit {
  public:
-  explicit Split(std::optional<std::size_t> limit)
+  explicit CifarSplit(std::optional<std::size_t> limit)
       : limit_(limit.value_or(std::numeric_limits<std::size_t>::max())) {}
 
   /// Reads one more file, adds it to `checksum`, and returns how many records it has.
@@ -85,8 +85,8 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   }
   paths.push_back(require_data_file(folder, "test_batch.bin", options));
 
-  Split train(options.train_limit);
-  Split test(options.test_limit);
+  CifarSplit train(options.train_limit);
+  CifarSplit test(options.test_limit);
   std::uint32_t checksum = 0;
   std::vector<std::size_t> counts;
   counts.reserve(paths.size());

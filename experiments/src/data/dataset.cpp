@@ -29,7 +29,7 @@ struct NamedDataset {
   }
 };
 
-constexpr std::array table{
+constexpr std::array named_datasets{
     NamedDataset{"mnist", Intake::images, false, load_mnist},
     NamedDataset{"fashion-mnist", Intake::images, false, load_fashion_mnist},
     NamedDataset{"cifar10", Intake::images, false, load_cifar10},
@@ -41,7 +41,7 @@ NamedDataset find_dataset(const DataOptions& options) {
   // Whether a file holds images is found when it is read.
   if (!options.arrays && is_data_file(options.name))
     return {"the file", Intake::images, true, load_file};
-  if (!options.arrays) return find_row("data set", options.name, table);
+  if (!options.arrays) return find_row("data set", options.name, named_datasets);
   const bool images = options.arrays->example.rank() == 3;
   return {"the array", images ? Intake::images : Intake::features, true, load_arrays};
 }
@@ -66,7 +66,7 @@ void require_fit(const NamedDataset& dataset, const DataOptions& options) {
           : fmt::format("it takes {}, but {} holds {}", text_of(options.intake).inputs,
                         dataset.name, text_of(dataset.inputs).inputs);
   std::vector<std::string_view> fitting;
-  for (const NamedDataset& other : table) {
+  for (const NamedDataset& other : named_datasets) {
     if (other.fits(options)) fitting.push_back(other.name);
   }
   throw InputError(
@@ -118,7 +118,7 @@ bool is_data_file(std::string_view name) {
   const auto same = [lower = lower_case(name)](const NamedDataset& row) {
     return row.name == lower;
   };
-  if (std::any_of(table.begin(), table.end(), same)) return false;
+  if (std::any_of(named_datasets.begin(), named_datasets.end(), same)) return false;
   std::error_code error;
   return name.find_first_of("/.") != std::string_view::npos ||
          std::filesystem::is_regular_file(name, error);

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t classes = 10;
+constexpr std::size_t mnist_classes = 10;
 
 IdxArray read_with_rank(const fs::path& path, std::size_t rank) {
   IdxArray array = read_idx(path);
@@ -35,11 +35,11 @@ struct Split {
                                    labels.dimensions[0]));
     }
     const auto bad = std::find_if(labels.bytes.begin(), labels.bytes.end(),
-                                  [](std::uint8_t label) { return label >= classes; });
+                                  [](std::uint8_t label) { return label >= mnist_classes; });
     if (bad != labels.bytes.end()) {
       throw InputError(fmt::format("data file '{}' gives example {} the label {}, outside 0 to {}",
                                    label_path.string(), bad - labels.bytes.begin(), *bad,
-                                   classes - 1));
+                                   mnist_classes - 1));
     }
   }
 
@@ -59,7 +59,7 @@ struct Split {
 };
 
 Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& folder) {
-  const std::size_t outputs = outputs_for(classes, options);
+  const std::size_t outputs = outputs_for(mnist_classes, options);
   const auto locate = [&](std::string_view name) {
     return require_data_file(folder, name, options);
   };
