@@ -41,6 +41,11 @@ PAIR = ([[1.5, 2], [3, 4]], [0, 1])
         ("n,p,q,k,u,v\nAl,1.5,2,a,,\nBo,3,4,b,x,", "--ignore-columns n,5-6", PAIR),
         (",p,q,k\n0,1.5,2,a\n1,3,4,b", "", PAIR),
         ("# p q k\n1.5e0  2 0\n  3\t4 1 ", "", PAIR),
+        ("# label p q\n0 1.5 2\n1 3 4", "", PAIR),
+        ("#label,p,q\n0,1.5,2\n1,3,4", "", PAIR),
+        ("# k p q\n0 1.5 2\n1 3 4", "--label-column k", PAIR),
+        ("# p q k\n1.5 2 0\n3 4 1", "--header yes", PAIR),
+        ("0,1,2\n1.5,0,2\n3,1,4", "--header yes --label-column -2", PAIR),
         ('sep=;\n"p\nin cm";q;k\n1,5;2;a\n3;4;b', "", PAIR),
         ("Made today, by me, for you, at home\np,q,k\n1.5,2,a\n3,4,b", "", PAIR),
         ("p,q,k\ncm,cm,-\n1.5,2,a\n3,4,b", "--skip-lines 2", PAIR),
@@ -72,6 +77,17 @@ def test_tables(halp, save, text, flags, expected):
         ("400,410,k\n" + "1,2,a\n3,4,b\n" * 5, "", "line 1, column 3.*--header"),
         ("1,2\n1,2,a\n3,4,b", "", "line 1, column 3.*--skip-lines 1"),
         ("p,k\nr1,1,a\nr2,3,b", "", "line 1, column 3"),
+        ("p,k\nr1,1,a\nr2,3,b", "--header yes", "line 1, column 1.*--skip-lines 1"),
+        ("# p q k r\n1 2 0\n3 4 1", "--header yes", "line 1, column 1.*--skip-lines 1"),
+        ('"p" "k"\n"1" 5 "a"\n"2" 3 "b"', "", "--skip-lines 1.*--ignore-columns 1"),
+        ("0,1,2\n0,1,5\n1,0,6", "--header yes --label-column 1", "is -2, and the other -3"),
+        ("0,1,label\n7,5,0\n8,6,1", "--ignore-columns 1", "is -2, and the other -3"),
+        (",p,y\nA,1,2\nB,3,4\nTotal,4,6", "--model linreg", "line 4, column 1: 'Total'"),
+        ("None,None,a\n1,2,b\n3,4,a", "", "line 1, column 1: 'None'.*--header yes"),
+        ("1,5 0\n2,5 1", "", "line 1, column 2.*several numbers.*--delimiter"),
+        ("1 2 0\n3\t4\t1\n5\t6\t0", "", "line 1, column 1.*another delimiter"),
+        ("1,a\n2,b\n3,#REF!", "", "line 3, column 2.*missing value"),
+        ("1,a\n2,b\n3,\\N", "", "line 3, column 2.*missing value"),
         ("p,q,k\n1,2,a\n3,b\n5,6,a", "", "line 3, column 3: the row has 2"),
         ("p,q,k\n1,2,a\n3,4,b,c\n5,6,a", "", "line 3, column 4: the row has 4"),
         ("p,,k\n1,2,a\n3,4,b", "", "line 1, column 2: the column's name is missing"),
@@ -113,7 +129,7 @@ def test_doubtful_text_is_refused(halp, save, text, flags, cause):
         ({"X": X, "y": LABELS.astype(object)}, "'y'.*pickled"),
         ({"X": X + 0j, "y": Y}, "'X'.*<c16"),
         ({"X": X.astype(str), "y": Y}, "'X'.*text"),
-        ({"X": np.where(X == X[7, 2], np.nan, X), "y": Y}, r"X\[7, 2\]: nan"),
+        ({"X": np.where(X[7, 2] == X, np.nan, X), "y": Y}, r"X\[7, 2\]: nan"),
         ({"X": np.array([[1], [2**53 + 1]]), "y": [0, 1]}, r"X\[1, 0\]: 9007199254740993"),
         ({"X": X, "y": np.eye(3)[Y]}, r"'y'.*\(40, 3\)"),
         ({"X": X, "y": Y[1:]}, "each of the 40"),
@@ -215,6 +231,49 @@ def test_the_header_says_what_was_read(halp, save):
         "warning: the examples are sorted by class",
     ]:
         assert words in config["stderr"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        (table()[:-2], "", "warning: the label 'ye' at line 41, column 4 is a class of one"),
+        (
+            "1,1\n2,0\n" * 9 + "3,1.0\n4,11",
+            "",
+            "'11' at line 20, column 2 is a class of one example\n",
+        ),
+        (",p,y\nA,1,2\nB,3,4\nMean,2,3", "--model linreg", "'Mean' at line 4, column 1"),
+        ("1,2\n5,4\n6,6", "--model linreg", "line 3 of the table is the sum"),
+        ("".join(f"{i},5,{i % 2}\n" for i in range(10)), "", "column 1 is used as a feature"),
+        ("1,a\n2,b\n3,a", "--skip-lines 1", "passed over the file up to '1,a'"),
+    ],
+    ids=["cut short", "slip", "mean", "total", "index", "skipped"],
+)
+def test_what_may_be_a_slip_is_pointed_out(halp, save, text, flags, words):
+    assert words in read(halp, save(text), flags)["stderr"]
+
+
+def test_a_clean_table_has_no_warning(halp, save):
+    assert "warning" not in read(halp, save(table(X, ["average", "good"] * 20)))["stderr"]
+
+
+def test_a_time_in_a_title_does_not_make_a_table_libsvm(halp, save):
+    path = save("Exported 12:30\n" + table(), "data.txt")
+    assert read(halp, path, WHOLE)["data_checksum"] == checksum((X, Y))
+
+
+def test_libsvm_files_that_may_count_differently(halp, save):
+    zero, one = save("1 0:5 1:2\n-1 1:6", "zero"), save("1 1:5 2:2\n-1 2:6", "one")
+    assert "only the training file has" in read(halp, zero, "--test-data", one)["stderr"]
+    assert "only the test file has" in read(halp, one, "--test-data", zero)["stderr"]
+    assert "warning" not in read(halp, zero, "--test-data", zero)["stderr"]
+
+
+def test_images_with_their_channels_first(halp, tmp_path):
+    np.savez(tmp_path / "set.npz", X=np.zeros((4, 3, 8, 8)), y=Y[:4])
+    for model in ("resnet", "lenet"):
+        result = halp("train --model", model, "--dataset", tmp_path / "set.npz")
+        assert_refused(result, r"3 high, 8 wide and with 8 channels.*transpose\(0, 2, 3, 1\)")
 
 
 def test_a_run_resumes_on_the_same_numbers_only(halp, save, tmp_path):

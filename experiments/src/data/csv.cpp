@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "data/csv_layout.hpp"
 #include "data/file_examples.hpp"
@@ -9,6 +11,12 @@
 
 namespace halp {
 namespace {
+
+struct PlacedCell {
+  std::string text;
+  std::size_t line = 0;
+  std::size_t column = 0;
+};
 
 /// Reads the numbers of one file, which must agree on a decimal mark. Unless that is given, it is
 /// the first one seen.
@@ -21,14 +29,14 @@ class NumberReader {
         mark_(given) {}
 
   std::optional<double> read(std::string_view cell, std::size_t line, std::size_t column) {
-    if (given_ || (mark_ && !doubt_)) return read_number(cell, *mark_, given_);
+    if (given_ || (mark_ && !doubt_)) return read_double(cell, *mark_, given_);
     const auto at =
         std::find_if(cell.begin(), cell.end(), [](char c) { return c == '.' || c == ','; });
-    if (at == cell.end()) return read_number(cell);
+    if (at == cell.end()) return read_double(cell);
     const DecimalMark mark = mark_.value_or(*at == '.' ? DecimalMark::point : DecimalMark::comma);
-    const std::optional<double> value = read_number(cell, mark);
+    const std::optional<double> value = read_double(cell, mark);
     if (!value) return value;
-    if (mark == usual_ || !read_number(cell, other(mark), true)) {
+    if (mark == usual_ || !read_double(cell, other(mark), true)) {
       doubt_.reset();
     } else if (!mark_) {
       doubt_ = {std::string(cell), line, column};
@@ -56,18 +64,12 @@ class NumberReader {
       text_.fail(doubt_->line, doubt_->column,
                  fmt::format("{} may have a fraction or thousands, and no other number tells "
                              "which. Add --decimal point or --decimal comma",
-                             quote(doubt_->cell)));
+                             quote(doubt_->text)));
     }
     return mark_.value_or(DecimalMark::point);
   }
 
  private:
-  struct Doubt {
-    std::string cell;
-    std::size_t line;
-    std::size_t column;
-  };
-
   static DecimalMark other(DecimalMark mark) {
     return mark == DecimalMark::point ? DecimalMark::comma : DecimalMark::point;
   }
@@ -76,8 +78,16 @@ class NumberReader {
   bool given_;
   DecimalMark usual_;
   std::optional<DecimalMark> mark_;
-  std::optional<Doubt> doubt_;
+  std::optional<PlacedCell> doubt_;
 };
+
+/// Whether a spreadsheet's row of totals may be called so.
+bool names_a_total(std::string_view cell) {
+  constexpr std::array<std::string_view, 7> words{"total", "totals", "grand total", "subtotal",
+                                                  "sum",   "mean",   "average"};
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  return std::find(words.begin(), words.end(), lower_case(cell.substr(0, 12))) != words.end();
+}
 
 class CsvTable {
  public:
@@ -113,7 +123,12 @@ class CsvTable {
     };
     const DecimalMark mark = numbers_.settle();
     if (request_.classes) require_no_header_among(examples);
+    if (request_.classes) require_no_example_as_header(examples);
     describe(mark, which, data);
+    point_out_total(which, data);
+    if (&examples == &data.train && layout_.warnings.empty() && first_feature_counts()) {
+      data.warnings.push_back(layout_.row_number_warning(layout_.features[0]));
+    }
   }
 
  private:
@@ -142,6 +157,61 @@ class CsvTable {
     }
   }
 
+  void look_for_total(const Record& record) {
+    for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
+      if (layout_.uses[c] == Layout::Use::feature || !names_a_total(record[c])) continue;
+      if (totals_++ > 0) return;  // Then it is an ordinary value, such as an average rating.
+      total_ = {std::string(record[c]), record.line, c + 1};
+    }
+  }
+
+  /// Whether each feature of the last row is the sum of the others, and not by the chance of small
+  /// numbers that cancel.
+  bool last_row_adds_up() const {
+    const std::size_t width = layout_.features.size();
+    const std::size_t last = values_->size() - width;
+    bool stands_out = false;
+    for (std::size_t c = 0; c < width; ++c) {
+      double sum = 0;
+      double largest = 0;
+      for (std::size_t i = c; i < last; i += width) {
+        sum += (*values_)[i];
+        largest = std::max(largest, std::abs((*values_)[i]));
+      }
+      // The total may have been rounded for show.
+      if (!(std::abs(sum - (*values_)[last + c]) <= 1e-3 * largest)) return false;
+      stands_out |= std::abs(sum) > largest;
+    }
+    return stands_out;
+  }
+
+  /// A row's name or its numbers alone may be a coincidence, but not both.
+  void point_out_total(std::string_view which, FileData& data) const {
+    const bool adds_up = last_row_adds_up();
+    if (totals_ == 1 && adds_up && total_.line == last_line_) {
+      text_.fail(total_.line, total_.column,
+                 quote(total_.text) + " names a row of totals. Delete it");
+    }
+    if (totals_ == 1) {
+      data.warnings.push_back(
+          fmt::format("the {} has {} at {}. If that row is no example, delete it", which,
+                      quote(total_.text), place_text(total_.line, total_.column)));
+    } else if (adds_up) {
+      data.warnings.push_back(fmt::format(
+          "line {} of the {} is the sum of the rows above it. If it is no example, delete it",
+          last_line_, which));
+    }
+  }
+
+  /// Whether it rises by one in each of many rows, as an index does, and is not the only feature.
+  bool first_feature_counts() const {
+    const std::size_t width = layout_.features.size();
+    for (std::size_t i = width; i < values_->size(); i += width) {
+      if ((*values_)[i] != (*values_)[i - width] + 1) return false;
+    }
+    return width > 1 && values_->size() >= 10 * width;
+  }
+
   double number(const Record& record, std::size_t column) {
     const std::string_view cell = record[column];
     if (const auto value = numbers_.read(cell, record.line, column + 1)) return *value;
@@ -161,6 +231,8 @@ class CsvTable {
 
   void add(const Record& record, FileExamples& examples) {
     require_shape(record);
+    look_for_total(record);
+    last_line_ = record.line;
     for (const std::size_t column : layout_.features) values_->push_back(number(record, column));
     const std::string_view label = record[layout_.label];
     const auto place = [&] { return place_text(record.line, layout_.label + 1); };
@@ -169,7 +241,7 @@ class CsvTable {
     } else if (const auto value = request_.options.text_labels
                                       ? std::nullopt
                                       : numbers_.read(label, record.line, layout_.label + 1);
-               value && read_number(label) != value) {
+               value && read_double(label) != value) {
       examples.add_label(fmt::format("{}", *value), place);
     } else {
       examples.add_label(label, place);
@@ -194,6 +266,23 @@ class CsvTable {
                fmt::format("no other row has the label {}, so this may be a header. Add --header "
                            "yes or --header no",
                            quote(first.text)));
+  }
+
+  /// A first example whose features are all one word, such as None, shows only in its label.
+  void require_no_example_as_header(const FileExamples& examples) const {
+    if (request_.options.header || layout_.names.empty()) return;
+    const std::string& word = layout_.names[layout_.features[0]];
+    const std::string& name = layout_.names[layout_.label];
+    if (std::any_of(layout_.features.begin(), layout_.features.end(),
+                    [&](std::size_t c) { return layout_.names[c] != word; }) ||
+        std::none_of(examples.labels.begin(), examples.labels.end(),
+                     [&](const Label& label) { return label.text == name; })) {
+      return;
+    }
+    text_.fail(layout_.line, layout_.features[0] + 1,
+               fmt::format("{} is not a number, but {} in the same row is a class. If the row is a "
+                           "header, add --header yes",
+                           quote(word), quote(name)));
   }
 
   void describe(DecimalMark mark, std::string_view which, FileData& data) const {
@@ -233,6 +322,9 @@ class CsvTable {
   std::size_t held_ = 0;  // The bytes of the head and of the labels.
   std::size_t counted_labels_ = 0;
   bool row_names_ = false;
+  std::size_t last_line_ = 0;
+  std::size_t totals_ = 0;  // The cells that may name a row of totals.
+  PlacedCell total_;        // The first of them.
 };
 
 }  // namespace

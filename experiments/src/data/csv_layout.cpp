@@ -31,7 +31,7 @@ bool has_values(const Record& record) {
 bool is_comment(const Record& record) { return record[0].starts_with('#'); }
 
 bool is_label_name(std::string_view name) {
-  const std::string word = lower_case(name);
+  const std::string word = lower_case(trim(name.substr(name.starts_with('#') ? 1 : 0)));
   return word == "label" || word == "labels" || word == "target" || word == "class";
 }
 
@@ -72,6 +72,21 @@ std::size_t count_titles(const std::deque<Record>& head) {
   return head.size() - 1;
 }
 
+/// Between spaces, the "#" that numpy.savetxt puts before a header is a cell too many. Any remark
+/// may have as many words, so a name or a flag must vouch for it.
+bool is_commented_header(const Record& comment, const Record& row, const DataFileOptions& options) {
+  if (comment[0] != "#" || comment.filled != row.filled + 1 || has_values(comment) ||
+      !has_values(row)) {
+    return false;
+  }
+  if (options.header) return *options.header == Header::yes;
+  return std::any_of(comment.cells.begin(), comment.cells.end(), [&](const std::string& cell) {
+    const std::string name = lower_case(cell);
+    return is_label_name(name) || name == "y" ||
+           (!name.empty() && name == lower_case(options.label_column));
+  });
+}
+
 /// Whether the first row is a header, judged where the second has numbers.
 bool has_header(const Record& first, const Record& second, TextReader& text,
                 const DataFileOptions& options) {
@@ -84,7 +99,7 @@ bool has_header(const Record& first, const Record& second, TextReader& text,
     if (asked_for && first[c] != second[c]) return true;
     // Above text, "target" may be a class.
     if (is_label_name(first[c]) && is_value(second[c])) return true;
-    if (const auto number = read_number(first[c])) numbers.push_back(*number);
+    if (const auto number = read_double(first[c])) numbers.push_back(*number);
     if (!is_value(second[c])) continue;
     if (!name && is_name(first[c])) name = c;
     if (!value && is_value(first[c])) value = c;
@@ -112,14 +127,33 @@ void require_title(const Record& record, const Record& first, bool header, TextR
     return cell.find('\n') != std::string::npos;
   });
   if (spans && !record.fault.empty()) text.fail(record.line, record.fault_column, record.fault);
+  if (!header && is_several_numbers(record[0])) {
+    text.fail(
+        record.line, 1,
+        fmt::format("{} may be a row with another delimiter. See --delimiter and --skip-lines",
+                    quote(record[0])));
+  }
   const auto values = std::count_if(record.cells.begin(), record.cells.end(), is_value);
   const bool plainly_title = header ? 2 * static_cast<std::size_t>(values) <= count_filled(record)
                                     : values == 0 && count_filled(record) == 1;
   if (plainly_title || is_comment(record)) return;
+  // R's write.table leaves the column of row names out of the header.
+  const bool row_names = values == 0 && record.filled + 1 == first.filled;
   text.fail(record.line, std::min(record.filled, first.filled) + 1,
             fmt::format("the row ends after {} values, but line {} after {}. If the lines above "
-                        "that are titles, add --skip-lines {}",
-                        record.filled, first.line, first.filled, first.line - 1));
+                        "that are titles, add --skip-lines {}{}",
+                        record.filled, first.line, first.filled, first.line - 1,
+                        row_names ? "; if the rows start with names, --ignore-columns 1 too" : ""));
+}
+
+/// --header yes may mean a line of names that does not fit the table, and must not cost an example.
+void require_one_header(const Record& above, const Record& first, TextReader& text) {
+  if (!has_values(first) || has_values(above) || count_filled(above) < 2) return;
+  text.fail(
+      above.line, 1,
+      fmt::format("either this row of {} names or line {} may be the header. Add --skip-lines "
+                  "{}, and --header no if the examples start there",
+                  count_filled(above), first.line, first.line - 1));
 }
 
 std::string text_of(const Record& record) {
@@ -148,9 +182,7 @@ class ColumnChooser {
       layout_.features.push_back(c);
       const std::string name = layout_.names.empty() ? "" : lower_case(layout_.names[c]);
       if (name != "id" && name != "index" && name != "unnamed: 0") continue;
-      layout_.warnings.push_back(fmt::format(
-          "{} is used as a feature. If it only numbers the rows, add --ignore-columns {}",
-          layout_.column_text(c), c + 1));
+      layout_.warnings.push_back(layout_.row_number_warning(c));
     }
     if (layout_.features.empty()) {
       fail(layout_.label, "the label is the only column. If there are more, see --delimiter");
@@ -255,10 +287,19 @@ class ColumnChooser {
 
   std::optional<std::size_t> find(std::string_view word) const {
     const std::string lower = lower_case(word);
+    if (const auto from_end = numbered(word); from_end && word.starts_with('-')) return from_end;
     auto column = named([&](std::size_t c) { return layout_.names[c] == word; });
     if (!column)
       column = named([&](std::size_t c) { return lower_case(layout_.names[c]) == lower; });
-    return column ? column : numbered(lower);
+    const auto place = numbered(lower);
+    if (column && place && column != place && is_value(word)) {
+      const std::size_t width = layout_.uses.size();
+      fail(*column,
+           fmt::format("{} names this column, but is the number of another. Count from the "
+                       "end: this one is -{}, and the other -{}",
+                       quote(word), width - *column, width - *place));
+    }
+    return column ? column : place;
   }
 
   std::size_t require(std::string_view word, std::string_view flag) const {
@@ -295,13 +336,28 @@ std::string Layout::column_text(std::size_t column) const {
   return fmt::format("column {}{}", column + 1, named ? " (" + quote(names[column]) + ")" : "");
 }
 
+std::string Layout::row_number_warning(std::size_t column) const {
+  return fmt::format(
+      "{} is used as a feature. If it only numbers the rows, add --ignore-columns {}",
+      column_text(column), column == 0 ? "first" : std::to_string(column + 1));
+}
+
 Layout find_layout(std::deque<Record>& head, TextReader& text, const DataFileOptions& options,
                    const Layout* training) {
   if (head.empty()) text.bytes().fail("has no examples");
-  const std::size_t titles = options.skip_lines ? 0 : count_titles(head);
+  std::size_t titles = options.skip_lines ? 0 : count_titles(head);
+  const bool commented = titles > 0 && is_commented_header(head[titles - 1], head[titles], options);
+  if (commented) {
+    Record& names = head[--titles];
+    names.cells.erase(names.cells.begin());
+    --names.filled;
+  }
   const Record& first = head[titles];
   if (!first.fault.empty()) text.fail(first.line, first.fault_column, first.fault);
-  const bool header = has_header(first, head[std::min(titles + 1, head.size() - 1)], text, options);
+  const bool header =
+      commented || has_header(first, head[std::min(titles + 1, head.size() - 1)], text, options);
+  if (options.header == Header::yes && titles > 0)
+    require_one_header(head[titles - 1], first, text);
 
   Layout layout{.line = first.line};
   for (std::size_t i = 0; i < titles; ++i) {

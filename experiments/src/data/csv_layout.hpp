@@ -22,6 +22,8 @@ struct Layout {
 
   /// Such as "column 5 ('species')".
   std::string column_text(std::size_t column) const;
+  /// For a feature that may only number the rows.
+  std::string row_number_warning(std::size_t column) const;
 };
 
 /// Takes any titles and header off `head`, the first records of a file, and leaves at least one.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "data/limits.hpp"
 #include "data/number_text.hpp"
@@ -133,8 +134,8 @@ std::optional<double> read_truth(std::string_view cell) {
 }
 
 bool is_value(std::string_view cell) {
-  return read_number(cell, DecimalMark::point, true) ||
-         read_number(cell, DecimalMark::comma, true) || read_truth(cell);
+  return read_double(cell, DecimalMark::point, true) ||
+         read_double(cell, DecimalMark::comma, true) || read_truth(cell);
 }
 
 Delimiter guess_delimiter(std::span<const std::string_view> lines) {
@@ -149,9 +150,10 @@ Delimiter guess_delimiter(std::span<const std::string_view> lines) {
   }
   if (best.records == 0) chosen = Delimiter::comma;
   // Spaces stand within cells too, so they are the delimiter only where no other will do.
-  const bool spaces =
-      yield_of(lines, Delimiter::space).records_with_values > 2 * best.records_with_values;
-  return spaces ? Delimiter::space : chosen;
+  const Yield spaces = yield_of(lines, Delimiter::space);
+  const bool far_better = std::pair(spaces.records_with_values, spaces.values) >
+                          std::pair(2 * best.records_with_values, 2 * best.values);
+  return far_better ? Delimiter::space : chosen;
 }
 
 }  // namespace halp

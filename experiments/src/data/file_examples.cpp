@@ -100,7 +100,10 @@ ClassKey key_of(const FileExamples& file, const Label& label, bool text_labels) 
   if (label.text.find('\n') != std::string::npos) {
     refuse(file, label, "spans lines, as if a quote were left open. If not, add --text-labels");
   }
-  const std::optional<double> number = read_number(label.text);
+  if (is_several_numbers(label.text)) {
+    refuse(file, label, "is several numbers. See --delimiter; if it is a class, add --text-labels");
+  }
+  const std::optional<double> number = read_double(label.text);
   if (!number) return {std::nullopt, lower_case(label.text)};
   if (*number != std::floor(*number) || std::abs(*number) >= 0x1p53) {
     refuse(file, label,
@@ -122,6 +125,21 @@ void require_one_sort(const FileExamples& file, std::span<const ClassKey> keys) 
                "is {}. If all are classes, add --text-labels",
                mostly_numbers ? "text, but others are numbers" : "a number, but others are text"));
   }
+}
+
+/// A slip in a label, a last line that is cut short or a footer makes a class of one example.
+void warn_of_lone_labels(FileData& data, std::span<const ClassKey> keys) {
+  std::map<ClassKey, std::size_t> counts;
+  for (std::size_t i = 0; i < keys.size(); ++i) counts[keys[i]] += data.train.labels[i].count;
+  if (data.train.targets.size() < 5 * counts.size()) return;
+  const auto is_lone = [&counts](const ClassKey& key) { return counts.at(key) == 1; };
+  const auto first = std::find_if(keys.begin(), keys.end(), is_lone);
+  if (first == keys.end()) return;
+  const Label& label = data.train.labels[static_cast<std::size_t>(first - keys.begin())];
+  const auto others = std::count_if(first + 1, keys.end(), is_lone);
+  data.warnings.push_back(fmt::format("the label {} at {} is a class of one example{}",
+                                      quote(label.text), label.place,
+                                      others > 0 ? fmt::format(", like {} more", others) : ""));
 }
 
 }  // namespace
@@ -156,6 +174,12 @@ FileData read_data_files(const FileRequest& request) {
   require_within_limits(
       request.path, data.train.targets.size() + data.test.targets.size(),
       std::accumulate(data.example.begin(), data.example.end(), std::size_t{1}, std::multiplies()));
+  for (const OpenFile* file : {&train, test ? &*test : nullptr}) {
+    if (file == nullptr || !file->text || file->text->last_skipped().empty()) continue;
+    data.notes.push_back(fmt::format("--skip-lines passed over the {} up to {}",
+                                     file == &train ? "file" : "test file",
+                                     file->text->last_skipped()));
+  }
   warn_of_idle_flags(request, data);
   return data;
 }
@@ -169,6 +193,7 @@ std::vector<std::string> number_classes(FileData& data, bool text_labels, std::s
     keys.reserve(file->labels.size());
     for (const Label& label : file->labels) keys.push_back(key_of(*file, label, text_labels));
     require_one_sort(*file, keys);
+    if (file == &data.train) warn_of_lone_labels(data, keys);
 
     std::map<ClassKey, const Label*> added;
     for (std::size_t i = 0; i < keys.size(); ++i) {

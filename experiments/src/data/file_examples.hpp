@@ -62,7 +62,7 @@ FileData read_csv(TextReader& train, TextReader* test, const FileRequest& reques
 FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& request);
 FileData read_npz(ByteReader& train, ByteReader* test, const FileRequest& request);
 
-/// Whether one of these lines is plainly a label and `index:value` pairs.
+/// Whether most of these lines are plainly a label and `index:value` pairs.
 bool looks_like_libsvm(std::span<const std::string_view> lines);
 
 /// Turns the targets from places in `labels` into classes, and returns the classes' names. Labels

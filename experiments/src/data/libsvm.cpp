@@ -89,7 +89,7 @@ class LibsvmParser {
   [[noreturn]] void fail(std::string_view cause) const { text_.fail(text_.line(), column_, cause); }
 
   double number(std::string_view word) const {
-    const std::optional<double> value = read_number(word);
+    const std::optional<double> value = read_double(word);
     if (!value) fail(number_fault(word));
     return *value;
   }
@@ -152,25 +152,38 @@ auto dense_reader(std::shared_ptr<const SparseRows> rows, std::size_t first_inde
 }  // namespace
 
 bool looks_like_libsvm(std::span<const std::string_view> lines) {
-  return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
-    const std::string_view first = take_word(line);
-    if (first.find_first_of(",;|") != std::string_view::npos &&
-        !read_number(first, DecimalMark::comma))
-      return false;
-    std::size_t pairs = 0;
-    for (std::string_view word; !(word = take_word(line)).empty(); ++pairs) {
-      const std::optional<Pair> pair = split_pair(word.substr(0, word.find('#')));
-      if (!pair) return false;
+  // One line does not settle it: a table may have the title "Exported 12:30".
+  std::size_t with_pairs = 0;
+  std::size_t others = 0;
+  for (std::string_view line : lines) {
+    const std::string_view label = take_word(line);
+    const std::string_view second = take_word(line);
+    const bool cells = label.find_first_of(",;|") != std::string_view::npos;
+    if (second.empty() && !cells) continue;  // A blank line, a comment, or a row of zeros.
+    bool pairs = !second.empty() && (!cells || read_double(label, DecimalMark::comma));
+    for (std::string_view word = second; pairs && !word.empty(); word = take_word(line)) {
+      pairs = split_pair(word.substr(0, word.find('#'))).has_value();
+      if (word.find('#') != std::string_view::npos) break;
     }
-    return pairs > 0;
-  });
+    ++(pairs ? with_pairs : others);
+  }
+  return with_pairs > 0 && with_pairs >= others;
 }
 
 FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& request) {
   FileData data{.format = DataFormat::libsvm};
   Extent extent;
   auto train_rows = LibsvmParser(train, request.classes, extent, data.train).read();
+  const Extent training = extent;
   auto test_rows = test ? LibsvmParser(*test, request.classes, extent, data.test).read() : nullptr;
+  // LIBSVM counts from 1 and scikit-learn from 0, so one file may be shifted against the other.
+  const bool test_has_zero =
+      test && std::count(test_rows->indices.begin(), test_rows->indices.end(), 0U) > 0;
+  if (training.has_zero ? !test_has_zero && extent.largest > training.largest : test_has_zero) {
+    data.warnings.push_back(fmt::format(
+        "only the {} file has the index 0. If the other counts from 1, their features do not match",
+        test_has_zero ? "test" : "training"));
+  }
   if (extent.features() == 0) train.bytes().fail("has no features");
   const std::size_t first_index = extent.has_zero ? 0 : 1;
   data.train.read = dense_reader(std::move(train_rows), first_index);

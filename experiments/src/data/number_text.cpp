@@ -62,7 +62,7 @@ std::optional<double> read_unsigned(std::string_view text, DecimalMark mark, boo
 
 }  // namespace
 
-std::optional<double> read_number(std::string_view text, DecimalMark mark, bool grouped) {
+std::optional<double> read_double(std::string_view text, DecimalMark mark, bool grouped) {
   constexpr std::string_view minus_sign = "\u2212";
   const bool negative = text.starts_with('-') || text.starts_with(minus_sign);
   if (negative || text.starts_with('+')) {
@@ -72,9 +72,21 @@ std::optional<double> read_number(std::string_view text, DecimalMark mark, bool 
   return magnitude && negative ? -*magnitude : magnitude;
 }
 
+bool is_several_numbers(std::string_view text) {
+  std::size_t count = 0;
+  for (; !text.empty(); ++count) {
+    const std::string_view word = text.substr(0, text.find_first_of(" \t"));
+    if (!read_double(word) && !read_double(word, DecimalMark::comma)) return false;
+    text = trim(text.substr(word.size()));
+  }
+  return count > 1;
+}
+
 bool is_missing(std::string_view text) {
-  constexpr std::array<std::string_view, 9> marks{"",     "?",   "na",   "n/a", "#n/a",
-                                                  "<na>", "nan", "-nan", "null"};
+  // Those of people and R, of pandas and C, of databases, and of a formula that failed.
+  constexpr std::array<std::string_view, 16> marks{
+      "",    "?",    "na",      "n/a",    "<na>",   "nan",   "-nan",  "null",
+      "\\n", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"};
   return std::find(marks.begin(), marks.end(), lower_case(text)) != marks.end();
 }
 

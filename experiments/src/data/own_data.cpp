@@ -136,6 +136,12 @@ Dataset read_and_load(Engine& engine, const DataOptions& options) {
     refuse_file(options.name,
                 "holds vectors of numbers, but the model takes images. Use logreg, linreg or mlp");
   }
+  if (options.intake == Intake::images && (lengths[0] == 1 || lengths[0] == 3) && lengths[1] > 4 &&
+      lengths[1] == lengths[2]) {
+    refuse_file(options.name, fmt::format("holds images {} high, {} wide and with {} channels. The "
+                                          "channels must come last: save X.transpose(0, 2, 3, 1)",
+                                          lengths[0], lengths[1], lengths[2]));
+  }
   std::vector<std::string> classes;
   if (classifier) {
     classes = number_classes(data, options.file.text_labels, options.classes.value_or(0));

@@ -29,7 +29,8 @@ TextReader::TextReader(ByteReader& bytes, std::string encoding, std::size_t skip
   if (!decoder_ || encoding_.find('/') != std::string::npos) {
     throw InputError(fmt::format("unknown --encoding {}: `iconv -l` lists them", quote(encoding_)));
   }
-  while (line_ < skip && next()) {
+  for (std::optional<std::string_view> line; line_ < skip && (line = next());) {
+    if (!trim(*line).empty()) last_skipped_ = quote(*line);
   }
 }
 

@@ -27,6 +27,8 @@ class TextReader {
   std::vector<std::string_view> first_lines();
   /// The number of the line that next() gave last, from 1.
   std::size_t line() const { return line_; }
+  /// The last line with text among those passed over, quoted; or empty.
+  const std::string& last_skipped() const { return last_skipped_; }
   ByteReader& bytes() { return bytes_; }
 
   /// Throws an InputError that names the file and the place.
@@ -42,6 +44,7 @@ class TextReader {
   std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> decoder_{nullptr, iconv_close};
   std::string undecoded_;  // The start of a character that the last piece cut.
   std::string text_;
+  std::string last_skipped_;
   std::size_t at_ = 0;
   std::size_t line_ = 0;
   bool ended_ = false;
