@@ -418,6 +418,48 @@ TEST_F(ConvolutionTwins, AgreeAcrossBlocks) {
   }
 }
 
+/// Numbers in [-bound, bound), of which only about one in `spacing` is not a zero.
+std::vector<double> sparse_numbers(Random& random, const Shape& shape, std::size_t spacing,
+                                   double bound) {
+  std::vector<double> values = random.numbers(shape.size(), bound);
+  for (double& x : values) x = random.one_in(spacing) ? x : random.one_of({0.0, -0.0});
+  return values;
+}
+
+// The CPU leaves out the zeros of such a dy. That must not show where a zero meets a factor that is
+// not finite, nor where the products underflow and the zeros decide the sign of the sum.
+TEST_F(ConvolutionTwins, AgreeWhereMostOfTheGradientIsZero) {
+  Random random(10);
+  for (int i = 0; i < 60; ++i) {
+    const std::size_t kernel = random.between(1, 5);
+    const Convolution convolution{{random.between(1, 7), kernel + random.between(0, 4),
+                                   kernel + random.between(0, 35), random.between(1, 9)},
+                                  random.one_of<std::size_t>({1, 6, 6, 16}),
+                                  kernel,
+                                  random.one_of<std::size_t>({1, 1, 2}),
+                                  0};
+    const double bound = i % 4 == 1 ? 0x1p-80 : 1;
+    const auto dy = sparse_numbers(random, convolution.result(), random.between(4, 12), bound);
+    auto x = random.numbers(convolution.images.size(), bound);
+    auto w = random.numbers(convolution.weights().size(), bound);
+    if (i % 4 == 2) {
+      x[random.between(0, x.size() - 1)] = random.one_of({infinity, not_a_number});
+      w[random.between(0, w.size() - 1)] = -infinity;
+    }
+    ASSERT_TRUE(agree(i, [&](Trial& trial) {
+      using enum ConvolutionProduct;
+      Engine& engine = trial.engine;
+      const Tensor images = tensor_of(engine, x, fp32, convolution.images);
+      const Tensor weights = tensor_of(engine, w, fp32, convolution.weights());
+      const Tensor gradient = tensor_of(engine, dy, fp32, convolution.result());
+      const auto sums = all_float.accumulator;
+      trial.record("y", engine.convolve(images, weights, convolution, output, sums));
+      trial.record("dx", engine.convolve(gradient, weights, convolution, input_gradient, sums));
+      trial.record("dw", engine.convolve(images, gradient, convolution, weight_gradient, sums));
+    }));
+  }
+}
+
 void move_every_way(Trial& trial, const Shape& shape, std::size_t window) {
   Engine& engine = trial.engine;
   Random& random = trial.random;

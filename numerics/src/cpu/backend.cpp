@@ -7,6 +7,7 @@
 #include "cpu/emulate.hpp"
 #include "cpu/map.hpp"
 #include "cpu/move.hpp"
+#include "cpu/small_convolve.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/simd.hpp"
 #include "halp/numerics/map_plan.hpp"
@@ -68,7 +69,7 @@ class CpuBackend final : public Backend {
   }
 
   void convolve(const ConvolutionCall& call) override {
-    convolver_.run(call);
+    if (!convolve_small(call, team_)) convolver_.run(call);
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }
 
