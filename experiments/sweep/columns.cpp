@@ -30,7 +30,13 @@ std::optional<double> final_value(const Metric& metric, const RunResult& result)
 
 Cell setting(const PlannedRun& run, std::string_view axis) {
   const auto label = std::ranges::find(run.labels, axis, &Label::axis);
-  if (label != run.labels.end()) return {label->number ? Cell::number : Cell::text, label->value};
+  // These columns hold numbers, even where the file has `false` or a spelling such as "07".
+  const bool as_used =
+      axis == "seed" || axis == "n_epochs" || axis == "exponent_bits" || axis == "mantissa_bits";
+  if (label != run.labels.end() && (label->number || !as_used) &&
+      (axis != "solver" || label->value != "default")) {
+    return {label->number ? Cell::number : Cell::text, label->value};
+  }
   if (axis == "solver") return text_cell(run.solver);
   if (axis == "format") return text_cell(run.format);
   if (axis == "exponent_bits") return number_cell(run.exponent_bits);

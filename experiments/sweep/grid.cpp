@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "halp/emu/error.hpp"
+#include "sweep/columns.hpp"
 #include "sweep/options.hpp"
 #include "sweep/spec.hpp"
 
@@ -52,10 +54,12 @@ const SpecOption* find_option(const SpecOptions& options, std::string_view name)
   return found == options.end() ? nullptr : *found;
 }
 
+/// A switch that asks for a metric must leave the column of that name to the metric.
 std::string axis_of(const Flag& flag) {
   std::string axis = key_of(flag);
   std::ranges::replace(axis, '-', '_');
-  return axis;
+  const auto is_named = [&axis](const Metric& metric) { return axis == metric.name; };
+  return std::ranges::any_of(metrics, is_named) ? "with_" + axis : axis;
 }
 
 class Expander {
@@ -145,10 +149,6 @@ class Expander {
       overlay(options, section);
     }
     std::erase(options, find_option(options, "--solver"));
-    if (std::ranges::count_if(options, is_bits) == 1) {
-      spec_.refuse((*std::ranges::find_if(options, is_bits))->line,
-                   "exponent-bits and mantissa-bits make a format together, so give both");
-    }
     // The seeds of a setting are run one after another.
     std::stable_partition(options.begin(), options.end(),
                           [](auto* each) { return each->flag->name != "--seed"; });
@@ -188,7 +188,7 @@ class Expander {
       choice.label.value = flag.value.empty() ? "false" : "default";
     } else if (flag.value.empty()) {
       choice.flags = {flag.name};
-    } else if (is_path(flag, text)) {
+    } else if (is_path(flag, text, spec_.path.parent_path())) {
       choice.flags = {flag.name + '=' + path_for(text)};
     } else {
       for (std::size_t first = 0; first <= text.size();) {
@@ -238,10 +238,17 @@ class Expander {
       }
       if (block.solver != nullptr) add(run, *block.solver, true);
       std::map<std::string_view, std::string> bits;
+      std::size_t bits_line = 0;
       for (std::size_t i = 0; i < options.size(); ++i) {
         const OptionChoice& choice = choices(*options[i])[at[i]];
         add(run, choice, !is_bits(options[i]));
-        if (is_bits(options[i])) bits[options[i]->flag->name] = choice.text;
+        if (!is_bits(options[i]) || choice.text.empty()) continue;
+        bits[options[i]->flag->name] = choice.text;
+        bits_line = options[i]->line;
+      }
+      if (bits.size() == 1) {
+        spec_.refuse(bits_line,
+                     "exponent-bits and mantissa-bits make a format together, so give both");
       }
       if (!bits.empty()) {
         const std::string format = fmt::format("e{}m{}", bits[exponent_key], bits[mantissa_key]);
@@ -268,6 +275,11 @@ class Expander {
 };
 
 }  // namespace
+
+bool is_json_number(std::string_view text) {
+  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
+         nlohmann::json::accept(text);
+}
 
 Grid expand(const Spec& spec) { return Expander(spec).expand(); }
 

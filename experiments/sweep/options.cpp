@@ -59,9 +59,22 @@ void require_sweepable(const CommandLine::Flag& flag) {
   }
 }
 
-bool is_path(const CommandLine::Flag& flag, std::string_view value) {
-  if (flag.name == "--dataset") return value.find_first_of("./") != std::string_view::npos;
-  return flag.value == "FILE" || flag.value == "DIR";
+bool is_path(const CommandLine::Flag& flag, std::string_view value,
+             const std::filesystem::path& folder) {
+  if (flag.name != "--dataset") return flag.value == "FILE" || flag.value == "DIR";
+  if (value.find_first_of("./") != std::string_view::npos) return true;
+  std::error_code error;
+  return !is_among(lower_case(value),
+                   {"mnist", "fashion-mnist", "cifar10", "conll2000", "synthetic"}) &&
+         (std::filesystem::is_regular_file(folder / value, error) ||
+          std::filesystem::is_regular_file(value, error));
+}
+
+bool is_own_name(const CommandLine::Flag& flag, std::string_view value) {
+  // R saves a column "Price (USD)" as Price..USD.
+  const bool names = flag.value.starts_with("COLUMN") || flag.name == "--arrays";
+  return is_path(flag, value) ||
+         (names && value.find_first_not_of("0123456789.,-") != std::string_view::npos);
 }
 
 // A group that is not named here counts, so a new one costs time but never gives a wrong answer.

@@ -1,6 +1,7 @@
 // What a sweep must know of the options of halp train.
 #pragma once
 
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,8 +30,13 @@ bool same_solver(std::string_view a, std::string_view b);
 /// choice.
 void require_sweepable(const CommandLine::Flag& flag);
 
-/// Whether this value of a flag names a file or a folder.
-bool is_path(const CommandLine::Flag& flag, std::string_view value);
+/// Whether this value of a flag names a file or a folder. A data file with a bare name, such as
+/// a9a, is told by its being in `folder` or in the working folder.
+bool is_path(const CommandLine::Flag& flag, std::string_view value,
+             const std::filesystem::path& folder = {});
+
+/// Whether this value of a flag is a name of the user's, in which `..` is no range.
+bool is_own_name(const CommandLine::Flag& flag, std::string_view value);
 
 /// Whether a flag can change the data as they are loaded, or the model that is built on them.
 bool shapes_problem(const CommandLine::Flag& flag);

@@ -31,15 +31,13 @@ struct CheckedRun {
   std::vector<std::string> warnings;
 };
 
+std::string format_axis_of(Role role) { return fmt::format("{}_format", role_names.name(role)); }
+
 /// The format that a run stands for among the others.
 Format swept_format(const std::vector<Label>& labels, const PrecisionPolicy& policy) {
-  const auto varies = [&labels](std::string_view axis) {
-    return std::ranges::count(labels, axis, &Label::axis) > 0;
-  };
-  if (!varies("format") && !varies("exponent_bits") && !varies("mantissa_bits")) {
-    for (const Role role : all_roles) {
-      if (varies(fmt::format("{}_format", role_names.name(role)))) return policy[role].format;
-    }
+  const std::string axis = swept_role_axis(labels);
+  for (const Role role : all_roles) {
+    if (axis == format_axis_of(role)) return policy[role].format;
   }
   return policy[Role::weight].format;
 }
@@ -193,6 +191,17 @@ Plan plan_sweep_file(const fs::path& path) {
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
   }
+}
+
+std::string swept_role_axis(const std::vector<Label>& labels) {
+  const auto varies = [&labels](std::string_view axis) {
+    return std::ranges::count(labels, axis, &Label::axis) > 0;
+  };
+  if (varies("format") || varies("exponent_bits") || varies("mantissa_bits")) return "";
+  for (const Role role : all_roles) {
+    if (varies(format_axis_of(role))) return format_axis_of(role);
+  }
+  return "";
 }
 
 std::string labels_text(const std::vector<Label>& labels) {

@@ -75,6 +75,9 @@ class Planner {
 /// the data's checksum and the version of halp. `description` is from Experiment::describe.
 std::string run_id(const std::string& description, const TrainRequest& request);
 
+/// The axis of the role whose format a run stands for, such as "gradient_format"; else empty.
+std::string swept_role_axis(const std::vector<Label>& labels);
+
 /// Whether a label with this value can be a number.
 bool is_json_number(std::string_view text);
 

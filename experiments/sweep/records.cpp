@@ -149,11 +149,6 @@ std::string run_id(const std::string& description, const TrainRequest& request) 
   return id;
 }
 
-bool is_json_number(std::string_view text) {
-  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
-         Record::accept(text);
-}
-
 std::string result_record(const std::string& id, const RunResult& result) {
   return record_text({{"sweep_version", sweep_version},
                       {"id", id},

@@ -180,7 +180,7 @@ class SpecReader {
         throw InputError(fmt::format("the value is longer than {} bytes", longest_value));
       }
       option.values.push_back(
-          {is_path(flag, text) ? RangeText::literal(text) : RangeText(text), line_of(node)});
+          {is_own_name(flag, text) ? RangeText::literal(text) : RangeText(text), line_of(node)});
     } catch (const InputError& error) {
       spec_.refuse(line_of(node), fmt::format("{}: {}", key_of(flag), error.what()));
     }
@@ -192,6 +192,8 @@ class SpecReader {
       if (!truth) throw InputError("it is a switch, so write true or false, without quotes");
       return *truth ? "true" : "";
     }
+    // Left out, such an option would be guessed, which is not what `false` says.
+    if (truth && flag.value == "yes|no") return *truth ? "yes" : "no";
     if (truth && !*truth) return "";
     if (!node.is_array() || !takes_list(flag)) return scalar_text(node);
     std::string text;

@@ -144,10 +144,11 @@ std::string map_bits(const std::vector<Setting>& settings, const TableRow& axes,
   std::vector<BitMap> maps;
   std::map<std::string, std::size_t> positions;
   for (const Setting& setting : settings) {
+    const std::string role_axis = swept_role_axis(setting.first->labels);
     std::string title;
     for (std::size_t i = 0; i < axes.size(); ++i) {
-      const bool of_format =
-          axes[i].ends_with("format") || axes[i] == "exponent_bits" || axes[i] == "mantissa_bits";
+      const bool of_format = axes[i] == "format" || axes[i] == role_axis ||
+                             axes[i] == "exponent_bits" || axes[i] == "mantissa_bits";
       if (of_format || setting.values[i].empty()) continue;
       title += fmt::format(", {}={}", axes[i], one_line(setting.values[i]));
     }

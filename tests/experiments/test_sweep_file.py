@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import resource
 import subprocess
 from pathlib import Path
@@ -185,6 +186,85 @@ def test_paths_are_relative_to_the_file_and_a_dry_run_writes_nothing(halp, tmp_p
     assert not (tmp_path / "out").exists()
 
 
+TABLE = "x,Price..USD.,X1..2\n" + "".join(f"{i},{i % 2},{i % 3}\n" for i in range(20))
+
+
+def test_a_data_file_with_a_bare_name_is_relative_to_the_file_too(halp, tmp_path):
+    (folder := tmp_path / "sweeps").mkdir()
+    file = write_sweep(folder, "[train]\ndataset = 'a9a'")
+    (tmp_path / "a9a").write_text(TABLE)
+    result = halp("sweep --dry-run", file, cwd=tmp_path)
+    assert result.status == 2
+    assert str(folder / "a9a") in result.stderr
+    (tmp_path / "a9a").rename(folder / "a9a")
+    for cwd in (tmp_path, folder):
+        listed = halp.ok("sweep --dry-run", file.relative_to(cwd), cwd=cwd).stdout
+        assert listed_runs(listed)[0][2] == [f"--dataset={folder / 'a9a'}"]
+
+
+def test_a_file_does_not_hide_a_data_set_of_its_name(halp, tmp_path):
+    listed = re.search(r"--dataset NAME\s+(.*), or the path", halp.ok("train --help").stdout)[1]
+    for name in listed.replace(" (default)", "").split(", "):
+        (tmp_path / name).write_text(TABLE)
+        result = halp("sweep --dry-run", write_sweep(tmp_path, f"[train]\ndataset = '{name}'"))
+        assert f"--dataset={tmp_path}" not in result.stdout
+        assert result.status == 0 or name in result.stderr
+
+
+def test_dots_in_a_columns_name_are_no_range(dry_run, tmp_path):
+    (tmp_path / "a.csv").write_text(TABLE)
+    text = "[train]\ndataset = 'a.csv'\n"
+    ((_, _, flags),) = dry_run(text + "label-column = 'Price..USD.'\nignore-columns = ['X1..2']")
+    assert flags[1:] == ["--label-column=Price..USD.", "--ignore-columns=X1..2"]
+    assert len(dry_run(text + "label-column = '2..3'")) == 2
+
+
+def test_false_means_no_to_an_option_that_takes_yes_or_no(dry_run, tmp_path):
+    (tmp_path / "a.csv").write_text(TABLE.split("\n", 1)[1])
+    runs = dry_run("[train]\ndataset = 'a.csv'\nheader = [false, true]")
+    assert [flags[1:] for _, _, flags in runs] == [["--header=no"], ["--header=yes"]]
+
+
+def test_false_leaves_the_bits_out(own_flags):
+    text = "exponent-bits = 4\nmantissa-bits = 3\n[[variant]]\nname = 'a'\n"
+    assert own_flags(text + "exponent-bits = false\nmantissa-bits = false") == [""]
+
+
+def test_the_standard_columns_hold_what_is_used(halp, tmp_path):
+    text = TINY + "solver = [false]\ne = [false]\nseed = [false, '07']"
+    halp("sweep --gather --out", tmp_path / "out", write_sweep(tmp_path, text))
+    rows = read_summary(tmp_path / "out")
+    assert [(row["solver"], row["n_epochs"], row["seed"]) for row in rows] == [
+        ("sgd", "10", seed) for seed in ["42", "7"]
+    ]
+
+
+def test_no_option_takes_the_column_of_a_result(halp, tmp_path):
+    def header(lines):
+        halp("sweep --gather --out", tmp_path / "out", write_sweep(tmp_path, TINY + lines))
+        return (tmp_path / "out/summary.csv").read_text().splitlines()[0].split(",")
+
+    plain = header("")
+    results = {name.replace("_", "-") for name in plain[plain.index("status") :]} - {"trace"}
+    clashes = results & set(re.findall(r"--([a-z-]+)", halp.ok("train --help").stdout))
+    assert clashes == {"full-grad-norm", "train-accuracy"}
+    names = header("[grid]\nfull-grad-norm = true\ntrain-accuracy = [false, true]")
+    assert sorted(names) == sorted([*plain, "with_full_grad_norm", "with_train_accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("widths", "other"),
+    [("format", "center"), ("format", "gradient"), ("weight-format", "gradient")],
+)
+def test_there_is_a_map_for_each_value_of_another_format(halp, tmp_path, widths, other):
+    names = ["fp32", "fp64"] if other == "center" else ["bf16", "e5m2"]
+    axes = f"solver = 'halp'\n{widths} = 'e4..5m2..3'\n{other}-format = {names}"
+    file = write_sweep(tmp_path, TINY + axes)
+    text = halp("sweep --gather --out", tmp_path / "out", file).stdout
+    titles = re.findall(r"^train loss, (.*)\n +m2 +m3$", text, re.M)
+    assert titles == [f"{other}_format={name}" for name in names]
+
+
 def test_the_shipped_sweep_has_its_210_runs(halp, tmp_path):
     env = {"HALP_DATA_DIR": idx.write(tmp_path / "data")}
     file = ROOT / "examples/sweeps/mnist-bits.toml"
@@ -240,6 +320,7 @@ REFUSALS = [
     ("[grid]\nbs = [1, 2]", ":8: bs is set on line 6 too"),
     ("trace = 'a.h5'", ":7: --trace is not for a sweep"),
     ("exponent-bits = 4", ":7: exponent-bits and mantissa-bits make a format together"),
+    ("exponent-bits = 4\nmantissa-bits = [3, false]", ":7: exponent-bits and mantissa-bits make"),
     ("exponent-bits = 4\nformat = 'fp16'", ":8: format cannot be set beside exponent-bits"),
     ("[[variant]]\nalpha = 1", ":7: a variant needs a name"),
     ("[[variant]]\nname = 'a'\n[[variant]]\nname = 'a'", ":9: line 7 has the name 'a' too"),
