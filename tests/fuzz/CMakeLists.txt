@@ -13,15 +13,19 @@ add_executable(halp_fuzz ${targets})
 target_include_directories(halp_fuzz PRIVATE ${root}/experiments ${root}/experiments/src)
 target_link_libraries(halp_fuzz PRIVATE ZLIB::ZLIB)
 if(TARGET halp::experiments)
-  target_link_libraries(halp_fuzz PRIVATE halp::experiments)
+  target_link_libraries(halp_fuzz PRIVATE halp_cli)
   target_compile_options(halp_fuzz PRIVATE -O0)
   return()
 endif()
 
 set(parsers
+  emu/src/accumulate.cpp
   emu/src/choice.cpp
   emu/src/modifiers.cpp
   emu/src/names.cpp
+  experiments/cli/command_line.cpp
+  experiments/cli/precision_flags.cpp
+  experiments/cli/train_flags.cpp
   experiments/src/available_memory.cpp
   experiments/src/data/byte_reader.cpp
   experiments/src/data/conll.cpp
@@ -34,15 +38,25 @@ set(parsers
   experiments/src/data/npy.cpp
   experiments/src/data/npz.cpp
   experiments/src/data/number_text.cpp
-  experiments/src/data/text_reader.cpp)
+  experiments/src/data/text_reader.cpp
+  experiments/src/layer_requests.cpp
+  experiments/sweep/grid.cpp
+  experiments/sweep/options.cpp
+  experiments/sweep/range_text.cpp
+  experiments/sweep/spec.cpp)
 list(TRANSFORM parsers PREPEND ${root}/)
-target_sources(halp_fuzz PRIVATE ${parsers})
+target_sources(halp_fuzz PRIVATE ${parsers} standalone/names_only.cpp)
 
+find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(LibArchive REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Stemmer REQUIRED)
-target_link_libraries(halp_fuzz PRIVATE fmt::fmt LibArchive::LibArchive Stemmer::stemmer)
-foreach(layer emu analysis experiments)
+find_package(tomlplusplus 3.3 REQUIRED)
+target_link_libraries(halp_fuzz PRIVATE CLI11::CLI11 fmt::fmt LibArchive::LibArchive
+  nlohmann_json::nlohmann_json Stemmer::stemmer tomlplusplus::tomlplusplus)
+target_include_directories(halp_fuzz PRIVATE ${root}/experiments/cli)
+foreach(layer emu numerics nn solvers analysis experiments)
   target_include_directories(halp_fuzz PRIVATE ${root}/${layer}/include)
 endforeach()
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
