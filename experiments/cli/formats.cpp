@@ -14,28 +14,30 @@ namespace halp::cli {
 namespace {
 
 template <class T>
-void row(std::string_view label, const T& value) {
+void property(std::string_view label, const T& value) {
   fmt::print("{:15}{}\n", label, value);
 }
 
 void print_float(const Format& format) {
-  row("bits", fmt::format("{} ({} sign, {} exponent, {} mantissa)", format.bits(),
-                          format.is_signed() ? 1 : 0, format.exponent_bits, format.mantissa_bits));
-  row("bias", format.bias);
-  row("max", format.max());
+  property("bits",
+           fmt::format("{} ({} sign, {} exponent, {} mantissa)", format.bits(),
+                       format.is_signed() ? 1 : 0, format.exponent_bits, format.mantissa_bits));
+  property("bias", format.bias);
+  property("max", format.max());
   const auto if_any = [](bool any, double value) {
     return any ? fmt::format("{}", value) : "none";
   };
-  row("min normal", if_any(format.min_normal() <= format.max(), format.min_normal()));
-  row("min subnormal", if_any(format.min_positive() < format.min_normal(), format.min_positive()));
-  row("epsilon", format.epsilon());
+  property("min normal", if_any(format.min_normal() <= format.max(), format.min_normal()));
+  property("min subnormal",
+           if_any(format.min_positive() < format.min_normal(), format.min_positive()));
+  property("epsilon", format.epsilon());
 }
 
 void print_integer(const Format& format) {
-  row("bits", fmt::format("{} (two's complement)", format.bits()));
-  row("max", format.max());
-  row("lowest", format.lowest());
-  row("step", format.min_positive());
+  property("bits", fmt::format("{} (two's complement)", format.bits()));
+  property("max", format.max());
+  property("lowest", format.lowest());
+  property("step", format.min_positive());
 }
 
 std::string_view scale_text(const Format& format) {
@@ -52,16 +54,16 @@ std::string element_name(const Format& format) {
 }
 
 void print_one(const Format& format) {
-  row("format", format_name(format));
+  property("format", format_name(format));
   if (format.blocks) {
-    row("bits a value", fmt::format("{:g}", format.bits_per_value()));
-    row("block", format.blocks.size);
-    row("scale", scale_text(format));
-    row("element", element_name(format));
+    property("bits a value", fmt::format("{:g}", format.bits_per_value()));
+    property("block", format.blocks.size);
+    property("scale", scale_text(format));
+    property("element", element_name(format));
   }
   format.is_integer() ? print_integer(format) : print_float(format);
-  row("specials", specials_text(format));
-  row("overflow", overflow_text(format));
+  property("specials", specials_text(format));
+  property("overflow", overflow_text(format));
 }
 
 void print_all() {
