@@ -5,6 +5,9 @@
 models.
 """
 
+# An interpreter with an OpenSSL of its own, as conda's has, must load that before _core can bring
+# the system's: a process holds only one libcrypto, and the newer libssl refuses the older.
+import hashlib as _hashlib  # noqa: F401
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING

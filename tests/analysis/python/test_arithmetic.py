@@ -1,6 +1,9 @@
 """halp.round and halp.matmul on NumPy arrays."""
 
 import gzip
+import os
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -248,3 +251,11 @@ def test_matmul_draws_apart_for_each_factor_and_seed():
 def test_matmul_refuses_bad_input(shapes, options, message):
     with pytest.raises(halp.InputError, match=message):
         halp.matmul(*map(np.ones, shapes), **options)
+
+
+def test_the_interpreters_openssl_is_loaded_before_the_systems():
+    """Or under conda, whose libssl is newer, importing halp fails."""
+    code = "import halp, sys; print(*sys.modules)"
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(halp.__path__[0])}
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=environment).split()
+    assert loaded.index(b"_hashlib") < loaded.index(b"halp._core")
