@@ -92,14 +92,14 @@ require_packages() {
 
 # The tests start a Slurm of their own, so the services that a new package enables are turned off.
 install_slurm() {
-  local name new=() root=()
+  local name new=() as_root=()
   for name in "${slurm_daemons[@]}"; do
     is_installed "$name" || new+=("$name")
   done
   install_packages "${slurm_daemons[@]}" slurm-client iproute2 || return 1
-  [[ $(id -u) == 0 ]] || root=(sudo)
+  [[ $(id -u) == 0 ]] || as_root=(sudo)
   for name in "${new[@]}"; do
-    if ! { "${root[@]}" update-rc.d "$name" disable && "${root[@]}" service "$name" stop; } >&2; then
+    if ! { "${as_root[@]}" update-rc.d "$name" disable && "${as_root[@]}" service "$name" stop; } >&2; then
       say "Could not turn off the $name service, which the tests do not need"
     fi
   done

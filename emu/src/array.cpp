@@ -39,6 +39,9 @@ void check_codes(const Format& format) {
 /// Rounds as under gradual underflow, and then drops the subnormal results.
 template <class T>
 void round_and_flush(const T* in, T* out, std::size_t size, detail::RoundJob job) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (detail::flushing_kernel(in, out, size, job)) return;
+  }
   job.format.subnormals = Subnormals::gradual;
   const auto least = static_cast<T>(job.format.min_normal());
   const T zero = job.format.has_negative_zero() ? -T{0} : T{0};

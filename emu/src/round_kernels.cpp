@@ -140,6 +140,26 @@ class Grid {
   hn::Vec<Words<T>> to_step_, to_inverse_;
 };
 
+/// A method for floats whose subnormal results become ±0.
+template <class Method>
+class Flushed {
+ public:
+  static constexpr Rounding mode = Method::mode;
+
+  HWY_INLINE explicit Flushed(const Format& format)
+      : method_(format), least_(splat<float>(format.min_normal())) {}
+
+  HWY_INLINE Vec<float> operator()(Vec<float> x, DrawVec<float> random) const {
+    const auto y = method_(x, random);
+    const auto magnitude = hn::Abs(y);
+    return hn::IfThenElse(hn::Lt(magnitude, least_), hn::Xor(y, magnitude), y);
+  }
+
+ private:
+  Method method_;
+  Vec<float> least_;
+};
+
 /// How a format's range relates to the carrier's.
 enum class Range : std::uint8_t {
   same,      ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
@@ -175,7 +195,7 @@ class Mask {
     const auto negative = hn::BitCast(Words<T>(), hn::BroadcastSignBit(hn::BitCast(Ints<T>(), x)));
     // All ones where a directed mode leads away from zero.
     const Word outward = Mode == Rounding::up ? hn::Not(negative) : negative;
-    const auto a = Extent == Range::same ? x : hn::Abs(x);
+    const auto a = Extent == Range::same || Extent == Range::positive ? x : hn::Abs(x);
     const Word bits = bits_of<T>(a);
     auto result = from_bits<T>(hn::AndNot(mask_, hn::Add(bits, increment(bits, outward, random))));
 
@@ -208,7 +228,9 @@ class Mask {
 
   /// What to add so that exactly the values that round outward carry into the kept bits.
   HWY_INLINE Word increment(Word bits, Word outward, DrawVec<T> random) const {
-    Word last = hn::ShiftRightSame(bits, dropped_);
+    // A scale format has no mantissa, and a shift by a constant is quicker.
+    Word last = Extent == Range::positive ? hn::ShiftRight<C::mantissa_bits>(bits)
+                                          : hn::ShiftRightSame(bits, dropped_);
     if constexpr (Extent != Range::same) last = hn::Xor(last, flip_);
     const Word odd = hn::And(last, one_);
     if constexpr (Mode == Rounding::near) return hn::Add(hn::ShiftRight<1>(mask_), odd);
@@ -394,6 +416,22 @@ void round_any(const T* in, T* out, std::size_t size, const RoundJob& job) {
 void round_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
   round_any(in, out, size, job);
 }
+bool flush_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  Format format = job.format;
+  format.subnormals = Subnormals::gradual;
+  if (!lies_well_inside<float>(format) || !format.has_negative_zero() || format.mantissa_bits < 2 ||
+      format.mantissa_bits >= Carrier<float>::mantissa_bits) {
+    return false;
+  }
+  if (job.mode == Rounding::near) {
+    sweep<Flushed<Magic<float, true, Mantissa::some>>>(in, out, size, job);
+  } else if (job.mode == Rounding::stoc) {
+    sweep<Flushed<Grid<float, true, false>>>(in, out, size, job);
+  } else {
+    return false;
+  }
+  return true;
+}
 void round_doubles(const double* in, double* out, std::size_t size, const RoundJob& job) {
   round_any(in, out, size, job);
 }
@@ -406,12 +444,16 @@ namespace halp::detail {
 
 HWY_EXPORT(round_floats);
 HWY_EXPORT(round_doubles);
+HWY_EXPORT(flush_floats);
 
 void round_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
   HWY_DYNAMIC_DISPATCH(round_floats)(in, out, size, job);
 }
 void round_kernel(const double* in, double* out, std::size_t size, const RoundJob& job) {
   HWY_DYNAMIC_DISPATCH(round_doubles)(in, out, size, job);
+}
+bool flushing_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  return HWY_DYNAMIC_DISPATCH(flush_floats)(in, out, size, job);
 }
 
 }  // namespace halp::detail

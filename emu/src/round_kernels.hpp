@@ -47,6 +47,10 @@ void for_each_segment(std::size_t size, const Format& format, Rounding mode,
 void round_kernel(const float* in, float* out, std::size_t size, const RoundJob& job);
 void round_kernel(const double* in, double* out, std::size_t size, const RoundJob& job);
 
+/// Rounds and flushes in one pass, for the usual formats and modes. Returns false, and does
+/// nothing, for any other.
+bool flushing_kernel(const float* in, float* out, std::size_t size, const RoundJob& job);
+
 /// What step_kernel needs beyond a RoundJob for a block format.
 template <class T>
 struct BlockJob {

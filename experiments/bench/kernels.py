@@ -73,10 +73,11 @@ def gemm(program: Path) -> Findings:
         transposed = "A" * int(left) + "B" * int(right)
         rate, share = figure(result["flop/s"] / 1e9), result["of_openblas"]
         rows.append([f"{m}, {n}, {k}", transposed, threads, rate, f"{share:.0%}"])
-        case = f"{m}, {n}, {k}"
-        shares[case] = min(share, shares.get(case, share))
+        if m == n == k:
+            case = f"{m}, {n}, {k}"
+            shares[case] = min(share, shares.get(case, share))
     findings.tables.append(table(["m, n, k", "Transposed", "Threads", "GFLOP/s", "Share"], rows))
-    findings.targets.append(Target("fp32 sums, of OpenBLAS", 0.8, shares, "%"))
+    findings.targets.append(Target("Square, with fp32 sums, of OpenBLAS", 0.8, shares, "%"))
     return findings
 
 

@@ -28,7 +28,10 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
 }
 # ReLU, max pooling and an embedding only pick from values that are rounded already.
 INEXACT_LAYERS = (nn.Linear, nn.Conv2d, nn.BatchNorm2d, nn.AvgPool2d, torch_models.Block)
-ROUNDERS: dict[str, Callable[[int, int, bool], Rounder]] = {"emulated": torch_rounding.fastest, "qpytorch": torch_rounding.qpytorch}
+ROUNDERS: dict[str, Callable[[int, int, bool], Rounder]] = {
+    "emulated": torch_rounding.fastest,
+    "qpytorch": torch_rounding.qpytorch,
+}
 
 
 class _RoundBothWays(torch.autograd.Function):

@@ -63,6 +63,7 @@ std::string finding_table(const Finding& finding) {
                        target.accuracy ? fmt::format("{:>15}", accuracy) : "", reached, end);
   };
   std::vector<Widths> formats;
+  formats.reserve(finding.runs.size());
   for (const auto& entry : finding.runs) formats.push_back(entry.first);
   std::ranges::stable_sort(formats, {}, &Widths::bits);
   std::string text = line("bits", "format", "gradient norm", "test accuracy", "reached", "");

@@ -170,7 +170,8 @@ class Expander {
     for (const SpecOption::Value& value : option.values) {
       const std::string text = value.text.at(0);
       const std::size_t flags = 1 + std::ranges::count(text, '\n');
-      const std::size_t bytes = text.size() + flags * (option.flag->name.size() + sizeof(text));
+      const std::size_t bytes =
+          text.size() + flags * (option.flag->name.size() + sizeof(std::string));
       extent = {extent.values + value.text.size(), std::max(extent.longest, double(bytes))};
     }
     return extent;

@@ -14,9 +14,9 @@ constexpr std::string_view decimal_digits = "0123456789";
 
 bool read_bound(std::string_view text, std::int64_t& bound) {
   constexpr std::int64_t limit = 1'000'000'000'000'000'000;  // So a difference cannot overflow.
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, bound);
-  return result.ec == std::errc{} && result.ptr == end && bound >= -limit && bound <= limit;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), bound);
+  return error == std::errc{} && end == text.data() + text.size() && bound >= -limit &&
+         bound <= limit;
 }
 
 }  // namespace

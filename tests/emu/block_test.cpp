@@ -169,6 +169,9 @@ TEST(ArrayEqualsScalar, IntegersFlushingAndFewBits) {
       check(formats::integer(bits, fraction_bits), mode);
   }
   for (const NamedFormat& row : named_formats()) check(row.format, random_few_bit(engine));
+  for (const char* name : {"fp16:ftz", "e4m3fn:ftz", "e5m2:ftz:sat", "e3m2fn:ftz", "e5m22:ftz"}) {
+    for (const Rounding mode : {Rounding::near, Rounding::stoc}) check(parse_format(name), mode);
+  }
   for (int trial = 0; trial < 400 && !HasFailure(); ++trial) {
     Format format = random_format(engine);
     check(format, random_few_bit(engine));

@@ -1,12 +1,14 @@
 """halp reproduce, on tiny made-up data, against runs of halp train and the authors' figures."""
 
 import csv
+import itertools
 import re
 import shlex
 import shutil
 
 import numpy as np
 import pytest
+
 from support import idx
 
 # From the authors' notebooks: for each solver, (loss, alpha, momentum) and the same for accuracy.
@@ -104,7 +106,7 @@ def check_tables(text, name, train, methods=None):
         "Lowest training loss",
         f"Highest {'training' if name == 'lstm' else 'test'} accuracy",
     )
-    for which, (title, key) in enumerate(zip(titles, ("train_loss", accuracy))):
+    for which, (title, key) in enumerate(zip(titles, ("train_loss", accuracy), strict=True)):
         rows = table(text, title)
         assert [row[0] for row in rows] == (methods or [*PUBLISHED[name], "default-halp"])
         for method, alpha, momentum, *cells in rows:
@@ -145,9 +147,10 @@ def test_tables_are_those_of_separate_runs(halp, data, tmp_path, name, seeds):
     assert "REDUCED: 3 epochs" in text.splitlines()[0]
     said = differences(text)
     assert (said["Epochs"], said["Seeds"]) == ("3, not 100", f"{seeds}, not 3")
-    assert "not the official" in said["Data"] and "CPU" in said["Arithmetic"]
+    assert "not the official" in said["Data"]
+    assert "CPU" in said["Arithmetic"]
     assert ("Words" in said) == (name == "lstm")
-    with open(tmp_path / f"reproduce-{name}/summary.csv") as file:
+    with (tmp_path / f"reproduce-{name}/summary.csv").open() as file:
         assert {row["method"] for row in csv.DictReader(file)} == {*PUBLISHED[name], "default-halp"}
 
 
@@ -180,7 +183,9 @@ def test_eight_bits_rank_each_method_at_its_best(halp, data, tmp_path):
         seeds = train(f"{EIGHT_BIT[method]} -a {alpha} -m {momentum}")
         assert cells == best(seeds, "train_loss", 6) + best(seeds, "test_accuracy", 3)
     for words, column, sign in ((by_loss, 3, 1), (by_accuracy, 5, -1)):
-        ranked = [(m, sign * float(x.rstrip(","))) for m, x in zip(words[3::2], words[4::2])]
+        ranked = [
+            (m, sign * float(x.rstrip(","))) for m, x in zip(words[3::2], words[4::2], strict=True)
+        ]
         assert dict(ranked) == {
             method: min(sign * float(row[column]) for row in rows if row[0] == method)
             for method in list(EIGHT_BIT)[:3]
@@ -201,13 +206,14 @@ def test_more_epochs_and_seeds_extend_what_is_there(halp, data, tmp_path):
     logs = [path.read_text() for path in tmp_path.glob("reproduce-mnist/runs/*/log.txt")]
     assert sorted("after epoch 2" in log for log in logs) == [False, True]
     again = reproduce("-e 2 --seeds 1")
-    assert again.stdout == short.stdout and "1 done already" in again.stderr
+    assert again.stdout == short.stdout
+    assert "1 done already" in again.stderr
 
 
 def value(flags, *names):
     """A flag's value, however the two are joined."""
     words = [part for flag in flags for part in flag.split("=", 1)]
-    return next((after for word, after in zip(words, words[1:]) if word in names), None)
+    return next((after for word, after in itertools.pairwise(words) if word in names), None)
 
 
 def test_the_full_resnet_has_the_published_settings(halp, data, tmp_path):
@@ -234,7 +240,8 @@ def test_the_full_resnet_has_the_published_settings(halp, data, tmp_path):
 
 def test_quick_states_its_subset_and_yields_to_flags(halp, data):
     text = halp.ok("reproduce lstm --quick -e 7 --train-limit 33 --dry-run --data-dir", data).stdout
-    assert "first 33 of 8928 training" in text and "first 400 of 2012 test" in text
+    assert "first 33 of 8928 training" in text
+    assert "first 400 of 2012 test" in text
     said = differences(text)
     assert (said["Epochs"], said["Steps between full gradients"]) == ("7, not 100", "2, not 279")
     assert {value(flags, "-T") for _, flags in listed(text)} == {"2"}
@@ -265,5 +272,6 @@ def test_only_altered_data_is_called_so(halp, data_dir, tmp_path):
 )
 def test_bad_input_is_refused_and_writes_nothing(halp, tmp_path, flags, message):
     result = halp("reproduce", flags, cwd=tmp_path)
-    assert result.status == 2 and message in result.stderr
+    assert result.status == 2
+    assert message in result.stderr
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""Each fuzz target accepts its seeds, and survives seeded damage to them. scripts/fuzz does more."""
+"""Each fuzz target accepts its seeds, and survives seeded damage to them."""
 
 import os
 import random

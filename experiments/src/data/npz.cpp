@@ -201,7 +201,8 @@ class Arrays {
       const std::string name = lower_case(member.first);
       const auto matches = [&](const std::string& stem) {
         return name == stem + part || name == part + stem ||
-               (!part.empty() && (name == stem + '_' + part || name == part + '_' + stem));
+               (!part.empty() && (name == fmt::format("{}_{}", stem, part) ||
+                                  name == fmt::format("{}_{}", part, stem)));
       };
       if (std::none_of(stems.begin(), stems.end(), matches)) continue;
       if (!found.empty()) ask(fmt::format("has both {} and {}", quote(found), quote(member.first)));

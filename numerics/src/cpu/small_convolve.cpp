@@ -105,8 +105,8 @@ HWY_NOINLINE void sixteen_pixels(const float* planes, std::span<const std::size_
     const auto paired = [&](std::size_t o, bool later) HWY_ATTR {
       const auto low = hn::InterleaveLower(d, s[o], s[o + 1]);
       const auto high = hn::InterleaveUpper(d, s[o], s[o + 1]);
-      return hn::BitCast(pairs, later ? hn::ConcatUpperUpper(d, high, low)
-                                      : hn::ConcatLowerLower(d, high, low));
+      return hn::BitCast(
+          pairs, later ? hn::ConcatUpperUpper(d, high, low) : hn::ConcatLowerLower(d, high, low));
     };
     auto* const to = reinterpret_cast<double*>(out);
     hn::StoreInterleaved3(paired(0, false), paired(2, false), paired(4, false), pairs, to);
@@ -237,8 +237,9 @@ bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
         }
         const Terms terms{{list, count}, corners.data(), image, dy, outputs};
         for (std::size_t v = 0; v < offsets.size(); v += 10) {
-          (v + 10 <= offsets.size() ? add_windows<10> : add_windows<5>)(
-              terms, &offsets[v], sums + o * pitch + v * eight);
+          (v + 10 <= offsets.size()
+               ? add_windows<10>
+               : add_windows<5>)(terms, &offsets[v], sums + o * pitch + v * eight);
         }
       }
     }

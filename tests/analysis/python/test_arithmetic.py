@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -256,6 +257,6 @@ def test_matmul_refuses_bad_input(shapes, options, message):
 def test_the_interpreters_openssl_is_loaded_before_the_systems():
     """Or under conda, whose libssl is newer, importing halp fails."""
     code = "import halp, sys; print(*sys.modules)"
-    environment = os.environ | {"PYTHONPATH": os.path.dirname(halp.__path__[0])}
+    environment = os.environ | {"PYTHONPATH": str(Path(halp.__file__).parents[1])}
     loaded = subprocess.check_output([sys.executable, "-c", code], env=environment).split()
     assert loaded.index(b"_hashlib") < loaded.index(b"halp._core")
