@@ -1,6 +1,7 @@
 #include "reproduce/differences.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "halp/experiments/fetch.hpp"
 
@@ -43,8 +44,7 @@ void add_data(const Study& study, std::vector<std::string>& lines) {
   const DataSource& source = find_source(study.paper.dataset);
   const std::vector<std::string> files = altered_files(source, study.data_directory);
   if (files.empty()) return;
-  std::string names;
-  for (const std::string& file : files) names += (names.empty() ? "" : ", ") + file;
+  const std::string names = fmt::format("{}", fmt::join(files, ", "));
   lines.push_back(fmt::format(
       "Data: not the official {}, so the figures do not strictly compare. The SHA-256 differs for "
       "{}",

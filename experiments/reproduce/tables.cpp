@@ -16,13 +16,18 @@ using Seeds = std::span<const RunResult>;
 
 constexpr double none = std::numeric_limits<double>::quiet_NaN();
 
+/// Accuracies are fractions, and means that are equal as such may differ in their last bits. In per
+/// cent, this is far above those bits and far below one more right answer.
+constexpr double same_accuracy = 1e-9;
+
 /// A number that is taken after each epoch.
 struct Measure {
   double (*of)(const EpochEvent&);
   bool lower_is_better = false;
   int decimals = 0;
+  double tie = 0;  // Values no further apart are equal.
 
-  bool better(double a, double b) const { return lower_is_better ? a < b : a > b; }
+  bool better(double a, double b) const { return (lower_is_better ? b - a : a - b) > tie; }
   std::string text(double value) const { return fmt::format("{:.{}f}", value, decimals); }
 };
 
@@ -83,9 +88,9 @@ class Tables {
         results_(results),
         loss_{[](const EpochEvent& e) { return e.train_loss; }, true, study.paper.loss_decimals},
         test_accuracy_{[](const EpochEvent& e) { return 100 * e.test_accuracy.value_or(none); },
-                       false, study.paper.accuracy_decimals},
+                       false, study.paper.accuracy_decimals, same_accuracy},
         train_accuracy_{[](const EpochEvent& e) { return 100 * e.train_accuracy.value_or(none); },
-                        false, study.paper.accuracy_decimals} {}
+                        false, study.paper.accuracy_decimals, same_accuracy} {}
 
   std::string warm_start(Seeds seeds) const {
     if (seeds.empty()) return {};
@@ -99,7 +104,8 @@ class Tables {
     if (!curves_.front().method.follows) return {};
     const bool training = study_.paper.training_accuracy;
     return fmt::format(
-        "\nLowest training loss\n{}\nHighest {} accuracy, in %\n{}",
+        "\nLowest training loss\n{}\nHighest {} accuracy, in %\n{}"
+        "\nThe published figures are from the authors' notebooks, not the printed paper.\n",
         beside(&SolverFigures::loss, loss_, false), training ? "training" : "test",
         beside(&SolverFigures::accuracy, training ? train_accuracy_ : test_accuracy_, training));
   }

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 import shlex
 import shutil
@@ -94,7 +95,8 @@ def best(seeds, key, decimals):
     curves = np.array([[row[key] for row in rows] for rows in seeds])
     curves = curves if key == "train_loss" else 100 * curves
     mean = curves.sum(axis=0) / len(seeds)
-    at = mean.argmin() if key == "train_loss" else mean.argmax()
+    # Means that are equal as fractions may differ in their last bits.
+    at = mean.argmin() if key == "train_loss" else (mean > mean.max() - 1e-9).argmax()
     spread = [curves[:, at].std(ddof=1)] if len(seeds) > 1 else []
     return [*(f"{x:.{decimals}f}" for x in (mean[at], *spread)), str(at + 1)]
 
@@ -145,6 +147,7 @@ def test_tables_are_those_of_separate_runs(halp, data, tmp_path, name, seeds):
     problem = PROBLEMS[name] + " -e 3" + (" --train-accuracy" if name == "lstm" else "")
     check_tables(text, name, trainer(halp, data, problem, range(1, seeds + 1)))
     assert "REDUCED: 3 epochs" in text.splitlines()[0]
+    assert "from the authors' notebooks, not the printed paper" in text
     said = differences(text)
     assert (said["Epochs"], said["Seeds"]) == ("3, not 100", f"{seeds}, not 3")
     assert "not the official" in said["Data"]
@@ -191,6 +194,29 @@ def test_eight_bits_rank_each_method_at_its_best(halp, data, tmp_path):
             for method in list(EIGHT_BIT)[:3]
         }
         assert ranked == sorted(ranked, key=lambda pair: pair[1])
+
+
+@pytest.mark.parametrize("name", ["mnist", "lstm"])
+def test_accuracies_that_are_equal_as_fractions_tie(halp, data, tmp_path, name):
+    methods = "halp,fp8-halp,fp8-master"
+    command = (f"reproduce {name} --only {methods} -e 3 --seeds 2 --out . --data-dir", data)
+    halp.ok(*command, cwd=tmp_path)
+    lower, higher = (0.57, 0.57), (0.56, 0.58)
+    assert sum(100 * x for x in lower) < sum(100 * x for x in higher)
+    with (tmp_path / "summary.csv").open() as file:
+        runs = list(csv.DictReader(file))
+    for run in runs:
+        path = tmp_path / "runs" / run["id"] / "result.json"
+        result = json.loads(path.read_text())
+        curve = [(0.5, 0.5), higher if run["method"] == "fp8-master" else lower, higher]
+        for epoch, seeds in zip(result["epochs"], curve, strict=True):
+            epoch["test_accuracy"] = epoch["train_accuracy"] = seeds[int(run["seed"]) - 1]
+        path.write_text(json.dumps(result))
+
+    text = halp.ok(*command, cwd=tmp_path).stdout
+    assert table(text, "Highest")[0][3:6] == ["57.000", "0.000", "2"]
+    assert {row[-1] for row in table(text, "In 8 bits")[:-2]} == {"2"}
+    assert "Best accuracy first: fp8-halp 57.000, fp8-master 57.000" in text
 
 
 def test_more_epochs_and_seeds_extend_what_is_there(halp, data, tmp_path):
