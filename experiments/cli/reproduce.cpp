@@ -133,8 +133,9 @@ class Reproduction {
       list_runs(plan, read_results(out_, plan.runs));
     } else {
       list_runs(warm_, warm);
+      // Their ids are not known yet.
       for (const RunRequest& run : study_.runs(warm_folders_)) {
-        fmt::print("{:{}}  {:8}  halp train {}\n", "-", warm_.runs[0].id.size(), "missing",
+        fmt::print("{:{}}  {:8}  halp train {}\n", "?", warm_.runs[0].id.size(), "missing",
                    one_line(shell_words(run.flags)));
       }
     }
