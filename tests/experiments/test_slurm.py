@@ -1,4 +1,4 @@
-"""halp sweep --slurm, on a real Slurm of one node whose arrays hold four tasks at most."""
+"""Sweeps with --slurm, on a real Slurm of one node whose arrays hold four tasks at most."""
 
 import csv
 import json
@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 
+from support import idx
 from support.runs import read_trace
 from support.slurm import CPUS, MAX_ARRAY_SIZE, PATIENCE_SECONDS, wait_for
 
@@ -133,6 +134,17 @@ def test_split_arrays_give_the_local_results_and_names_stay_text(halp, slurm, tm
     assert not list(tmp_path.rglob("ran"))
 
     assert not arrays(copy.ok(*command, env=slurm.env, cwd=tmp_path).stderr)
+
+
+def test_reproduce_prints_the_local_tables_once_the_jobs_are_done(halp, slurm, tmp_path):
+    command = ("reproduce mnist --only sgd -e 2 --seeds 1 --data-dir", idx.write(tmp_path / "data"))
+    with slurm.holding():
+        left = halp.ok(*command, "--slurm --no-wait --out out", env=slurm.env, cwd=tmp_path)
+        assert (list(arrays(left.stderr).values()), left.stdout) == ([2], "")
+    waited = halp.ok(*command, "--slurm --out out", env=slurm.env, cwd=tmp_path)
+    assert not arrays(waited.stderr)
+    assert waited.stdout == halp.ok(*command, "--out local", cwd=tmp_path).stdout
+    assert_same_results(tmp_path / "out", tmp_path / "local")
 
 
 def test_options_reach_the_scheduler(halp, slurm, tmp_path):
