@@ -460,6 +460,30 @@ TEST_F(ConvolutionTwins, AgreeWhereMostOfTheGradientIsZero) {
   }
 }
 
+// LeNet's shapes, split among threads; then each limit of that code, and one step past it.
+TEST_F(ConvolutionTwins, AgreeAtTheLimitsOfSmallConvolutions) {
+  Random random(11);
+  for (const Convolution& convolution :
+       {Convolution{{3, 32, 32, 3}, 6, 5, 1, 0}, Convolution{{4, 14, 14, 6}, 16, 5, 1, 0},
+        Convolution{{2, 4, 5, 8}, 256, 2, 1, 0}, Convolution{{2, 4, 5, 8}, 257, 2, 1, 0},
+        Convolution{{2, 9, 23, 8}, 6, 8, 1, 0}, Convolution{{2, 3, 18, 57}, 6, 3, 1, 0},
+        Convolution{{1, 256, 256, 1}, 2, 1, 1, 0}, Convolution{{1, 1, 65537, 1}, 2, 1, 1, 0},
+        Convolution{{2, 12, 14, 2}, 3, 2, 5, 0}}) {
+    const auto dy = sparse_numbers(random, convolution.result(), 8, 1);
+    ASSERT_TRUE(agree(12, [&](Trial& trial) {
+      using enum ConvolutionProduct;
+      Engine& engine = trial.engine;
+      const Tensor x = trial.maybe_slice(convolution.images, fp32);
+      const Tensor w = trial.maybe_slice(convolution.weights(), fp32);
+      const Tensor gradient = tensor_of(engine, dy, fp32, convolution.result());
+      const auto sums = all_float.accumulator;
+      trial.record("y", engine.convolve(x, w, convolution, output, sums));
+      trial.record("dx", engine.convolve(gradient, w, convolution, input_gradient, sums));
+      trial.record("dw", engine.convolve(x, gradient, convolution, weight_gradient, sums));
+    })) << convolution.images.text();
+  }
+}
+
 void move_every_way(Trial& trial, const Shape& shape, std::size_t window) {
   Engine& engine = trial.engine;
   Random& random = trial.random;
