@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "halp/emu/error.hpp"
+#include "halp/experiments/dataset.hpp"
 #include "halp/solvers/train.hpp"
 #include "train_flags.hpp"
 
@@ -62,12 +63,7 @@ void require_sweepable(const CommandLine::Flag& flag) {
 bool is_path(const CommandLine::Flag& flag, std::string_view value,
              const std::filesystem::path& folder) {
   if (flag.name != "--dataset") return flag.value == "FILE" || flag.value == "DIR";
-  if (value.find_first_of("./") != std::string_view::npos) return true;
-  std::error_code error;
-  return !is_among(lower_case(value),
-                   {"mnist", "fashion-mnist", "cifar10", "conll2000", "synthetic"}) &&
-         (std::filesystem::is_regular_file(folder / value, error) ||
-          std::filesystem::is_regular_file(value, error));
+  return is_data_file(value, folder) || is_data_file(value);
 }
 
 bool is_own_name(const CommandLine::Flag& flag, std::string_view value) {

@@ -114,14 +114,14 @@ std::string environment(const char* name) {
 
 }  // namespace
 
-bool is_data_file(std::string_view name) {
+bool is_data_file(std::string_view name, const std::filesystem::path& folder) {
   const auto same = [lower = lower_case(name)](const NamedDataset& row) {
     return row.name == lower;
   };
   if (std::any_of(named_datasets.begin(), named_datasets.end(), same)) return false;
   std::error_code error;
   return name.find_first_of("/.") != std::string_view::npos ||
-         std::filesystem::is_regular_file(name, error);
+         std::filesystem::is_regular_file(folder / name, error);
 }
 
 std::filesystem::path default_data_directory() {

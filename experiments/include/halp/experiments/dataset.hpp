@@ -83,8 +83,8 @@ struct Dataset {
 };
 
 /// Whether a DataOptions::name is a path: it is no data set's name, and has a slash or a dot or is
-/// that of a file.
-bool is_data_file(std::string_view name);
+/// that of a file in `folder`, by default the working one.
+bool is_data_file(std::string_view name, const std::filesystem::path& folder = {});
 
 /// `$HALP_DATA_DIR`, or else `halp` in the user's cache folder.
 std::filesystem::path default_data_directory();
