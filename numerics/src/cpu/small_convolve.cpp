@@ -27,7 +27,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace halp::cpu::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // Later targets have lower numbers.
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
