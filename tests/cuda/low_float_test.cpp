@@ -93,10 +93,10 @@ void expect_same_fp8(__nv_fp8_interpretation_t kind) {
     return X::from_code(__nv_cvt_float_to_fp8(x, overflow, kind));
   });
   for (std::uint32_t code = 0; code < 1 << 16; ++code) {
-    const __half half = Half::from_code(code);
+    const __half native = Half::from_code(code);
     const __nv_bfloat16 brain = Brain::from_code(code);
     ASSERT_TRUE(
-        same(X(Half(half)), X::from_code(__nv_cvt_halfraw_to_fp8(half, overflow, kind))) &&
+        same(X(Half(native)), X::from_code(__nv_cvt_halfraw_to_fp8(native, overflow, kind))) &&
         same(X(Brain(brain)), X::from_code(__nv_cvt_bfloat16raw_to_fp8(brain, overflow, kind))))
         << code;
   }

@@ -47,7 +47,7 @@ def page(tmp_path):
 
 def test_only_peers_with_the_right_output_are_timed(monkeypatch, page):
     nearest = {"right": python_round.ml_dtypes_cast, "wrong": one_value_wrong, "absent": absent}
-    stochastic = {"fair": rounder("stoc"), "biased": rounder("stoc-a1"), "never": rounder("near")}
+    stochastic = {"fair": rounder("stoc"), "biased": rounder("stoc-a1"), "never": rounder("down")}
     jobs = [
         python_round.Job("Nearest", "e4m3fn", "near", nearest),
         python_round.Job("Stochastic", "e4m3fn", "stoc", stochastic),

@@ -39,6 +39,8 @@ class Page:
         for token in self.tokens:
             place = f"{self.name}:{token.map[0] + 1}" if token.map else self.name
             if token.type == "html_block" and token.content.lstrip().startswith("<!--"):
+                if re.fullmatch(r"<!-- (begin|end) \w+ -->\s*", token.content):
+                    continue  # Around a table that scripts/benchmark writes.
                 found = MARKER.fullmatch(token.content.strip())
                 assert found, f"{place}: use <!-- KEY: TEXT -->, with a KEY among {KEYS}"
                 markers[found[1]] = found[2]

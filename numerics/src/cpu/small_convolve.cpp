@@ -13,7 +13,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
-#include <vector>
+#include <span>
 
 #include "cpu/gemm.hpp"
 #include "cpu/map_kernels.hpp"
@@ -35,6 +35,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // Wider vectors would not be filled.
 constexpr std::size_t eight = 8;
 using Eight = hn::FixedTag<float, eight>;
+
+constexpr std::size_t most_taps = 512;
 
 /// A convolution without padding, and the arrays of one of its products.
 struct SmallProduct {
@@ -58,16 +60,14 @@ struct SmallProduct {
   std::size_t threads(const Team& team) const {
     return team.worthwhile(images * windows() * taps() * outputs / 32);
   }
-  /// The first pixel of each window, times `step`.
-  std::vector<std::uint32_t> corners(std::size_t step) const {
-    std::vector<std::uint32_t> result;
-    result.reserve(windows());
+  /// Writes the first pixel of each window, times `step`. Returns the place after the last.
+  std::uint32_t* write_corners(std::size_t step, std::uint32_t* to) const {
     for (std::size_t y = 0; y < down; ++y) {
       for (std::size_t x = 0; x < across; ++x) {
-        result.push_back(static_cast<std::uint32_t>((y * width + x) * stride * step));
+        *to++ = static_cast<std::uint32_t>((y * width + x) * stride * step);
       }
     }
-    return result;
+    return to;
   }
 
   std::size_t images, height, width, channels, outputs, kernel, stride, down, across;
@@ -123,11 +123,11 @@ HWY_INLINE void to_planes(const float* HWY_RESTRICT image, std::size_t pixels, s
 }
 
 void output_along_rows(const SmallProduct& p, Team& team) {
-  std::vector<std::size_t> offsets;
+  std::array<std::size_t, most_taps> table;
+  const std::span offsets(table.data(), p.taps());
   for (std::size_t tap = 0; tap < p.taps(); ++tap) {
     const std::size_t place = tap / p.channels;
-    offsets.push_back(tap % p.channels * p.pixels() + place / p.kernel * p.width +
-                      place % p.kernel);
+    offsets[tap] = tap % p.channels * p.pixels() + place / p.kernel * p.width + place % p.kernel;
   }
   const std::size_t size = p.pixels() * p.channels;
   const auto work = [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
@@ -209,17 +209,18 @@ HWY_NOINLINE void add_windows(const Terms& terms, const std::size_t* offsets, fl
 bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
   const std::size_t run = p.kernel * p.channels;
   const std::size_t run_vectors = ceil_div(run, eight);
-  std::vector<std::size_t> offsets(ceil_div(p.kernel * run_vectors, 5) * 5);
+  std::array<std::size_t, most_taps + 4> table{};
+  const std::span offsets(table.data(), ceil_div(p.kernel * run_vectors, 5) * 5);
   for (std::size_t v = 0; v < p.kernel * run_vectors; ++v) {
     offsets[v] = v / run_vectors * p.width * p.channels + v % run_vectors * eight;
   }
   const std::size_t pitch = offsets.size() * eight;
   const std::size_t size = p.pixels() * p.channels;
-  const std::vector<std::uint32_t> corners = p.corners(p.channels);
   std::atomic<bool> finite = true;
   const auto work = [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
     auto* const sums = static_cast<float*>(scratch);
-    auto* const list = reinterpret_cast<std::uint32_t*>(sums + p.outputs * pitch);
+    auto* const corners = reinterpret_cast<std::uint32_t*>(sums + p.outputs * pitch);
+    std::uint32_t* const list = p.write_corners(p.channels, corners);
     std::fill(sums + begin * pitch, sums + end * pitch, 0.F);
     const std::size_t windows = p.windows();
     const std::size_t outputs = p.outputs;
@@ -235,7 +236,7 @@ bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
           list[count] = static_cast<std::uint32_t>(window);
           count += counts(dy[window * outputs]);
         }
-        const Terms terms{{list, count}, corners.data(), image, dy, outputs};
+        const Terms terms{{list, count}, corners, image, dy, outputs};
         for (std::size_t v = 0; v < offsets.size(); v += 10) {
           (v + 10 <= offsets.size()
                ? add_windows<10>
@@ -248,7 +249,8 @@ bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
       for (std::size_t o = begin; o < end; ++o) p.out[tap * outputs + o] = from[o * pitch];
     }
   };
-  team.split(p.outputs, p.threads(team), (p.outputs * pitch + p.windows()) * sizeof(float), work);
+  team.split(p.outputs, p.threads(team), (p.outputs * pitch + 2 * p.windows()) * sizeof(float),
+             work);
   return finite && are_as_with_zeros(p.out, p.taps() * p.outputs);
 }
 
@@ -268,14 +270,14 @@ HWY_INLINE void spread_window(float dy, const float* weights, std::size_t kernel
 bool sparse_input_gradient(const SmallProduct& p, Team& team) {
   if (!std::isfinite(largest_of(p.b, p.taps() * p.outputs))) return false;
   const std::size_t places = p.kernel * p.kernel;
-  const std::vector<std::uint32_t> corners = p.corners(eight);
   std::atomic<bool> trusted = true;
   const auto work = [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
     const std::size_t outputs = p.outputs;
     const std::size_t pitch = p.width * eight;
     auto* const sums = static_cast<float*>(scratch);
     float* const weights = sums + p.pixels() * eight;
-    auto* const list = reinterpret_cast<std::uint32_t*>(weights + outputs * places * eight);
+    auto* const corners = reinterpret_cast<std::uint32_t*>(weights + outputs * places * eight);
+    std::uint32_t* const list = p.write_corners(eight, corners);
     std::fill_n(weights, outputs * places * eight, 0.F);
     for (std::size_t tap = 0; tap < p.taps(); ++tap) {
       float* const to = weights + tap / p.channels * eight + tap % p.channels;
@@ -310,7 +312,8 @@ bool sparse_input_gradient(const SmallProduct& p, Team& team) {
       std::copy_n(sums, size, p.out + i * size);
     }
   };
-  const std::size_t words = (p.pixels() + p.outputs * places) * eight + p.windows() * p.outputs;
+  const std::size_t words =
+      (p.pixels() + p.outputs * places) * eight + p.windows() * (1 + p.outputs);
   team.split(p.images, p.threads(team), words * sizeof(float), work);
   return trusted;
 }
@@ -320,7 +323,7 @@ bool sparse_input_gradient(const SmallProduct& p, Team& team) {
 bool convolve_small_floats(const ConvolutionCall& call, Team& team) {
   const SmallProduct p(call);
   // Within these bounds an image and the sums stay in the caches, and a list's entries fit.
-  if (p.pixels() > 1 << 16 || p.taps() > 512 || p.outputs > 256) return false;
+  if (p.pixels() > 1 << 16 || p.taps() > most_taps || p.outputs > 256) return false;
   switch (call.product) {
     case ConvolutionProduct::output:
       if (p.outputs != six || p.stride != 1 || p.across < 16) return false;
