@@ -47,6 +47,13 @@ PEERS = {
     "PyTorch emulating e6m9 stoc": ("emulated", "e6m9", "stoc"),
     "QPyTorch, e6m9": ("qpytorch", "e6m9", "near"),
 }
+#: The most time for a solver, as a multiple of PyTorch's fp32 SGD. HALP does 3 or 4 times the work.
+MOST_TIME = {
+    "logreg": {"HALP": 1.0},
+    "lenet": {"lp-sgd": 0.75, "HALP": 2.0},
+    "lstm": {"lp-sgd": 1.0, "HALP": 3.0},
+    "resnet": {"lp-sgd": 1.25, "HALP": 5.0},
+}
 
 
 @dataclass(frozen=True)
@@ -145,14 +152,15 @@ def targets(costs: dict[str, dict[str, Cost]], threads: Sequence[int]) -> list[T
         ours = {name: costs[model][name].seconds for name in RUNS} if model in costs else {}
         gains = {name: s[0] / s[1] for name, s in ours.items() if list(threads[:2]) == [1, 2]}
         result.append(Target(f"`{model}`, two threads over one", 1.7, gains))
+    for model in costs:
+        for solver, most in MOST_TIME[model].items():
+            names = [name for name in RUNS if name.startswith(solver)]
+            times = {f"{n}, {case}": r for n in names for case, r in ratios(model, n, FP32).items()}
+            title = f"`{model}` {solver}, times PyTorch's fp32 SGD"
+            result.append(Target(title, most, times, at_most=True))
     centred = [name for name in RUNS if name.startswith("HALP") and "logreg" in costs]
-    slowest = {f"{n}, {case}": r for n in centred for case, r in ratios("logreg", n, FP32).items()}
     peaks = {name: costs["logreg"][name].megabytes for name in centred}
-    return [
-        *result,
-        Target("`logreg` HALP, times PyTorch's fp32 SGD", 1, slowest, at_most=True),
-        Target("`logreg` HALP, peak memory", 600, peaks, "MB", at_most=True),
-    ]
+    return [*result, Target("`logreg` HALP, peak memory", 600, peaks, "MB", at_most=True)]
 
 
 def measure(
