@@ -5,6 +5,7 @@ halp_test(numerics
   centered_test.cpp
   engine_test.cpp
   math_test.cpp
+  product_test.cpp
   program_test.cpp
   reference_test.cpp)
 
