@@ -1,6 +1,6 @@
 // A new activation and a new model, trained with HALP in 8 bits. There is no delta code here: the
 // bit-centred form follows from the two ordinary functions below.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/experiments/dataset.hpp"
 #include "halp/nn/activation.hpp"

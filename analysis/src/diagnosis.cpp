@@ -1,6 +1,6 @@
 #include "halp/analysis/diagnosis.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "exact_objective.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

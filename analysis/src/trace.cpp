@@ -1,6 +1,6 @@
 #include "halp/analysis/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <chrono>

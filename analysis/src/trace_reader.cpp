@@ -1,6 +1,6 @@
 #include "halp/analysis/trace_reader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "halp/emu/array.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

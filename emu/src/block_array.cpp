@@ -2,7 +2,7 @@
 // magnitude of each one's block, and a kernel that knows nothing of layouts then rounds it.
 #include "halp/emu/block_array.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 // GEMM with an emulated accumulator on one core, beside OpenBLAS's sgemm.
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <chrono>

@@ -1,5 +1,5 @@
 // Rounding float arrays on one core, beside memcpy.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <vector>

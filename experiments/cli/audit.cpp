@@ -1,5 +1,5 @@
 // halp audit
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <limits>

@@ -1,5 +1,5 @@
 // halp data fetch
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <cstdio>

@@ -1,6 +1,6 @@
 #include "format_text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/names.hpp"
 

@@ -1,5 +1,5 @@
 // halp inspect
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "command_line.hpp"
 #include "commands.hpp"

@@ -1,5 +1,5 @@
 // halp minbits
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>

@@ -1,6 +1,6 @@
 #include "precision_flags.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

@@ -1,7 +1,7 @@
 // A key of the configuration is the name of a flag, so the flags' own parser restores the options.
 #include "recorded_run.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 // halp reproduce
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // halp round
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cmath>

@@ -1,5 +1,5 @@
 // halp sweep
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

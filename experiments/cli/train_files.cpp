@@ -1,6 +1,6 @@
 #include "train_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 

@@ -1,6 +1,6 @@
 #include "reproduce/tables.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

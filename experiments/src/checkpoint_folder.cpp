@@ -1,6 +1,6 @@
 #include "halp/experiments/checkpoint_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "resolve_precision.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "same_run.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

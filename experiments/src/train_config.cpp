@@ -1,6 +1,6 @@
 #include "halp/experiments/train_config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // From what a sweep file says to the runs that it stands for.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "sweep/one_run.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 

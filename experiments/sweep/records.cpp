@@ -1,6 +1,6 @@
 #include "sweep/records.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/sha.h>
 
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "sweep/results.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <unordered_map>

@@ -1,6 +1,6 @@
 #include "sweep/slurm_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,7 +1,7 @@
 // Reading a sweep file's TOML.
 #include "sweep/spec.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <toml++/toml.h>
 
 #include <algorithm>

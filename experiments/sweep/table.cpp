@@ -1,5 +1,5 @@
 // The table with which a sweep ends.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // The small models.
 #include "architectures.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 #include "halp/nn/activation.hpp"

@@ -1,6 +1,6 @@
 #include "halp/nn/frozen.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 

@@ -1,6 +1,6 @@
 #include "halp/nn/lstm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

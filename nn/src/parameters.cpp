@@ -1,6 +1,6 @@
 #include "halp/nn/parameters.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

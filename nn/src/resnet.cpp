@@ -1,5 +1,5 @@
 // ResNet-18, in its form for images of about 32 pixels a side.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "architectures.hpp"
 #include "halp/nn/activation.hpp"

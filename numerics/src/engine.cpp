@@ -1,6 +1,6 @@
 #include "halp/numerics/engine.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>

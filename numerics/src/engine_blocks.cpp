@@ -1,6 +1,6 @@
 // What an Engine does for tensors in block formats. A block's scale is not known until all of it
 // has been computed, so programs never store to one: they store doubles, which are then rounded.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

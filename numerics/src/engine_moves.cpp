@@ -1,5 +1,5 @@
 // The Engine's operations that move elements.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 #include "halp/numerics/engine.hpp"

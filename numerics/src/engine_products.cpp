@@ -1,5 +1,5 @@
 // The matrix products and convolutions of an Engine.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

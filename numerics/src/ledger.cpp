@@ -1,6 +1,6 @@
 #include "halp/numerics/ledger.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 #include "halp/numerics/map_plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/block.hpp"
 #include "halp/emu/names.hpp"

@@ -1,6 +1,6 @@
 #include "halp/numerics/pass.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 

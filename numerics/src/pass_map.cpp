@@ -1,5 +1,5 @@
 // The element-wise primitive of a Pass.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 #include "halp/numerics/pass.hpp"

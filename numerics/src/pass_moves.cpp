@@ -1,6 +1,6 @@
 // The primitives of a Pass that move elements. All but the maximum are linear, so the delta goes
 // through the same operation as the value.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 #include "halp/numerics/pass.hpp"

@@ -1,6 +1,6 @@
 #include "halp/numerics/precision.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "halp/numerics/program.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "halp/solvers/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "halp/solvers/state.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <set>

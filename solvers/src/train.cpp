@@ -1,6 +1,6 @@
 #include "halp/solvers/train.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <cmath>

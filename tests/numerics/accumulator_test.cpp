@@ -1,5 +1,5 @@
 // Products with emulated accumulators: against real GPUs, and against the scalar twin.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <zlib.h>
 

@@ -1,7 +1,7 @@
 // Runs a scenario on the CPU back end and on its plain twin, and compares the bits.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <functional>

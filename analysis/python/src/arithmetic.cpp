@@ -1,6 +1,6 @@
 #include "arithmetic.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"

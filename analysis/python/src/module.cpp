@@ -1,7 +1,7 @@
 // halp._core: conversions to and from Python, and nothing else. halp/_core.pyi gives the types.
 // The Python side passes only dense arrays of floats or doubles, and file names as bytes.
 #include <H5public.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>

@@ -1,6 +1,6 @@
 #include "training.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 

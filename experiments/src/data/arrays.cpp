@@ -1,5 +1,5 @@
 // The user's own numbers, from the caller's memory or from a file.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // CIFAR-10, from its binary batches.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // A binary batch of CIFAR-10. A record is a label, then the red, green and blue planes of an image.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "data/byte_reader.hpp"
 

@@ -1,6 +1,6 @@
 #include "halp/experiments/conll.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <libstemmer.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // Tables of delimited text: their rows, as numbers and labels.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

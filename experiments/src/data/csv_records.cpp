@@ -1,6 +1,6 @@
 #include "data/csv_records.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <tuple>

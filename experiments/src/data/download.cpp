@@ -1,7 +1,7 @@
 #include "data/download.hpp"
 
 #include <curl/curl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <exception>

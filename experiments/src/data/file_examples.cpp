@@ -1,6 +1,6 @@
 #include "data/file_examples.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "data/files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
 

@@ -1,5 +1,5 @@
 // LIBSVM's and SVMlight's lines: a label, then `index:value` for each feature that is not zero.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,5 +1,5 @@
 // MNIST and Fashion-MNIST, which share their file names and layout.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // header is a Python dictionary: {'descr': '<f8', 'fortran_order': False, 'shape': (100, 3), }
 #include "data/npy.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,7 @@
 // NumPy's npz: a zip archive of .npy files, which libarchive unpacks.
 #include <archive.h>
 #include <archive_entry.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

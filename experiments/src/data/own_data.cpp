@@ -1,5 +1,5 @@
 // A data file of the user's as a data set: its classes, its split and its standardisation.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

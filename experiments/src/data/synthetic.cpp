@@ -1,6 +1,6 @@
 // Problems with a chosen condition number. The loops are plain, and the elementary functions are
 // halp's own, so that a seed gives the same bits on every machine.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // LowFloat's native instructions, against the integer arithmetic that defines them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/emu/arithmetic.hpp"
 #include "halp/emu/names.hpp"

@@ -1,5 +1,5 @@
 // The back end's speed, against the device's own copy and its vendor's GEMM.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 

@@ -1,5 +1,5 @@
 // A few steps of a run, on made-up examples.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "halp/nn/packing.hpp"
 #include "halp/numerics/normal.hpp"

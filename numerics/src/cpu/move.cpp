@@ -2,7 +2,7 @@
 // gradient, which a small convolutional net spends real time in, have SIMD twins.
 #include "cpu/move.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

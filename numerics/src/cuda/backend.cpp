@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cuda/map.hpp"
 #include "cuda/move.hpp"

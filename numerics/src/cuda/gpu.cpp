@@ -1,6 +1,6 @@
 #include "cuda/gpu.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -1,6 +1,6 @@
 #include "cuda/signals.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace halp::cuda {
 namespace {
