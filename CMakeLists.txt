@@ -7,8 +7,6 @@ option(HALP_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(HALP_BUILD_PYTHON "Build the Python package, in python/ of the build folder" OFF)
 option(HALP_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(HALP_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
-option(CMAKE_UNITY_BUILD "Compile each target's sources together, which halves a full build" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(HALP_TOP_LAYER experiments CACHE STRING "Build only this layer and those that it uses")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -33,6 +31,9 @@ include(HalpCuda)
 foreach(layer IN LISTS halp_layers)
   add_subdirectory(${layer})
 endforeach()
+if(analysis IN_LIST halp_layers)
+  add_subdirectory(support)
+endif()
 include(HalpInstall)
 
 # The extension is a leaf, like the program, and may use every layer.

@@ -6,6 +6,7 @@ halp_layer(emu
   src/block_array.cpp
   src/block_check.cpp
   src/choice.cpp
+  src/float_environment.cpp
   src/modifiers.cpp
   src/names.cpp
   src/simd.cpp)

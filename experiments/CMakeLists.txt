@@ -1,20 +1,11 @@
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
-halp_layer(experiments
-  src/available_memory.cpp
-  src/checkpoint.cpp
-  src/checkpoint_folder.cpp
-  src/durable_file.cpp
-  src/experiment.cpp
-  src/layer_requests.cpp
-  src/resnet_checkpoints.cpp
-  src/resolve_precision.cpp
-  src/same_run.cpp
-  src/train_config.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+halp_layer(experiments ${sources})
 target_link_libraries(halp_experiments
   PUBLIC halp::analysis
-  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
+  PRIVATE halp::support $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
 target_compile_definitions(halp_experiments PRIVATE "HALP_VERSION=\"${PROJECT_VERSION}\"")
 
 add_subdirectory(src/data)

@@ -40,8 +40,6 @@ if(HALP_HAS_CUDA)
   add_subdirectory(src/cuda)
 else()
   target_sources(halp_numerics PRIVATE src/cuda_absent.cpp)
-  # So that no other source is compiled differently with CUDA and without.
-  set_source_files_properties(src/cuda_absent.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 # These kernels change the processor's rounding mode.

@@ -8,7 +8,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(halp_cli STATIC ${sources})
 target_include_directories(halp_cli PUBLIC . ..)
 target_link_libraries(halp_cli PUBLIC halp::experiments
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto tomlplusplus::tomlplusplus)
+  PRIVATE halp::support CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto tomlplusplus::tomlplusplus)
 
 add_executable(halp main.cpp)
 target_link_libraries(halp PRIVATE halp_cli)

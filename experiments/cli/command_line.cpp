@@ -91,6 +91,11 @@ void CommandLine::flag(const std::string& names, const std::string& help, bool& 
   app_->add_flag(register_names(names), set, help)->group(group_);
 }
 
+void CommandLine::flag(const std::string& names, const std::string& help,
+                       const std::function<void()>& set) {
+  app_->add_flag_callback(register_names(names), set, help)->group(group_)->trigger_on_parse();
+}
+
 void CommandLine::operands(const std::string& name, const std::string& help,
                            std::vector<std::string>& set) {
   operands_ = &set;

@@ -45,6 +45,8 @@ class CommandLine {
   void repeated(const std::string& name, const std::string& value, const std::string& help,
                 const Setter& set);
   void flag(const std::string& names, const std::string& help, bool& set);
+  /// Of two flags that set one thing, the later wins.
+  void flag(const std::string& names, const std::string& help, const std::function<void()>& set);
   /// Accepts arguments that are not flags.
   void operands(const std::string& name, const std::string& help, std::vector<std::string>& set);
 

@@ -34,7 +34,7 @@ std::string text_at(const Json& config, const std::string& key) {
 }
 
 std::vector<std::string> flags_of(const Json& config) {
-  std::vector<std::string> flags{"--test-limit=1"};
+  std::vector<std::string> flags{"--test-limit=1", "--edition=1", "--no-shuffle"};
   for (const auto& item : config.items()) {
     const Json& value = item.value();
     std::string name = item.key() == "train_size" ? "train_limit" : item.key();

@@ -58,8 +58,10 @@ void add_problem_flags(CommandLine& line, TrainConfig& config) {
               count_into(data.train_limit));
   line.option("--test-limit", "N", "Use only the first N test examples",
               count_into(data.test_limit));
-  line.flag("--shuffle", "Shuffle the examples once, and the batches in every epoch",
-            config.solver.shuffle);
+  line.flag("--shuffle",
+            "Shuffle the examples once, and the batches in every epoch (default for your own data)",
+            [&config] { config.shuffle = true; });
+  line.flag("--no-shuffle", "Keep the examples in order", [&config] { config.shuffle = false; });
 
   SyntheticOptions& synthetic = data.synthetic;
   line.group("Synthetic data");
@@ -92,6 +94,8 @@ void add_data_file_flags(CommandLine& line, DataFileOptions& file) {
       text_into(file.label_column));
   line.option("--ignore-columns", "COLUMN,...", "Names, numbers or ranges such as 3-5",
               text_into(file.ignore_columns));
+  line.option("--keep-columns", "COLUMN,...", "Features that only look like row numbers or ids",
+              text_into(file.keep_columns));
   line.option("--test-data", "FILE", "Test on this file, instead of on a split",
               text_into(file.test_data));
   line.option("--test-fraction", "X", "The share of the examples to hold out (default 0.2)",
@@ -112,6 +116,10 @@ void add_data_file_flags(CommandLine& line, DataFileOptions& file) {
               choice_into(file.header, header_names));
   line.option("--skip-lines", "N", "The lines above the table (default: as found)",
               [&file](const std::string& text) { file.skip_lines = parse_count(text, 0); });
+  line.option("--index-base", "0|1", "LIBSVM's first index (default: as found)",
+              [&file](const std::string& text) {
+                file.index_base = Choices<int, 2>{"index base", {"0", "1"}}.parse(text);
+              });
   line.option("--encoding", "NAME", "Such as windows-1252 (default UTF-8)",
               text_into(file.encoding));
   line.option("--arrays", "X,Y[,X,Y]",
@@ -173,6 +181,8 @@ void add_checkpoint_flags(CommandLine& line, TrainRequest& request) {
   line.option("--checkpoint-dir", "DIR", "Save the run here after each epoch",
               text_into(request.checkpoint_dir));
   line.flag("--resume", "Go on from the last epoch that was saved there", request.resume);
+  line.option("--edition", "N", "1 for the defaults of halp 0.1, to repeat a run that it stored",
+              count_into(request.config.edition));
   line.flag("--resnet-save-ckpt", "Save ResNet at chosen epochs. Milestones default to 150,250",
             resnet.save);
   line.option("--resnet-save-ckpt-epochs", "N,N...", "Save after these epochs (default 1,300)",

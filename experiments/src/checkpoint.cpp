@@ -6,9 +6,9 @@
 
 #include <cstring>
 
-#include "durable_file.hpp"
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
+#include "support/durable_file.hpp"
 
 namespace halp {
 namespace {

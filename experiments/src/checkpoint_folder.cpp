@@ -6,10 +6,10 @@
 #include <cstring>
 #include <fstream>
 
-#include "durable_file.hpp"
 #include "halp/analysis/trace.hpp"
 #include "halp/emu/error.hpp"
 #include "same_run.hpp"
+#include "support/durable_file.hpp"
 
 namespace halp {
 

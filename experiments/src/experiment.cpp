@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "describe_precision.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/available_memory.hpp"
@@ -16,50 +17,6 @@ namespace {
 /// A path or a label need not be valid UTF-8.
 std::string text_of(const nlohmann::ordered_json& json) {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-/// Whether the configuration says `saturate`, rather than `:sat` in its formats' names: if that was
-/// asked for, or if one mode serves the whole run and it or a format's plain name implies it.
-bool says_saturate(const TrainConfig& config) {
-  const PrecisionPolicy& policy = config.solver.precision;
-  const auto implied = [&](const Format& format) {
-    return format.saturate && !format.blocks &&
-           (is_stochastic(policy.rounding) || format_spec(format).find(':') == std::string::npos);
-  };
-  const bool one_mode = policy.layers.empty() && policy.roundings == PrecisionPolicy().roundings;
-  return config.precision.saturate || (one_mode && std::ranges::any_of(policy.formats, implied));
-}
-
-/// The flags that give the same formats, modes and accumulator.
-void describe_precision(const TrainConfig& config, nlohmann::ordered_json& json) {
-  const PrecisionRequest& request = config.precision;
-  const PrecisionPolicy& policy = config.solver.precision;
-  const bool saturate = says_saturate(config);
-  const auto name = [saturate](const Format& used, const std::optional<Format>& asked) {
-    std::string text = format_spec(used);
-    const std::size_t at = text.find(":sat");
-    const bool implied = saturate || !asked || !asked->saturate;
-    return implied && at != std::string::npos ? text.erase(at, 4) : text;
-  };
-  const bool as_asked = request.rounding && request.format && !request.bias;
-  json["format"] = name(as_asked ? *request.format : policy[Role::weight].format, request.format);
-  for (const Role role : all_roles) {
-    const auto& own = request.role_formats.at(static_cast<std::size_t>(role));
-    json[fmt::format("{}_format", role_names.name(role))] =
-        name(policy[role].format, own ? own : request.format);
-  }
-  json["saturate"] = saturate;
-  if (request.flush_to_zero) json["flush_to_zero"] = true;
-  json["rounding"] = request.rounding ? rounding_name(policy.rounding) : "void";
-  for (const Role role : all_roles) {
-    if (!request.role_roundings.at(static_cast<std::size_t>(role))) continue;
-    json[fmt::format("{}_rounding", role_names.name(role))] = rounding_name(policy[role].rounding);
-  }
-  if (!request.layers.empty()) json["layer"] = layer_requests_text(request.layers);
-  json["scaling"] = scaling_names.name(policy.scaling);
-  json["delta_rule"] = delta_rule_names.name(policy.delta_rule);
-  json["center_format"] = format_name(policy.center);
-  json["accumulate"] = accumulation_name(policy.inner_accumulation());
 }
 
 /// Each key is there only if it is used, so that older checkpoints are of the same run.
@@ -88,6 +45,8 @@ void describe_data_file(const DataFileOptions& file, const Dataset& data,
   if (file.format) json["data_format"] = data_format_names.name(*file.format);
   if (!file.label_column.empty()) json["label_column"] = file.label_column;
   if (!file.ignore_columns.empty()) json["ignore_columns"] = file.ignore_columns;
+  if (!file.keep_columns.empty()) json["keep_columns"] = file.keep_columns;
+  if (file.index_base) json["index_base"] = *file.index_base;
   if (file.delimiter) json["delimiter"] = delimiter_names.name(*file.delimiter);
   if (file.decimal) json["decimal"] = decimal_mark_names.name(*file.decimal);
   if (file.header) json["header"] = header_names.name(*file.header);
@@ -180,6 +139,7 @@ std::string Experiment::describe(const TrainConfig& config) const {
   const SolverOptions& solver = config.solver;
   nlohmann::ordered_json json;
   json["version"] = version();
+  if (config.edition > 1) json["edition"] = *config.edition;
   json["device"] = device_names.name(config.device);
   json["device_description"] = device();
   for (const auto& [name, text] : engine_.backend().versions())

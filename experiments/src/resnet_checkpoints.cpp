@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <set>
 
-#include "durable_file.hpp"
 #include "halp/emu/error.hpp"
 #include "same_run.hpp"
+#include "support/durable_file.hpp"
 
 namespace halp {
 namespace {

@@ -21,9 +21,10 @@ json identity(const std::string& description) {
   }
   // The checksum is of the numbers that a data file gave, wherever it lies and however it is spelt.
   if (settings.erase("data_notes") > 0) {
-    for (const char* key : {"dataset", "test_data", "test_fraction", "split_seed", "class_names",
-                            "text_labels", "data_format", "label_column", "ignore_columns",
-                            "delimiter", "decimal", "header", "skip_lines", "encoding", "arrays"}) {
+    for (const char* key :
+         {"dataset", "test_data", "test_fraction", "split_seed", "class_names", "text_labels",
+          "data_format", "label_column", "ignore_columns", "keep_columns", "index_base",
+          "delimiter", "decimal", "header", "skip_lines", "encoding", "arrays"}) {
       settings.erase(key);
     }
   }

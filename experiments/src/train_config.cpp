@@ -40,7 +40,12 @@ void resolve_debug(TrainConfig& config) {
 void resolve_data_name(DataOptions& data) {
   if (data.arrays || !is_data_file(data.name)) {
     data.name = lower_case(data.name);
-    if (data.file == DataFileOptions()) return;
+    DataFileOptions idle = data.file;
+    if (data.arrays) {  // These three bear on the numbers, not on how a file spells them.
+      idle.standardize = false;
+      idle.ignore_columns = idle.keep_columns = "";
+    }
+    if (idle == DataFileOptions()) return;
     if (!data.arrays) require_valid(data);  // The name may be misspelt.
     throw InputError(fmt::format(
         "the flags for your own data, such as --test-data and --standardize, need a file as "
@@ -117,6 +122,14 @@ std::vector<std::string> resolve(TrainConfig& config) {
   config.data.intake = model.intake;
   config.data.paper = config.solver.paper;
   if (config.data.directory.empty()) config.data.directory = default_data_directory();
+  config.edition = config.data.edition = config.edition.value_or(current_edition);
+  if (config.edition < 1 || config.edition > current_edition) {
+    throw InputError(fmt::format("--edition is {}, but this halp knows 1 to {}", *config.edition,
+                                 current_edition));
+  }
+  const bool own_data = config.data.arrays || is_data_file(config.data.name);
+  config.solver.shuffle =
+      config.shuffle.value_or(config.solver.shuffle || (own_data && config.edition > 1));
   if (config.solver.shuffle) config.data.shuffle_seed = config.solver.seed;
   if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {
     throw InputError(fmt::format("--seed is {}, but must be below 2^32", config.solver.seed));

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "src/durable_file.hpp"
+#include "support/durable_file.hpp"
 
 namespace halp::cli {
 

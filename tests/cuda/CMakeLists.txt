@@ -10,8 +10,6 @@ halp_use_cuda_headers(cuda_stand_in)
 # A program that links these objects takes neither the library's own nor the CUDA runtime.
 get_property(host_sources GLOBAL PROPERTY halp_cuda_host_sources)
 add_library(cuda_sanitized OBJECT ${host_sources} stand_in/launch.cpp)
-set_target_properties(cuda_sanitized PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(stand_in/launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(cuda_sanitized PRIVATE
   -O1 -fsanitize=address,alignment,bounds -fno-sanitize-recover=all
   -fno-sanitize-address-use-after-scope -fno-strict-aliasing)

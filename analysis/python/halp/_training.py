@@ -69,6 +69,9 @@ def train(
     if isinstance(options.get("header"), bool | np.bool_):
         options["header"] = "yes" if options["header"] else "no"
 
+    if isinstance(options.get("shuffle"), bool | np.bool_) and not options["shuffle"]:
+        options["no_shuffle"] = True
+
     if on_epoch is not None and not callable(on_epoch):
         raise InputError(f"on_epoch must be a function, not {type(on_epoch).__name__}")
     if trace is not None and not isinstance(trace, str | bytes | os.PathLike):

@@ -41,13 +41,15 @@ struct DataFileOptions {
       false;  ///< Give each feature mean 0 and variance 1 over the training examples.
   bool text_labels = false;  ///< Take each label as it is spelt, even if it looks like a number.
 
-  std::optional<DataFormat> format;    ///< The kind of both files.
-  std::string label_column;            ///< A name, a number from 1 or from -1, `first` or `last`.
-  std::string ignore_columns;          ///< The same, or ranges such as `3-5`, joined with commas.
-  std::optional<Delimiter> delimiter;  ///< Of a table.
-  std::optional<DecimalMark> decimal;  ///< Of a table. If set, thousands may be grouped too.
-  std::optional<Header> header;        ///< Of a table.
+  std::optional<DataFormat> format;  ///< The kind of both files.
+  std::string label_column;          ///< A name, a number from 1 or from -1, `first` or `last`.
+  std::string ignore_columns;        ///< The same, or ranges such as `3-5`, joined with commas.
+  std::string keep_columns;  ///< The same, for features that look like the identifiers of rows.
+  std::optional<Delimiter> delimiter;     ///< Of a table.
+  std::optional<DecimalMark> decimal;     ///< Of a table. If set, thousands may be grouped too.
+  std::optional<Header> header;           ///< Of a table.
   std::optional<std::size_t> skip_lines;  ///< The lines above the table, or above LIBSVM's data.
+  std::optional<std::size_t> index_base;  ///< LIBSVM's first index: 0 or 1.
   std::string encoding;  ///< A name that iconv knows; by default UTF-8, or what a BOM says.
   std::string arrays;    ///< In an npz: `X,Y` or `X,Y,X_TEST,Y_TEST`.
 

@@ -44,6 +44,10 @@ struct ArrayData {
   ExampleArrays test;   ///< May be empty.
 };
 
+/// The edition of the defaults that new runs get. A run that was stored under an earlier one is
+/// resumed and audited under that, so that it keeps its bits. CHANGELOG.md lists the differences.
+inline constexpr int current_edition = 2;
+
 /// Which data to load, and how to cut it.
 struct DataOptions {
   std::string name = "mnist";                   ///< As given to `--dataset`.
@@ -58,6 +62,7 @@ struct DataOptions {
   std::optional<std::size_t> classes;  ///< The model's outputs, if not the data's classes.
   SyntheticOptions synthetic;          ///< For the data set of that name.
   std::optional<ArrayData> arrays;     ///< If given, these are the data, and `name` is a label.
+  int edition = current_edition;       ///< resolve() copies TrainConfig::edition here.
   DataFileOptions file;                ///< For a `name` that is the path of a file.
 };
 

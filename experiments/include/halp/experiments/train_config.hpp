@@ -36,6 +36,9 @@ struct TrainConfig {
   std::optional<std::size_t> cache_limit_bytes;
   bool float_debug = false;   ///< Three batches of data, and T = 3.
   bool double_debug = false;  ///< The same, in fp64.
+  /// By default the user's own files and arrays are shuffled, and named data sets are not.
+  std::optional<bool> shuffle;
+  std::optional<int> edition;  ///< By default a resumed checkpoint's, or else current_edition.
 };
 
 /// Fills in what follows from the other fields. Returns a warning for each request that has no

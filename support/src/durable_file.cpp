@@ -1,4 +1,4 @@
-#include "durable_file.hpp"
+#include "support/durable_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
