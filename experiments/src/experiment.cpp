@@ -37,7 +37,7 @@ void describe_recipe(const SolverOptions& solver, nlohmann::ordered_json& json) 
 /// The flags that were given for a data file, and what they found.
 void describe_data_file(const DataFileOptions& file, const Dataset& data,
                         nlohmann::ordered_json& json) {
-  if (!file.test_data.empty()) json["test_data"] = file.test_data.string();
+  if (!file.test_data.empty()) json["test_data"] = file.test_data.filename().string();
   if (file.test_fraction) json["test_fraction"] = *file.test_fraction;
   if (file.split_seed) json["split_seed"] = *file.split_seed;
   if (file.standardize) json["standardize"] = true;
@@ -68,7 +68,31 @@ PrecisionPolicy trunk_policy(const SolverOptions& solver) {
   return policy;
 }
 
+/// Refuses dense layers that cannot fit, before any is built. It counts only what every solver
+/// holds: each weight's initial double, its value and its gradient, and a batch's activations.
+void require_room(const TrainConfig& config, const Dataset& data) {
+  if (config.data.intake != Intake::features) return;
+  std::vector<std::size_t> widths = config.hidden.value_or(std::vector<std::size_t>());
+  widths.push_back(data.outputs);
+  const auto batch = static_cast<double>(std::min(config.data.batch_size, data.train_size));
+  auto inputs = static_cast<double>(data.example.size());
+  double weights = 0;
+  double activations = 0;
+  for (const std::size_t width : widths) {
+    weights += std::exchange(inputs, static_cast<double>(width)) * static_cast<double>(width);
+    activations += config.device == Device::cpu ? batch * static_cast<double>(width) : 0;
+  }
+  const double bytes = weights * (sizeof(double) + 2 * sizeof(float)) + activations * sizeof(float);
+  const auto available = static_cast<double>(available_memory());
+  if (bytes <= available) return;
+  throw InputError(fmt::format(
+      "{} has {:.2g} weights and needs over {:.1f} GB, but {:.1f} GB are available. Lower {}",
+      config.model, weights, bytes / 1e9, available / 1e9,
+      config.hidden ? "--hidden or --batch-size" : "--n-classes or --batch-size"));
+}
+
 Model make_model(const TrainConfig& config, const Dataset& data) {
+  require_room(config, data);
   ModelOptions options{.example = data.example,
                        .outputs = data.outputs,
                        .seed = static_cast<std::uint32_t>(config.solver.seed),
@@ -144,7 +168,7 @@ std::string Experiment::describe(const TrainConfig& config) const {
   json["device_description"] = device();
   for (const auto& [name, text] : engine_.backend().versions())
     json["device_versions"][name] = text;
-  json["dataset"] = config.data.name;
+  json["dataset"] = std::filesystem::path(config.data.name).filename().string();
   json["data_source"] = data_.source;
   json["data_checksum"] = fmt::format("crc32:{:08x}", data_.checksum);
   json["train_size"] = data_.train_size;

@@ -36,7 +36,7 @@ void resolve_debug(TrainConfig& config) {
   config.solver.period = batches;
 }
 
-/// Paths become absolute, so that a trace tells where its data are.
+/// Paths become absolute, so that they mean the same in any working folder.
 void resolve_data_name(DataOptions& data) {
   if (data.arrays || !is_data_file(data.name)) {
     data.name = lower_case(data.name);

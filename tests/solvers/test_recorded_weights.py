@@ -80,7 +80,8 @@ def images(count):
 def problem(model, folder):
     if model == "lstm":
         (folder / "conll2000").mkdir(exist_ok=True)
-        text = "The DT\nbits NNS\nare VBP\nfew JJ\n\nFew JJ\nbits NNS\n\nThey PRP\nare VBP\nours PRP\n\n"
+        text = "The DT\nbits NNS\nare VBP\nfew JJ\n\nFew JJ\nbits NNS\n\n"
+        text += "They PRP\nare VBP\nours PRP\n\n"
         for name in ("train", "test"):
             (folder / f"conll2000/{name}.txt").write_text(text * 3)
         return {"dataset": "conll2000", "data_dir": folder, "batch_size": 4}
