@@ -1,6 +1,7 @@
 halp_layer(solvers
   src/bit_centered.cpp
   src/center_cache.cpp
+  src/clamping.cpp
   src/descent.cpp
   src/error_budget.cpp
   src/fixed_point.cpp

@@ -16,6 +16,8 @@ class Monitor {
   void before_prepare(std::size_t step);
   void after_prepare(std::size_t step, const std::optional<RecenteringEvent>& recentering);
   void after_step(const Solver::Step& result);
+  /// What is watching the engine's stores during this step, or null.
+  StoreWatcher* store_watcher() { return watched_step_ ? &stores_ : nullptr; }
 
   // These two may make passes of their own, so no step may be waiting to be reported.
   void after_report();

@@ -106,6 +106,7 @@ Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& 
   std::vector<std::pair<double, Ledger::Entry>> losses;
   double total_weight = 0;
   for (std::size_t batch = 0; batch < batches(); ++batch) {
+    audience_.stop_if_asked();
     // Relative to the first batch, so that equal batches weigh exactly 1.
     const double weight = by_targets ? problem_.train[batch].count / problem_.train[0].count : 1;
     losses.emplace_back(weight, run_batch(batch).loss);
@@ -128,7 +129,6 @@ Objective::Mean Objective::mean(const std::function<PendingScore(std::size_t)>& 
 Objective::Mean Objective::full_pass(const std::function<PendingScore(std::size_t)>& run_batch,
                                      const Holding& holding, RandomStream random) {
   const auto watched = [&](std::size_t batch) {
-    audience_.stop_if_asked();
     const PendingScore score = run_batch(batch);
     audience_.tell(&Observer::on_full_pass, {batch + 1, batches()});
     return score;
@@ -151,6 +151,7 @@ Score Objective::evaluate(std::span<const Batch> batches, const Tensors& w,
                           const PrecisionPolicy& policy, RandomStream random) {
   std::vector<PendingScore> scores;
   for (std::size_t i = 0; i < batches.size(); ++i) {
+    audience_.stop_if_asked();
     pass_.begin(Pass::Kind::plain, policy, state(Purpose::evaluation, w), random.fork(i));
     scores.push_back(
         problem_.model.start(pass_, batches[i], ledger_, {.gradients = false, .accuracy = true}));

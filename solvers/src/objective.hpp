@@ -126,7 +126,7 @@ class Objective {
   /// `holding`. Batches weigh as much as their targets, or else all the same.
   Mean mean(const std::function<PendingScore(std::size_t batch)>& run_batch, const Holding& holding,
             bool by_targets, RandomStream random = RandomStream());
-  /// The same for a recentering, weighted as the options say. Observers follow it, and may stop it.
+  /// The same for a recentering, weighted as the options say. Observers follow it.
   Mean full_pass(const std::function<PendingScore(std::size_t batch)>& run_batch,
                  const Holding& holding, RandomStream random = RandomStream());
 

@@ -5,7 +5,9 @@
 #include <chrono>
 #include <cmath>
 
+#include "clamping.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "monitor.hpp"
 #include "solver.hpp"
 
@@ -33,7 +35,8 @@ class Run {
         objective_(problem, options, audience),
         solver_(options.fixed_point ? make_fixed_point(objective_)
                                     : find_solver(options.solver).make(objective_)),
-        monitor_(objective_, *solver_) {
+        monitor_(objective_, *solver_),
+        blow_up_(objective_) {
     if (const auto* values = std::get_if<WarmStart>(&start))
       warm_start(*solver_, objective_, *values);
     if (const auto* state = std::get_if<SolverState>(&start)) {
@@ -45,8 +48,10 @@ class Run {
   Summary run() {
     const std::size_t checks_before = objective_.engine().checks_passed();
     try {
-      std::size_t epoch = summary_.steps / objective_.batches();
-      while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
+      std::size_t epoch = epoch_.epoch = summary_.steps / objective_.batches();
+      if (inputs_fit()) {
+        while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
+      }
     } catch (const Audience::Stop&) {
       if (report_steps()) summary_.outcome = Outcome::stopped;
     }
@@ -65,6 +70,16 @@ class Run {
 
  private:
   // Each bool here is whether the run goes on.
+
+  bool inputs_fit() {
+    const Problem& problem = objective_.problem();
+    auto input = find_input_overflow(objective_, problem.train, objective_.policy(), "training");
+    if (!input) {
+      input = find_input_overflow(objective_, problem.test, solver_->evaluation_policy(), "test");
+    }
+    if (input) overflowed("before", *input + objective_.options().input_advice, Divergence::input);
+    return !input;
+  }
 
   bool run_epoch(std::size_t epoch) {
     EpochEvent& event = epoch_ = {epoch, 0, {}, {}, 0, {}};
@@ -90,12 +105,12 @@ class Run {
     if (objective_.options().full_gradient_norm) {
       event.full_grad_norm = objective_.exact_gradient_norm(weights);
     }
+    const bool sound = stayed_finite("in the evaluation before") && stayed_bounded();
+    if (sound) monitor_.after_epoch(summary_.steps);
+    if (sound) offer_state(event);
     summary_.last_epoch = event;
-    const bool finite = stayed_finite("in the evaluation before");
-    if (finite) monitor_.after_epoch(summary_.steps);
-    if (finite) offer_state(event);
     audience_.tell(&Observer::on_epoch, event);
-    return finite;
+    return sound;
   }
 
   void offer_state(const EpochEvent& event) {
@@ -112,6 +127,8 @@ class Run {
     const SolverOptions& options = objective_.options();
     const Backend& backend = objective_.engine().backend();
     const std::size_t step = summary_.steps + queued_.size();
+    const bool suspect =
+        blow_up_.wants(step, epoch_.train_loss, summary_.steps % objective_.batches());
     monitor_.before_prepare(step);
     const auto recentering = [&] {
       const Stopwatch stopwatch(epoch_.train_seconds);
@@ -120,12 +137,14 @@ class Run {
     monitor_.after_prepare(step, recentering);
     if (recentering) audience_.tell(&Observer::on_recentering, *recentering);
     if ((recentering || backend.steps_ahead() == 1) && !stayed_finite("before")) return false;
+    if (suspect) blow_up_.start(monitor_.store_watcher());
     {
       const Stopwatch stopwatch(epoch_.train_seconds);
       const Engine::Check check(objective_.engine(),
                                 options.check_representable ? &options.precision : nullptr);
       queued_.push_back({solver_->step(step), backend.stores()});
     }
+    if (suspect) blow_up_.stop();
     monitor_.after_step(queued_.back().step);
     // Observers hear of every step before they hear of the epoch or the recentering that follows.
     const bool due = queued_.size() == backend.steps_ahead() ||
@@ -152,7 +171,7 @@ class Run {
     }
     queued_.clear();
     objective_.ledger().clear();
-    if (overflow) diverge("at", *overflow);
+    if (overflow) overflowed("at", *overflow);
     return !overflow;
   }
 
@@ -175,15 +194,26 @@ class Run {
 
   bool stayed_finite(std::string_view when) {
     const auto tensor = objective_.engine().backend().take_overflow();
-    if (tensor) diverge(when, *tensor);
+    if (tensor) overflowed(when, *tensor);
     return !tensor;
   }
 
-  void diverge(std::string_view when, const std::string& tensor) {
+  bool stayed_bounded() {
+    const auto growth = blow_up_.end_epoch(epoch_.train_loss);
+    if (growth) diverge("before", *growth, Divergence::clamping);
+    return !growth;
+  }
+
+  void overflowed(std::string_view when, const std::string& tensor,
+                  Divergence cause = Divergence::overflow) {
+    diverge(when, "the first tensor to overflow was " + tensor, cause);
+  }
+
+  void diverge(std::string_view when, const std::string& how, Divergence cause) {
     summary_.outcome = Outcome::diverged;
-    summary_.divergence =
-        fmt::format("diverged {} step {} (epoch {}): the first tensor to overflow was {}", when,
-                    summary_.steps, epoch_.epoch + 1, tensor);
+    summary_.cause = cause;
+    summary_.divergence = fmt::format("diverged {} step {} (epoch {}): {}", when, summary_.steps,
+                                      epoch_.epoch + 1, how);
   }
 
   /// A step that the device may not have reached yet.
@@ -196,6 +226,7 @@ class Run {
   Objective objective_;
   std::unique_ptr<Solver> solver_;
   Monitor monitor_;
+  BlowUpDetector blow_up_;
   std::vector<Queued> queued_;
   EpochEvent epoch_{};
   Summary summary_;
@@ -205,6 +236,7 @@ class Run {
 
 Summary train(const Problem& problem, const SolverOptions& options,
               std::span<Observer* const> observers, Start start) {
+  const DefaultFloatEnvironment environment;
   require_valid(options);
   if (problem.train.empty()) throw InputError("there are no training batches");
   const std::vector<std::string> names = problem.model.layer_names();

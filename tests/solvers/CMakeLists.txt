@@ -5,4 +5,5 @@ halp_test(solvers
   state_test.cpp
   support.cpp
   textbook.cpp
-  textbook_test.cpp)
+  textbook_test.cpp
+  train_test.cpp)

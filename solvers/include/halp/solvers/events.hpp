@@ -68,6 +68,13 @@ enum class Outcome : std::uint8_t { finished, diverged, stopped };
 /// The names of the Outcome values.
 inline constexpr Choices<Outcome, 3> outcome_names{"outcome", {"finished", "diverged", "stopped"}};
 
+/// Why a run diverged.
+enum class Divergence : std::uint8_t {
+  overflow,  ///< A tensor was given an infinity or a NaN.
+  input,     ///< An example or a target lies beyond the range of its unscaled format.
+  clamping,  ///< An epoch's loss was over twice the untrained model's, while a tensor was clamped.
+};
+
 /// The end of a run.
 struct Summary {
   Outcome outcome = Outcome::finished;   ///< Why it ended.
@@ -82,6 +89,7 @@ struct Summary {
   /// Under dynamic loss scaling "loss_scale", "clean_steps" and "skipped_steps"; in fixed point
   /// "fixed_step".
   std::map<std::string, double> numbers{};
+  std::optional<Divergence> cause{};  ///< If it diverged: why.
 };
 
 /// A subscriber to a run's events. Solvers print and store nothing themselves.
@@ -106,7 +114,7 @@ class Observer {
   virtual void on_epoch(const EpochEvent& /*event*/) {}
   /// Called once, however the run ends, unless by an exception.
   virtual void on_end(const Summary& /*summary*/) {}
-  /// Asked before each step, and before each batch of a recentering. True ends the run.
+  /// Asked before each step, and before each batch of any pass over the data. True ends the run.
   virtual bool should_stop() { return false; }
   /// What it wants measured. Asked once, before the run.
   virtual Watch watch() const { return {}; }

@@ -67,6 +67,13 @@ struct SolverOptions {
 
   std::optional<LossScaling> loss_scaling{};  ///< For solvers without a centre.
   std::optional<FixedPoint> fixed_point{};    ///< Makes lp-sgd, lp-svrg or HALP that of 2018.
+
+  /// Whether clamping that was not asked for can end the run as diverged: see Divergence. A format
+  /// asks for it with Format::saturate.
+  bool check_clamping = true;
+  /// `precision` before any format was made to saturate on the user's behalf, if one was.
+  std::optional<PrecisionPolicy> asked_precision{};
+  std::string input_advice{};  ///< Ends the message of a Divergence::input.
 };
 
 /// α during an epoch, counted from 0.

@@ -35,7 +35,8 @@ const NamedSolver& find_solver(std::string_view name);
 /// Whether a solver can run with SolverOptions::fixed_point.
 bool has_fixed_point_form(const NamedSolver& solver);
 
-/// Trains a model. Divergence is an Outcome, not an exception.
+/// Trains a model. Divergence is an Outcome, not an exception. The run, and its observers, have
+/// the default floating-point environment, whatever the caller's is.
 ///
 /// From a SolverState the run goes on to the bits of an unbroken one, provided that the problem and
 /// the options that bear on results are those with which the state was saved.
