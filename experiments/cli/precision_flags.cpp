@@ -38,12 +38,19 @@ double parse_loss_scale(const std::string& text) {
 void add_format_flags(CommandLine& line, PrecisionRequest& precision) {
   line.group("Formats");
   line.option("--format", "F", "Working format (default fp16 for lp-* and bc-*, else fp32)",
-              into(precision.format, parse_format));
+              [&precision](const std::string& text) {
+                precision.format = parse_format(text);
+                precision.scale_given = names_scale(text);
+              });
   for (std::size_t role = 0; role < role_names.names.size(); ++role) {
     const std::string_view name = role_names.names.at(role);
     line.option(fmt::format("--{}-format", name), "F",
                 fmt::format("Format of the {} tensors alone", name),
-                into(precision.role_formats.at(role), parse_format));
+                [&precision, role](const std::string& text) {
+                  precision.role_formats.at(role) = parse_format(text);
+                  if (all_roles.at(role) == Role::weight)
+                    precision.weight_scale_given = names_scale(text);
+                });
   }
   line.repeated("--layer", "NAMES[:ROLE]=F",
                 "An exception, such as first,last=fp16 or fc2:gradient=e5m2/stoc",
@@ -56,7 +63,8 @@ void add_format_flags(CommandLine& line, PrecisionRequest& precision) {
               into(precision.bias, parse_integer));
   line.flag("--flush-to-zero", "Make subnormal results zero, in every working format",
             precision.flush_to_zero);
-  line.flag("--saturate", "Clamp instead of overflowing, as stoc always does", precision.saturate);
+  line.flag("--saturate", "Clamp instead of overflowing, even inputs or a blow-up",
+            precision.saturate);
   line.option("--scaling", "S", "Power-of-two scales: tensor (default for bc-* and intB) or none",
               choice_into(precision.scaling, scaling_names));
 }

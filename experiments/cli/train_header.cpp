@@ -45,6 +45,23 @@ void print_layers(const PrecisionPolicy& policy) {
   }
 }
 
+/// Says which MX scale the weights have where they are updated in place, as that is not always the
+/// one that the format's plain name stands for.
+void print_block_scales(const PrecisionPolicy& policy) {
+  if (policy.master_weights) return;
+  const auto used = [weights = policy.all(Role::weight)](BlockScale scale) {
+    return std::ranges::any_of(weights, [scale](const Precision& precision) {
+      return precision.format.blocks.scale == scale;
+    });
+  };
+  if (used(BlockScale::up)) {
+    row("MX scale", "weights that are updated in place take scale=up, which clips nothing");
+  }
+  if (used(BlockScale::floor)) {
+    row("MX scale", "scale=floor clips a block's largest weights at every update");
+  }
+}
+
 /// Scaled factors move an accumulator's range, and so the unit of one in fixed point.
 void print_sums(const PrecisionPolicy& policy) {
   const Accumulation sums = policy.inner_accumulation();
@@ -80,6 +97,7 @@ void print_precision(const TrainConfig& config, const NamedSolver& solver) {
   const PrecisionPolicy& policy = config.solver.precision;
   print_formats(policy);
   print_layers(policy);
+  print_block_scales(policy);
   row("precision", fmt::format("rounding {}, scaling {}, accumulate {}{}",
                                config.precision.rounding ? rounding_name(policy.rounding) : "void",
                                scaling_names.name(policy.scaling),

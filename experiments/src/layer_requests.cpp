@@ -26,10 +26,20 @@ void parse_value(std::string_view text, LayerRequest& request) {
     return;
   }
   request.format = parse_format(first);
+  request.scale_given = names_scale(first);
   if (!text.empty()) request.rounding = parse_rounding(text);
 }
 
 }  // namespace
+
+bool names_scale(std::string_view format) {
+  return lower_case(format).find(":scale=") != std::string::npos;
+}
+
+std::string format_spec_with_scale(const Format& format, bool named) {
+  const bool floor = format.blocks.scale == BlockScale::floor;
+  return format_spec(format) + (floor && named ? ":scale=floor" : "");
+}
 
 std::vector<LayerRequest> parse_layer_requests(std::string_view text) {
   const auto malformed = [text] {
@@ -56,11 +66,11 @@ std::vector<LayerRequest> parse_layer_requests(std::string_view text) {
 
 std::string layer_requests_text(std::span<const LayerRequest> requests) {
   std::string text;
-  for (const auto& [names, role, format, rounding] : requests) {
+  for (const auto& [names, role, format, rounding, scale_given] : requests) {
     text += fmt::format("{}{}{}{}={}{}{}", text.empty() ? "" : ",", fmt::join(names, ","),
                         role ? ":" : "", role ? role_names.name(*role) : "",
-                        format ? format_spec(*format) : "", format && rounding ? "/" : "",
-                        rounding ? rounding_name(*rounding) : "");
+                        format ? format_spec_with_scale(*format, scale_given) : "",
+                        format && rounding ? "/" : "", rounding ? rounding_name(*rounding) : "");
   }
   return text;
 }

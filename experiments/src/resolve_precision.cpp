@@ -61,8 +61,7 @@ class Resolver {
     refuse_conflicts();
     choose_fixed_point();
     choose_center();
-    choose_roles();
-    choose_layers();
+    choose_formats();
     choose_scaling();
     choose_accumulator();
     choose_loss_scaling();
@@ -74,7 +73,6 @@ class Resolver {
     }
     warn_of_idle_flags();
     warn_of_idle_formats();
-    warn_of_clipping();
   }
 
  private:
@@ -151,15 +149,28 @@ class Resolver {
     return asked;
   }
 
+  /// Whether the flag that gives the weights their format names its block scale.
+  bool weight_scale_given() const {
+    return request_.role_formats[index_of(Role::weight)] ? request_.weight_scale_given
+                                                         : request_.scale_given;
+  }
+
   /// A role's format and mode as they are used, from those that were asked for.
-  Precision finish(Role role, Format format, std::optional<Rounding> own_mode) {
+  Precision finish(Role role, Format format, std::optional<Rounding> own_mode, bool scale_given) {
+    // MX's own scale clips a block's largest elements. Master weights are rounded afresh, but any
+    // others would be clipped again at every update, and could never grow past a power of two.
+    if (role == Role::weight && !request_.master_weights && !scale_given && config_.edition != 1 &&
+        format.blocks.scale == BlockScale::floor) {
+      format.blocks.scale = BlockScale::up;
+    }
     const bool apart = (role == Role::momentum && policy_.is_master({format})) ||
                        (role != Role::weight && fixed_point());
     const Rounding mode = with_few_bits(own_mode.value_or(apart ? Rounding::near : common_mode()));
     if (apart || format.is_integer()) return {format, mode};
     // As in the original simulator, stochastic rounding to a narrow format stops at its largest
     // value. But a dynamic loss scale must see gradients overflow.
-    const bool saturate = request_.saturate || (is_stochastic(mode) && !is_native(format));
+    const bool saturate =
+        request_.saturate || (implies_saturation_ && is_stochastic(mode) && !is_native(format));
     if (saturate && !(role == Role::gradient && request_.dynamic_loss_scale))
       format.saturate = true;
     if (request_.flush_to_zero) format.subnormals = Subnormals::flush;
@@ -172,12 +183,30 @@ class Resolver {
                                                                                : mode;
   }
 
+  /// Twice, as a run must tell the saturation that was asked for from that which `stoc` implies.
+  void choose_formats() {
+    SolverOptions& options = config_.solver;
+    for (const bool implied : {false, true}) {
+      implies_saturation_ = implied;
+      policy_.layers.clear();
+      choose_roles();
+      choose_layers();
+      if (!implied) options.asked_precision = policy_;
+    }
+    if (!request_.layers.empty() && policy_.layers.empty()) {
+      warn("--layer asks for what those layers have anyway");
+    }
+    options.check_clamping = config_.edition != 1 && !request_.saturate;
+    options.input_advice =
+        ". Add --scaling tensor, or --standardize to rescale the features of your own data";
+  }
+
   void choose_roles() {
     policy_.rounding = with_few_bits(common_mode());
     for (const Role role : all_roles) {
       const std::size_t i = index_of(role);
-      const Precision used =
-          finish(role, asked_for(role).value_or(policy_.center), request_.role_roundings.at(i));
+      const Precision used = finish(role, asked_for(role).value_or(policy_.center),
+                                    request_.role_roundings.at(i), weight_scale_given());
       policy_.formats.at(i) = used.format;
       if (used.rounding != policy_.rounding) policy_.roundings.at(i) = used.rounding;
     }
@@ -190,6 +219,7 @@ class Resolver {
     const std::vector<std::string> layers = model.layer_names();
     for (LayerRequest& exception : config_.precision.layers) {
       if (exception.rounding) exception.rounding = with_few_bits(*exception.rounding);
+      if (config_.edition == 1) exception.scale_given = false;  // Its configuration names none.
       for (const std::string& name : exception.names) {
         if (name != "first" && name != "last") require_layer(name, layers);
       }
@@ -204,7 +234,6 @@ class Resolver {
         }
       }
     }
-    if (policy_.layers.empty()) warn("--layer asks for what those layers have anyway");
   }
 
   void warn_if_idle(const LayerRequest& exception, const Model& model,
@@ -220,14 +249,16 @@ class Resolver {
   Precision in_layer(std::string_view layer, Role role, std::span<const std::string> layers) {
     Format format = asked_for(role).value_or(policy_.center);
     std::optional<Rounding> mode = request_.role_roundings.at(index_of(role));
+    bool scale_given = weight_scale_given();
     const bool by_default = role != Role::momentum || !request_.master_weights;
     for (const LayerRequest& exception : request_.layers) {
       if (!applies(exception, layer, layers)) continue;
       if (exception.role ? exception.role != role : !by_default) continue;
       format = exception.format.value_or(format);
+      if (exception.format) scale_given = exception.scale_given;
       if (exception.rounding) mode = exception.rounding;
     }
-    return finish(role, format, mode);
+    return finish(role, format, mode, scale_given);
   }
 
   /// The first format of any role in any layer for which `holds` does.
@@ -326,25 +357,13 @@ class Resolver {
            std::ranges::count(request_.layers, Role::momentum, &LayerRequest::role) > 0;
   }
 
-  /// Master weights are rounded afresh, but any others are clipped again at every update.
-  void warn_of_clipping() {
-    if (policy_.master_weights) return;
-    for (const Precision& precision : policy_.all(Role::weight)) {
-      Format format = precision.format;
-      if (std::exchange(format.blocks.scale, BlockScale::up) != BlockScale::floor) continue;
-      warn(
-          fmt::format("the scales of {} clip a block's largest weights at every update, which "
-                      "can stall the run: use {}",
-                      format_spec(precision.format), format_spec(format)));
-    }
-  }
-
   TrainConfig& config_;
   const PrecisionRequest request_;
   const NamedSolver& solver_;
   PrecisionPolicy& policy_;
   std::vector<std::string>& warnings_;
   bool made_few_bit_ = false;
+  bool implies_saturation_ = true;
 };
 
 }  // namespace

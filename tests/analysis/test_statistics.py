@@ -133,7 +133,7 @@ def test_counts_are_of_what_rounding_did(halp, tmp_path, trace):
     pixels = np.arange(1250).reshape(50, 5, 5) % 256
     data = idx.write(tmp_path, ARRAYS | {idx.TRAIN_IMAGES: pixels})
     # Its values are the multiples of 1/64 up to 1/4, then of 1/32 up to 1/2, then of 1/16 to 15/16.
-    halp.train("-e 1 -bs 50 --layer input=e2m3fn:bias=4 --data-dir", data, "--trace", trace)
+    halp.train("-e 1 -bs 50 --layer input=e2m3fn:bias=4:sat --data-dir", data, "--trace", trace)
     x = (pixels.astype(np.float32) / np.float32(255)).astype(float).ravel()
     spacing = np.select([x < 1 / 4, x < 1 / 2], [1 / 64, 1 / 32], 1 / 16)
     stored = np.minimum(np.round(x / spacing) * spacing, 15 / 16)

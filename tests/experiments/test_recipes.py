@@ -250,6 +250,10 @@ RECIPES = [
     "--solver halp --format int8 --mu 3 -m 0.5 -T 5",
     "--solver lp-sgd --format int6 --paper",
     "--solver lp-svrg --format mxfp4:scale=up --weight-format nvfp4 --rounding stoc -T 5",
+    "--solver halp --format mxfp4 --layer fc1=mxfp6_e2m3:scale=floor --layer fc2=stoc -m 0.5",
+    "--solver halp --format mxfp4:scale=floor --layer fc1=mxfp6_e2m3",
+    "--solver lp-sgd --format mxfp8_e4m3 --bias 8",
+    "--solver lp-sgd --format e4m3fnuz --rounding stoc --layer last=near",
 ]
 
 
@@ -439,19 +443,6 @@ def test_resnet_steps_down_as_it_does_in_fp32(halp, problems, recipe):
 
 
 # Four bits
-
-
-@pytest.mark.parametrize(
-    ("flags", "warns"),
-    [
-        ("--solver halp --format mxfp4", True),
-        ("--solver lp-sgd --layer last:weight=mxfp4", True),
-        ("--solver halp --format mxfp4:scale=up", False),
-        ("--solver lp-sgd --format mxfp4 --master-weights", False),
-    ],
-)
-def test_a_scale_that_clips_each_update_gets_a_warning(halp, small, flags, warns):
-    assert ("use mxfp4:scale=up" in halp.ok("train", *small, flags).stderr) == warns
 
 
 def test_four_bit_halp_reaches_fp64_accuracy_with_a_short_period(halp, data_dir):

@@ -20,7 +20,13 @@ struct LayerRequest {
   std::optional<Role> role;          ///< By default all, but for the momentum of master weights.
   std::optional<Format> format;      ///< By default the one that they would have had.
   std::optional<Rounding> rounding;  ///< The same for the mode.
+  bool scale_given = false;          ///< See PrecisionRequest::scale_given.
 };
+
+/// Whether the name of a format says how its blocks are scaled, as `mxfp4:scale=floor` does.
+bool names_scale(std::string_view format);
+/// format_spec, followed by `:scale=floor` if the format has that scale and it is to be named.
+std::string format_spec_with_scale(const Format& format, bool named);
 
 /// Reads exceptions of the form `NAME[,NAME...][:ROLE]=VALUE`, with commas between them. A value is
 /// `FORMAT`, `ROUNDING` or `FORMAT/ROUNDING`. \throws InputError, saying what would work.
@@ -61,6 +67,11 @@ struct PrecisionRequest {
 
   std::optional<double> mu{};          ///< Chooses the solvers of 2018: see FixedPoint.
   std::optional<double> fixed_step{};  ///< So does this.
+
+  /// Whether the block scale of `format` was named. If not, weights that are updated in place take
+  /// BlockScale::up for BlockScale::floor.
+  bool scale_given = false;
+  bool weight_scale_given = false;  ///< The same for the weights' own format.
 };
 
 }  // namespace halp
