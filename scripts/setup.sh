@@ -7,12 +7,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
   libboost-dev libeigen3-dev libtomlplusplus-dev)
-python_packages=(python3-dev python3-venv python3-numpy)
+python_packages=(python3-dev python3-venv)
 test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 demo_packages=(dataset-fashion-mnist)
-# Debian's PyTorch is for the CPU alone. PyPI's would bring gigabytes of CUDA libraries with it.
-oracle_packages=(python3-torch)
 slurm_daemons=(munge slurmctld slurmd)
 # From release 22 clang-tidy passes over system headers, which more than halves its time. It needs
 # the headers of all that is built.
@@ -20,10 +18,11 @@ lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
   "${build_packages[@]}" "${test_packages[@]}" "${benchmark_packages[@]}")
 
 # Python packages. The linters are pinned because their verdicts change between releases.
-# Debian 12's PyTorch cannot work with NumPy 2, which pandas would otherwise bring.
-python_requirements=('numpy<2; python_version<"3.13"' pandas matplotlib 'nanobind<4')
+python_requirements=(numpy pandas matplotlib 'nanobind<4')
 test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nltk gfloat
   ml_dtypes mpmath nbclient ipykernel markdown-it-py)
+# PyTorch brings gigabytes of CUDA libraries with it, so only scripts/test --strict installs it.
+torch_requirement='torch>=2.4'
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
@@ -113,14 +112,13 @@ configure() {
   die "CMake could not configure the build. It needs: ${build_packages[*]%%|*}"
 }
 
-# python_environment FOLDER shared|isolated|/PYTHON REQUIREMENT... makes a virtual environment,
-# unless it is there already. A shared one also sees the system's modules, such as Debian's PyTorch.
-# One made from the path of an interpreter sees that interpreter's modules.
+# python_environment FOLDER isolated|/PYTHON REQUIREMENT... makes a virtual environment, unless it is
+# there already. One made from the path of an interpreter sees that interpreter's modules.
 python_environment() {
   local folder=$1 base=$2 python=python3 flags=(--clear)
   [[ $base == isolated ]] || flags+=(--system-site-packages)
   shift 2
-  # Only this interpreter sees what apt installs, whichever comes first on the PATH.
+  # apt installs the headers of this interpreter, whichever comes first on the PATH.
   have_apt && [[ -x /usr/bin/python3 ]] && python=/usr/bin/python3
   [[ $base != /* ]] || python=$base
   have "$python" || die "python3 is missing. Install Python 3.10 or later, and run this again"
@@ -144,7 +142,7 @@ build_python_package() {
   local python=$PWD/build/venv/bin/python
   if ! "$python" -c 'import matplotlib, nanobind, pandas' 2>/dev/null; then
     install_packages "${python_packages[@]}" || true
-    python_environment build/venv shared "${python_requirements[@]}"
+    python_environment build/venv isolated "${python_requirements[@]}"
   fi
   if ! (configure -DHALP_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python"); then
     configure -DHALP_BUILD_PYTHON=OFF # Or the program could not be built either.
