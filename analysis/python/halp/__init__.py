@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from ._arithmetic import FormatInfo, format_info, matmul, round
 from ._core import InputError, __version__
+from ._seeds import seed
 from ._sweep import Sweep, load_sweep
 from ._trace import Diagnosis, Finding, Snapshot, Trace, load_trace
 from ._training import Run, train
@@ -33,6 +34,7 @@ __all__ = [
     "load_trace",
     "matmul",
     "round",
+    "seed",
     "train",
 ]
 

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, overload
@@ -11,9 +10,21 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _core
-from ._arrays import Array, dense, is_tensor, like, to_carrier
+from . import _core, _seeds
+from ._arrays import (
+    Array,
+    default_float_environment,
+    dense,
+    is_tensor,
+    keeps_dtype,
+    like,
+    to_carrier,
+)
 from ._core import InputError
+from ._seeds import Seed
+
+#: The arguments of `_core.Multiplier`: two formats, accumulate, rounding, saturate and threads.
+Product = tuple[str, str, str | None, str, bool, int]
 
 
 class _Tensor(Protocol):
@@ -58,7 +69,7 @@ def round(
     format: str,
     rounding: str = ...,
     saturate: bool = ...,
-    seed: int = ...,
+    seed: Seed = ...,
     *,
     axis: int = ...,
 ) -> _T: ...
@@ -68,7 +79,7 @@ def round(
     format: str,
     rounding: str = ...,
     saturate: bool = ...,
-    seed: int = ...,
+    seed: Seed = ...,
     *,
     axis: int = ...,
 ) -> Any: ...
@@ -77,7 +88,7 @@ def round(
     format: str,
     rounding: str = "near",
     saturate: bool = False,
-    seed: int = 0,
+    seed: Seed = None,
     *,
     axis: int = -1,
 ) -> Any:
@@ -88,29 +99,77 @@ def round(
         format: Such as "e4m3fn", "bf16", "e6m9", "int8" or "mxfp4".
         rounding: "near", "away", "zero", "up", "down", "odd", "stoc", or one like "stoc-b4".
         saturate: Clamp to the largest value instead of overflowing.
-        seed: For stochastic rounding. An element's draw follows from this and its place in C order.
+        seed: For stochastic rounding. None gives fresh bits at each call: see `halp.seed`. With a
+            number, an element's bits follow from it and the element's place in C order. A NumPy
+            Generator is asked for such a number.
         axis: The axis along which a block format's blocks run.
 
     Returns:
-        A new array or tensor of x's shape and dtype; for integers, of float64. A tensor has no
-        gradient: see `halp.torch.Quantize`.
+        A new array or tensor of x's shape and dtype; for integers, of float64. A tensor's
+        gradient passes straight through. nvfp4's values are held as the dtype's nearest.
 
     Raises:
         InputError: For a bad name, or a result that x's dtype cannot hold.
     """
+    format, rounding, saturate = (
+        _name(format, "format"),
+        _name(rounding, "rounding"),
+        bool(saturate),
+    )
+    if is_tensor(x):
+        from . import _operators
+
+        return _operators.round(x, format, rounding, saturate, seed, axis)
+    number = _seeds.resolve(seed, _core.is_stochastic(rounding))
+    return round_values(x, format, rounding, saturate, number, axis)
+
+
+@default_float_environment
+def round_values(
+    x: Any,
+    format: str,
+    rounding: str,
+    saturate: bool,
+    seed: int,
+    axis: int,
+    fit_dtype: bool = False,
+) -> Any:
+    """`round` without gradients. Under `fit_dtype`, a 16-bit dtype refuses no result."""
     info = format_info(format)
-    stochastic = _core.is_stochastic(_name(rounding, "rounding"))
     values = to_carrier(x, "x")
-    settings = format, rounding, bool(saturate), _seed(seed)
-    carrier = values.dtype if info.fits_float32 else np.dtype(np.float64)
+    settings = format, rounding, saturate, seed
+    dtype = str(x.dtype).removeprefix("torch.") if keeps_dtype(x) else ""
+    fitted = dtype in ("bfloat16", "float16") and (fit_dtype or info.has_tensor_factor)
+    # A result that is fitted must be exact until then, or it would be rounded once more.
+    narrow = info.fits_float32 and not (fitted and info.block_size)
+    carrier = values.dtype if narrow else np.dtype(np.float64)
     if info.block_size:
         result = _round_dense(values, carrier, _block_layout(values.shape, axis), settings)
         _check_block_values(result, info)
-    elif values.flags.fnc and not stochastic:  # The order does not matter, so save transposing.
+    elif values.flags.fnc and not _core.is_stochastic(rounding):  # This saves transposing.
         result = _round_dense(values.T, carrier, (1, values.size, 1), settings).T
     else:
         result = _round_dense(values, carrier, (1, values.size, 1), settings)
+    if fitted:
+        result = _fit(result, info, dtype)
     return like(x, result, f"rounding to {info.name}")
+
+
+def _fit(exact: Array, info: FormatInfo, dtype: str) -> Array:
+    """The values as a 16-bit dtype holds them, with a warning if that changes any.
+
+    Without a tensor factor, only a value at the end of either's range can change. It goes towards
+    zero, so that it stays within both ranges.
+    """
+    mode, held_as = ("near", "nearest") if info.has_tensor_factor else ("zero", "next smaller")
+    held = _round_dense(exact, exact.dtype, (1, exact.size, 1), (dtype, mode, False, 0))
+    if not np.array_equal(held, exact, equal_nan=True):
+        warnings.warn(
+            f"rounding to {info.name} gives values that {dtype} cannot hold, so each is returned "
+            f"as the {held_as} {dtype}. Convert the input to float64 to have them exactly",
+            stacklevel=5,
+        )
+    return held
 
 
 def _round_dense(
@@ -145,7 +204,7 @@ def _check_block_values(result: Array, info: FormatInfo) -> None:
         warnings.warn(
             f"the values of {info.name} are products with an fp32 factor, so each is returned as "
             "the nearest float32. Convert the input to float64 to have them exactly",
-            stacklevel=3,
+            stacklevel=5,
         )
 
 
@@ -156,7 +215,7 @@ def matmul(
     accumulate: str | None = None,
     rounding: str = "near",
     saturate: bool = False,
-    seed: int = 0,
+    seed: Seed = None,
     *,
     threads: int | None = None,
 ) -> Any:
@@ -172,37 +231,53 @@ def matmul(
             "fp32", or "fp64" for a format that float32 cannot hold.
         rounding: The factors' mode.
         saturate: Clamp the factors instead of overflowing.
-        seed: For stochastic rounding, of the factors and of the sums.
+        seed: For stochastic rounding, of the factors and of the sums. As in `halp.round`.
         threads: By default all cores. It changes no result.
 
     Returns:
-        The accumulator's values, not rounded again: float32, or float64 if they need it. A tensor,
-        without gradient, if either factor is one.
+        The accumulator's values, not rounded again: float32, or float64 if they need it. A tensor
+        if either factor is one, with the gradients of the rounded factors' exact product.
 
     Raises:
         InputError: For a bad name, shapes that do not fit, or an accumulator that cannot take
             the format.
     """
-    left, right = to_carrier(a, "a"), to_carrier(b, "b")
-    stack, rows, columns = _stacks(left, right)
-    pair = tuple(format) if isinstance(format, tuple | list) else (format, format)
+    pair = tuple(format) if isinstance(format, (tuple, list)) else (format, format)
     if len(pair) != 2:
         raise InputError(f"format must be a name or a pair of names, not {format!r}")
     if threads is not None and not 1 <= operator.index(threads) <= 1024:
         raise InputError(f"threads is {threads}, but must be from 1 to 1024")
-    sums, wide = _core.matmul(
-        rows,
-        columns,
-        (_name(pair[0], "format"), _name(pair[1], "format")),
+    product: Product = (
+        _name(pair[0], "format"),
+        _name(pair[1], "format"),
         None if accumulate is None else _name(accumulate, "accumulate"),
         _name(rounding, "rounding"),
         bool(saturate),
-        _seed(seed),
         int(threads or 0),
     )
+    if is_tensor(a) or is_tensor(b):
+        from . import _operators
+
+        return _operators.matmul(a, b, product, seed)
+    return multiply(a, b, product, seed)[()]
+
+
+@default_float_environment
+def multiply(a: Any, b: Any, product: Product, seed: Seed) -> Array:
+    """`matmul` without gradients, as an array."""
+    left, right = to_carrier(a, "a"), to_carrier(b, "b")
+    stack, rows, columns = _stacks(left, right)
+    multiplier = _core.Multiplier(*product)
+    sums = multiplier.multiply(rows, columns, _seeds.resolve(seed, multiplier.stochastic))
     shape = stack + left.shape[-2:-1] + (right.shape[-1:] if right.ndim > 1 else ())
-    result = sums.astype(np.float64 if wide else np.float32, copy=False).reshape(shape)
-    return sys.modules["torch"].from_numpy(result) if is_tensor(a) or is_tensor(b) else result[()]
+    return sums.astype(np.float64 if multiplier.wide else np.float32, copy=False).reshape(shape)
+
+
+def round_factor(x: Any, side: int, product: Product, seed: int) -> Array:
+    """A stack of left (0) or right (1) factors, [..., rows, k], as `multiply` rounds it."""
+    values = dense(to_carrier(x, "a factor"), np.float64)
+    stack = values.reshape(math.prod(values.shape[:-2]), *values.shape[-2:])
+    return _core.Multiplier(*product).round_factor(stack, side, seed).reshape(values.shape)
 
 
 def _stacks(a: Array, b: Array) -> tuple[tuple[int, ...], Array, Array]:
@@ -230,9 +305,3 @@ def _name(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise InputError(f"{what} must be a name, as a string, not {value!r}")
     return value
-
-
-def _seed(seed: object) -> int:
-    if not isinstance(seed, int | np.integer) or not 0 <= int(seed) < 2**64:
-        raise InputError(f"seed is {seed!r}, but must be a whole number from 0 to 2^64 - 1")
-    return int(seed)

@@ -3,16 +3,33 @@
 No function here changes a value. One that would have to raises InputError instead.
 """
 
+import functools
 import numbers
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._core import InputError
+from ._core import InputError, call_in_default_environment
 
 Array = NDArray[Any]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def default_float_environment(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Runs a function under round-to-nearest with subnormals, whatever the caller has set.
+
+    After `torch.set_flush_denormal(True)`, even a cast from float32 to float64 loses them.
+    """
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return call_in_default_environment(function, args, kwargs)
+
+    return guarded
 
 
 def is_tensor(x: object) -> bool:
@@ -21,6 +38,12 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def keeps_dtype(x: object) -> bool:
+    """Whether `like` gives its result the dtype of x, if that is a floating-point one."""
+    return is_tensor(x) or isinstance(x, np.ndarray | np.generic)
+
+
+@default_float_environment
 def to_carrier(x: object, name: str) -> Array:
     """The values of x as float32 or float64, with any strides. It may share x's memory."""
     array = _from_tensor(x, name) if is_tensor(x) else _from_array_like(x, name)
@@ -88,32 +111,49 @@ def _from_tensor(x: Any, name: str) -> Array:
     if x.layout != torch.strided or x.is_quantized:
         raise InputError(f"{name} is a sparse or quantized tensor: pass a plain, dense one")
     x = x.detach().resolve_conj().resolve_neg()
-    narrow = x.is_floating_point() and x.element_size() < 4  # NumPy lacks most of these types.
-    return np.asarray((x.float() if narrow else x).numpy())
+    return np.asarray((x.float() if _numpy_lacks(x) else x).numpy())
 
 
+def _numpy_lacks(x: Any) -> bool:
+    """Whether a tensor is of bfloat16 or an 8-bit float, which PyTorch must convert.
+
+    NumPy makes all other casts, since PyTorch's threads have floating-point states of their own.
+    """
+    narrow = x.is_floating_point() and x.element_size() < 4
+    return bool(narrow and x.dtype != sys.modules["torch"].float16)
+
+
+@default_float_environment
 def dense(array: Array, dtype: DTypeLike | None = None) -> Array:
     """The array, or a copy of it, aligned and in C order."""
     result = np.asarray(array, dtype, order="C")  # np.require takes ten times as long.
     return result if result.flags.aligned else result.copy()
 
 
+@default_float_environment
 def like(x: Any, values: Array, what: str) -> Any:
     """The values in the container and the dtype of x, or for integers in float64."""
-    if is_tensor(x):
-        result = wide = sys.modules["torch"].from_numpy(values)
-        if x.is_floating_point() and x.dtype != wide.dtype:
-            result = wide.to(x.dtype)
-            _require_equal(result.to(wide.dtype).numpy(), values, x.dtype, what)
-        return result
+    if not is_tensor(x):
+        dtype = np.dtype(x.dtype) if isinstance(x, np.ndarray | np.generic) else values.dtype
+        result = _cast(values, dtype, what)
+        return result if isinstance(x, np.ndarray) or result.ndim > 0 else result[()]
 
-    dtype = np.dtype(x.dtype) if isinstance(x, np.ndarray | np.generic) else values.dtype
-    result = values
-    if dtype.kind in "fV" and dtype != values.dtype:
-        with np.errstate(all="ignore"):
-            result = values.astype(dtype)
-        _require_equal(result.astype(values.dtype), values, dtype, what)
-    return result if isinstance(x, np.ndarray) or result.ndim > 0 else result[()]
+    from_numpy = sys.modules["torch"].from_numpy
+    if not _numpy_lacks(x):
+        return from_numpy(_cast(values, x.new_empty(0).numpy().dtype, what))
+    with np.errstate(all="ignore"):
+        tensor = from_numpy(values.astype(np.float32, copy=False)).to(x.dtype)
+    _require_equal(tensor.float().numpy(), values, x.dtype, what)
+    return tensor
+
+
+def _cast(values: Array, dtype: np.dtype[Any], what: str) -> Array:
+    if dtype.kind not in "fV" or dtype == values.dtype:
+        return values
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype)
+    _require_equal(result.astype(values.dtype), values, dtype, what)
+    return result
 
 
 def _require_equal(kept: Array, values: Array, dtype: object, what: str) -> None:

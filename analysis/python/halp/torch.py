@@ -1,16 +1,9 @@
 """Rounding inside PyTorch models. This module needs PyTorch; the rest of halp does not."""
 
 from dataclasses import dataclass
-from typing import Any
 
-try:
-    import torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError("halp.torch needs PyTorch: pip install torch", name="torch") from None
-
-from . import _arithmetic, _core
+from . import _core, _operators
+from ._torch_library import torch
 
 __all__ = ["Quantize"]
 
@@ -29,34 +22,16 @@ class _Rounder:
         if self.format is not None:  # So that a bad name fails here, not in the first backward().
             _core.describe_format(self.format)
 
-    def draw_seed(self) -> int:
-        if self.format is None or not _core.is_stochastic(self.rounding):
-            return 0
-        return int(torch.randint(2**63 - 1, (), device="cpu"))
-
-    def __call__(self, x: torch.Tensor, seed: int) -> torch.Tensor:
-        if self.format is None:
-            return x.clone()  # Autograd forbids in-place operations on a view made in a Function.
-        return _arithmetic.round(x, self.format, self.rounding, self.saturate, seed, axis=self.axis)
-
-
-class _StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, forward: _Rounder, backward: _Rounder) -> torch.Tensor:
-        ctx.rounders = backward, forward
-        return forward(x, forward.draw_seed())
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return _StraightThrough.apply(gradient, *ctx.rounders), None, None
-
 
 class Quantize(torch.nn.Module):
     """Rounds its input to one format, and the gradient that comes back to another.
 
     The derivative is taken as 1: the straight-through estimator. Stochastic rounding draws a new
     seed for each tensor from PyTorch's generator, as dropout does, so `torch.manual_seed` repeats
-    a run.
+    a run. So does `halp.seed`.
+
+    The result has the input's dtype. Where bfloat16 or float16 cannot hold a value, there is a
+    warning: one of nvfp4 is held as the nearest, and one at the end of a range as the next smaller.
 
     Args:
         forward: The format of the output, or None to leave it as it is.
@@ -84,7 +59,18 @@ class Quantize(torch.nn.Module):
         self._backward = _Rounder(backward, backward_rounding or rounding, saturate, axis)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return _StraightThrough.apply(x, self._forward, self._backward)
+        ahead, back = self._forward, self._backward
+        return _operators.round(
+            x,
+            ahead.format,
+            ahead.rounding,
+            ahead.saturate,
+            None,
+            ahead.axis,
+            fit_dtype=True,
+            gradient_format=back.format,
+            gradient_rounding=back.rounding,
+        )
 
     def extra_repr(self) -> str:
         ahead, back = self._forward, self._backward

@@ -20,15 +20,26 @@ Multiplier::Multiplier(const Precision& a, const Precision& b,
   wide_ = !(plan ? plan->result : sums_.format).fits_in<float>();
 }
 
+bool Multiplier::stochastic() const {
+  return is_stochastic(a_.rounding) || is_stochastic(b_.rounding) || is_stochastic(sums_.rounding);
+}
+
+Tensor Multiplier::rounded(std::span<const double> values, int side, std::size_t k,
+                           const RandomStream& random) {
+  return engine_.from_values(values, {values.size() / k, k}, side == 0 ? a_ : b_, Contents::values,
+                             {"a product's", "factor", random.fork(side)});
+}
+
+std::vector<double> Multiplier::factor(std::span<const double> values, int side, std::size_t k,
+                                       const RandomStream& random) {
+  return engine_.values(rounded(values, side, k, random));
+}
+
 std::vector<double> Multiplier::multiply(std::span<const double> a,
                                          std::span<const double> b_transposed, std::size_t k,
                                          const RandomStream& random) {
-  const auto rounded = [&](std::span<const double> values, const Precision& precision, int id) {
-    return engine_.from_values(values, {values.size() / k, k}, precision, Contents::values,
-                               {"a product's", "factor", random.fork(id)});
-  };
-  return engine_.values(engine_.gemm(rounded(a, a_, 0), rounded(b_transposed, b_, 1), {.b = true},
-                                     sums_, random.fork(2)));
+  return engine_.values(engine_.gemm(rounded(a, 0, k, random), rounded(b_transposed, 1, k, random),
+                                     {.b = true}, sums_, random.fork(2)));
 }
 
 }  // namespace halp::python

@@ -23,11 +23,21 @@ class Multiplier {
   /// Whether the results need doubles.
   bool wide() const { return wide_; }
 
+  /// Whether the factors or the sums are rounded stochastically.
+  bool stochastic() const;
+
+  /// The values of the left (0) or right (1) factor as multiply() rounds them under `random`.
+  std::vector<double> factor(std::span<const double> values, int side, std::size_t k,
+                             const RandomStream& random);
+
   /// The m×n sums. No dimension may be 0.
   std::vector<double> multiply(std::span<const double> a, std::span<const double> b_transposed,
                                std::size_t k, const RandomStream& random);
 
  private:
+  Tensor rounded(std::span<const double> values, int side, std::size_t k,
+                 const RandomStream& random);
+
   Precision a_;
   Precision b_;
   Accumulation sums_;

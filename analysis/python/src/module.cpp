@@ -18,6 +18,7 @@
 #include "halp/analysis/trace_reader.hpp"
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/experiment.hpp"
 #include "sweep/summary.hpp"
@@ -113,16 +114,32 @@ void round_array(const Dense<const T, nb::ndim<3>>& in, const Dense<T, nb::ndim<
         format_of(format, saturate), parse_rounding(rounding), {RandomStream(seed)});
 }
 
-/// The products of [count, m, k] and [count, n, k], and whether they need doubles.
-nb::tuple matmul(const Dense<const double, nb::ndim<3>>& a,
-                 const Dense<const double, nb::ndim<3>>& b,
-                 const std::pair<std::string, std::string>& formats,
-                 const std::optional<std::string>& accumulate, const std::string& rounding,
-                 bool saturate, std::uint64_t seed, int threads) {
+void construct(Multiplier* place, const std::string& left, const std::string& right,
+               const std::optional<std::string>& accumulate, const std::string& rounding,
+               bool saturate, int threads) {
   const Rounding mode = parse_rounding(rounding);
-  Multiplier multiplier(
-      {format_of(formats.first, saturate), mode}, {format_of(formats.second, saturate), mode},
-      accumulate ? std::optional(parse_accumulation(*accumulate)) : std::nullopt, threads);
+  new (place) Multiplier({format_of(left, saturate), mode}, {format_of(right, saturate), mode},
+                         accumulate ? std::optional(parse_accumulation(*accumulate)) : std::nullopt,
+                         threads);
+}
+
+using Stack = Dense<const double, nb::ndim<3>>;
+
+/// A stack of left (0) or right (1) factors, [count, rows, k], as multiply() rounds it.
+nb::object round_factor(Multiplier& multiplier, const Stack& stack, int side, std::uint64_t seed) {
+  const std::size_t size = stack.shape(1) * stack.shape(2);
+  std::vector<double> values(stack.size());
+  for (std::size_t i = 0; i < stack.shape(0) && size > 0; ++i) {
+    const nb::gil_scoped_release unlocked;
+    std::ranges::copy(multiplier.factor({stack.data() + i * size, size}, side, stack.shape(2),
+                                        RandomStream(seed).fork(i)),
+                      &values[i * size]);
+  }
+  return to_numpy(std::move(values), {stack.shape(0), stack.shape(1), stack.shape(2)});
+}
+
+/// The products of [count, m, k] and [count, n, k].
+nb::object multiply(Multiplier& multiplier, const Stack& a, const Stack& b, std::uint64_t seed) {
   const std::size_t count = a.shape(0);
   const std::size_t m = a.shape(1);
   const std::size_t n = b.shape(1);
@@ -138,7 +155,7 @@ nb::tuple matmul(const Dense<const double, nb::ndim<3>>& a,
                             RandomStream(seed).fork(i)),
         &sums[i * m * n]);
   }
-  return nb::make_tuple(to_numpy(std::move(sums), {count, m, n}), multiplier.wide());
+  return to_numpy(std::move(sums), {count, m, n});
 }
 
 // Training.
@@ -185,18 +202,20 @@ nb::dict epoch_row(const EpochEvent& event) {
 }
 
 /// Calls into Python from a run. The first exception stops the run, and waits for its files to
-/// close.
+/// close. The run has the default floating-point state, and the calls have the caller's.
 class Interpreter {
  public:
   template <class Function>
   void call(const Function& function) {
     if (error_) return;
     const nb::gil_scoped_acquire locked;
+    environment_.reset();
     try {
       function();
     } catch (...) {
       error_ = std::current_exception();
     }
+    environment_.emplace();
   }
 
   /// Runs the signal handlers. Taking the GIL from a busy thread costs 5 ms, so this is done
@@ -217,6 +236,7 @@ class Interpreter {
   }
 
  private:
+  std::optional<DefaultFloatEnvironment> environment_{std::in_place};
   std::exception_ptr error_;
   std::chrono::steady_clock::time_point last_look_{};
 };
@@ -321,24 +341,39 @@ void define_errors(nb::module_& module) {
 void define(nb::module_& module) {
   define_errors(module);
   module.attr("__version__") = text(std::string(version()));
-  module.def("describe_format", describe_format);
+  using Guard = nb::call_guard<DefaultFloatEnvironment>;
+  module.def(
+      "call_in_default_environment",
+      [](const nb::callable& function, const nb::tuple& args, const nb::dict& kwargs) {
+        return function(*args, **kwargs);
+      },
+      Guard());
+  module.def("describe_format", describe_format, Guard());
   module.def("is_stochastic",
              [](const std::string& name) { return is_stochastic(parse_rounding(name)); });
   // Without noconvert, nanobind would narrow doubles to fit the first overload.
   const auto define_round = [&module](auto function) {
     module.def("round", function, "values"_a.noconvert(), "out"_a.noconvert(), "format"_a,
-               "rounding"_a, "saturate"_a, "seed"_a);
+               "rounding"_a, "saturate"_a, "seed"_a, Guard());
   };
   define_round(round_array<float>);
   define_round(round_array<double>);
-  module.def("matmul", matmul, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "formats"_a,
-             "accumulate"_a.none(), "rounding"_a, "saturate"_a, "seed"_a, "threads"_a);
-  module.def("check_flags", [](const nb::list& flags) { check_flags(strings_of(flags)); });
+  nb::class_<Multiplier>(module, "Multiplier")
+      .def("__init__", construct, "left"_a, "right"_a, "accumulate"_a.none(), "rounding"_a,
+           "saturate"_a, "threads"_a, Guard())
+      .def_prop_ro("wide", &Multiplier::wide)
+      .def_prop_ro("stochastic", &Multiplier::stochastic)
+      .def("round_factor", round_factor, "stack"_a.noconvert(), "side"_a, "seed"_a, Guard())
+      .def("multiply", multiply, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "seed"_a,
+           Guard());
+  module.def(
+      "check_flags", [](const nb::list& flags) { check_flags(strings_of(flags)); }, Guard());
+  // Its Interpreter is its guard.
   module.def("train", train_model, "flags"_a, "training"_a.none(), "test"_a.none(), "warn"_a,
              "on_epoch"_a.none());
-  module.def("read_trace", load_trace);
-  module.def("read_snapshot", load_snapshot);
-  module.def("read_sweep", load_sweep);
+  module.def("read_trace", load_trace, Guard());
+  module.def("read_snapshot", load_snapshot, Guard());
+  module.def("read_sweep", load_sweep, Guard());
 }
 
 }  // namespace

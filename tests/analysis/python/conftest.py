@@ -1,5 +1,7 @@
 """The package under test is that of the release preset, built with HALP_BUILD_PYTHON."""
 
+import sys
+
 import pytest
 
 
@@ -12,3 +14,11 @@ def program(halp):
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def unseeded():
+    """Keeps one test's halp.seed from reaching the next."""
+    yield
+    if package := sys.modules.get("halp"):
+        package.seed(None)

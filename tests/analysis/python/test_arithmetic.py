@@ -76,9 +76,10 @@ VIEWS = {
 def test_the_layout_in_memory_changes_nothing(view, format, rounding):
     x = VIEWS[view](spread((4, 5, 40)))
     before = x.copy()
-    result = halp.round(x, format, rounding)
+    result = halp.round(x, format, rounding, seed=1)
     assert (result.shape, result.dtype) == (x.shape, x.dtype)
-    assert_array_equal(result, halp.round(np.array(x, np.float32, order="C"), format, rounding))
+    plain = np.array(x, np.float32, order="C")
+    assert_array_equal(result, halp.round(plain, format, rounding, seed=1))
     assert_array_equal(x, before)
 
 
@@ -144,6 +145,18 @@ def test_nvfp4_in_float32_says_that_it_is_not_exact():
     exact = halp.round(x.astype(np.float64), "nvfp4")
     assert_array_equal(narrow, exact.astype(np.float32))
     assert (narrow != exact).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_nvfp4_in_16_bits_is_the_nearest_to_the_exact_value(dtype):
+    x = spread((4, 32)).astype(dtype)
+    with pytest.warns(UserWarning, match=f"nearest {x.dtype}") as caught:
+        held = halp.round(x, "nvfp4")
+    assert (held.dtype, caught[0].filename) == (dtype, __file__)
+    exact = halp.round(x.astype(np.float64), "nvfp4").reshape(-1, 1)
+    magnitudes = np.arange(np.array(np.inf, dtype).view(np.uint16), dtype=np.uint16).view(dtype)
+    least = np.abs(np.abs(exact) - magnitudes.astype(np.float64)).min(axis=1)
+    assert_array_equal(np.abs(held.astype(np.float64).ravel() - exact.ravel()), least)
 
 
 def test_format_info_agrees_with_ml_dtypes():
@@ -231,7 +244,7 @@ def test_matmul_rounds_doubles_once_and_keeps_wide_sums():
 
 def test_matmul_draws_apart_for_each_factor_and_seed():
     x = np.full(40000, 1.0625)  # Halfway between two values of e4m3.
-    mean = halp.matmul(x, x, "e4m3", "fp64", "stoc") / len(x)
+    mean = halp.matmul(x, x, "e4m3", "fp64", "stoc", seed=0) / len(x)
     # Shared draws would add the variance, 2^-8. A product's deviation is under 0.1.
     assert mean == pytest.approx(1.0625**2, abs=4 * 0.1 / np.sqrt(len(x)))
     assert mean != halp.matmul(x, x, "e4m3", "fp64", "stoc", seed=1) / len(x)

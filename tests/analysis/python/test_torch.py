@@ -1,6 +1,10 @@
 """The package on PyTorch's tensors, and halp.torch."""
 
 import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,8 +20,10 @@ def normal(*shape, dtype=torch.float32):
 def test_round_agrees_with_pytorch_on_any_strides(dtype):
     x = normal(6, 8, 10, dtype=torch.float16).to(dtype).permute(2, 0, 1)[::2].requires_grad_()
     result = halp.round(x, "bf16")
-    assert (result.dtype, result.requires_grad) == (dtype, False)
+    assert (result.dtype, result.requires_grad) == (dtype, True)
     assert torch.equal(result, x.to(torch.bfloat16).to(dtype))
+    gradient = normal(*x.shape, dtype=dtype)
+    assert torch.equal(torch.autograd.grad(result, x, gradient)[0], gradient)
 
 
 def test_bfloat16_is_kept_or_refused():
@@ -32,14 +38,52 @@ def test_matmul_gives_a_tensor():
     assert torch.equal(halp.matmul(a, b, "fp16", "h100"), a.float() @ b)
 
 
+def test_other_kinds_of_tensor_are_refused():
+    with pytest.raises(halp.InputError, match="sparse"):
+        halp.round(torch.eye(2).to_sparse(), "fp16")
+    with pytest.raises(halp.InputError, match="device 'meta'"):
+        halp.train(model="linreg", dataset=(torch.ones(2, 2, device="meta"), [0, 1]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_16_bit_model_trains_through_nvfp4(dtype, autocast):
+    torch.manual_seed(0)
+    stored = torch.float32 if autocast else dtype
+    first, last = torch.nn.Linear(8, 32, dtype=stored), torch.nn.Linear(32, 1, dtype=stored)
+    with pytest.warns(UserWarning, match="nvfp4.*as the nearest b?float16"):  # noqa: PT031
+        with torch.autocast("cpu", dtype, enabled=autocast):
+            x = first(normal(4, 8, dtype=stored))
+            y = halp.torch.Quantize("nvfp4", "nvfp4")(x)
+            loss = last(y).sum()
+        x.retain_grad(), y.retain_grad()
+        loss.backward()
+    for given, held in ((x, y), (y.grad, x.grad)):
+        exact = halp.round(given.double(), "nvfp4")
+        assert held.dtype == dtype
+        assert torch.equal(held.double(), halp.round(exact, str(dtype).removeprefix("torch.")))
+
+
 @pytest.mark.parametrize(
-    ("x", "message"),
-    [(torch.ones(2, device="meta"), "device 'meta'"), (torch.eye(2).to_sparse(), "sparse")],
-    ids=["meta", "sparse"],
+    ("dtype", "format", "value", "held"),
+    [
+        (torch.bfloat16, "fp16:sat", 1e6, 65280),
+        (torch.bfloat16, "int16", 1e6, 32640),
+        (torch.float16, "bf16", 65504, 65504),
+    ],
 )
-def test_other_kinds_of_tensor_are_refused(x, message):
-    with pytest.raises(halp.InputError, match=message):
-        halp.round(x, "fp16")
+def test_quantize_keeps_a_value_at_the_end_of_a_range_within_both(dtype, format, value, held):
+    x = torch.tensor([value, -1], dtype=dtype)
+    with pytest.warns(UserWarning, match="next smaller"):
+        assert halp.torch.Quantize(format)(x).tolist() == [held, -1]
+
+
+def test_an_old_pytorch_is_refused(tmp_path):
+    (tmp_path / "torch.py").write_text('__version__ = "2.3.1+cpu"')
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{Path(halp.__file__).parents[1]}"}
+    command = [sys.executable, "-c", "import halp.torch"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "needs PyTorch 2.4 or later for tensors, but this is 2.3.1+cpu" in done.stderr
 
 
 @pytest.mark.parametrize(
