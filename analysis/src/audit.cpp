@@ -18,40 +18,48 @@ std::span<const Batch> delta_batches(std::span<const Batch> sample) {
   return sample.first(std::clamp<std::size_t>(sample.size() / 8, 1, 4));
 }
 
-/// ‖a - b‖²
-double squared_distance(ExactObjective& exact, const Tensor& a, std::span<const double> b) {
+/// The root is taken in 50 digits too, since a double's square can underflow.
+Tensor root(ExactObjective& exact, const Tensor& squares) {
+  static const Program program = Program::trace([](const Expr& x) { return sqrt(x); });
+  return exact.number(program, {squares});
+}
+
+double norm(ExactObjective& exact, const Tensor& x) {
+  return exact.engine().value(root(exact, exact.engine().total_squares(x)));
+}
+
+/// ‖a - b‖
+double distance(ExactObjective& exact, const Tensor& a, std::span<const double> b) {
   static const Program program =
       Program::trace([](const Expr& x, const Expr& y) { return total_squares(x - y); });
   const Tensor uploaded = exact.upload(b, a.shape());
-  return exact.engine().value(exact.number(program, {a, uploaded}));
+  return exact.engine().value(root(exact, exact.number(program, {a, uploaded})));
 }
 
 Audit compare(ExactObjective& exact, const ExactObjective::Value& truth, const Snapshot& believed) {
   static const Program subtract =
       Program::trace([](const Expr& a, const Expr& b) { return b - a; });
-  static const Program root = Program::trace([](const Expr& x) { return sqrt(x); });
   Engine& engine = exact.engine();
   Audit result{.loss = engine.value(truth.loss),
                .loss_digits = exact_digits(truth.loss),
                .believed_loss = believed.loss,
                .loss_error = engine.value(exact.number(subtract, {truth.loss, believed.loss}))};
   const Tensor squares = engine.zeros({}, {formats::fp64});
-  double believed_squares = 0;
   for (std::size_t i = 0; i < truth.gradient.size(); ++i) {
     const SnapshotTensor& tensor = believed.tensors[i];
     const Tensor part = engine.total_squares(truth.gradient[i]);
     exact.add(squares, 1.0, part);
-    const Deviation deviation{
-        std::sqrt(engine.value(part)),
-        std::sqrt(squared_distance(exact, truth.gradient[i], tensor.gradient))};
+    const Deviation deviation{engine.value(root(exact, part)),
+                              distance(exact, truth.gradient[i], tensor.gradient)};
     result.parameters.emplace_back(tensor.name, deviation);
     result.gradient.error = std::hypot(result.gradient.error, deviation.error);
-    for (const double x : tensor.gradient) believed_squares += x * x;
+    for (const double x : tensor.gradient) {
+      result.believed_grad_norm = std::hypot(result.believed_grad_norm, x);
+    }
   }
-  const Tensor norm = exact.number(root, {squares});
-  result.gradient.norm = engine.value(norm);
-  result.grad_norm_digits = exact_digits(norm);
-  result.believed_grad_norm = std::sqrt(believed_squares);
+  const Tensor total = root(exact, squares);
+  result.gradient.norm = engine.value(total);
+  result.grad_norm_digits = exact_digits(total);
   return result;
 }
 
@@ -62,7 +70,7 @@ Deviation audit_delta_passes(const AuditedRun& run, ExactObjective& exact, const
     return exact.upload(run.problem.engine.values(x), x.shape());
   };
   const auto count = static_cast<double>(batches.size());
-  Deviation squares;
+  Deviation total;
   for (const Batch& batch : batches) {
     Tensors weights;
     for (const Tensor& center : passes.centers()) weights.push_back(upload(center));
@@ -77,12 +85,13 @@ Deviation audit_delta_passes(const AuditedRun& run, ExactObjective& exact, const
       // A copy, since two parameters may share one gradient, as an LSTM's biases do.
       const Tensor change = exact.engine().convert(after[i], after[i].precision(), {});
       exact.add(change, -1.0, before[i]);
-      squares.norm += exact.engine().squared_norm(change);
-      squares.error += squared_distance(exact, change, run.problem.engine.values(believed[i]));
+      total.norm = std::hypot(total.norm, norm(exact, change));
+      total.error =
+          std::hypot(total.error, distance(exact, change, run.problem.engine.values(believed[i])));
     }
     run.progress(seconds / count / 2);
   }
-  return {std::sqrt(squares.norm / count), std::sqrt(squares.error / count)};
+  return {total.norm / std::sqrt(count), total.error / std::sqrt(count)};
 }
 
 /// What the parts of one snapshot's audit take.

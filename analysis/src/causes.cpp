@@ -305,10 +305,21 @@ Verdict noisy_passes(const Case& run) {
 }
 
 Verdict long_steps(const Case& run) {
-  if (!run.stalled || run.first_loss <= 0 || run.loss < 1.1 * run.first_loss) return {};
-  return Finding{Cause::learning_rate, "the steps are too long",
-                 fmt::format("The loss has risen from {:.3g} to {:.3g}.", run.first_loss, run.loss),
-                 fmt::format("-a {:g}", run.settings.number("alpha") / 10)};
+  if (!run.rise || run.rise->to < 1.1 * run.rise->from) return {};
+  return Finding{
+      Cause::learning_rate, "the steps are too long",
+      fmt::format("The loss has risen from {:.3g} to {:.3g}.", run.rise->from, run.rise->to),
+      fmt::format("-a {:g}", run.settings.number("alpha") / 10)};
+}
+
+/// The greatest feature limits the rate, and at that rate the other weights hardly move.
+Verdict unlike_features(const Case& run) {
+  if (!run.lopsided || !run.settings.raw_features()) return {};
+  return Finding{Cause::conditioning, "the features' scales differ too much",
+                 fmt::format("The first gradient's norm was {:.2g}. What is left is tiny beside "
+                             "that, but not for the weights of the smaller features.",
+                             run.first_norm),
+                 "--standardize -a 0.01"};
 }
 
 /// With reduced variance, a constant rate converges.
@@ -377,7 +388,8 @@ Verdict sampling_noise(const Case& run) {
 
 std::vector<Finding> find_causes(const Case& run) {
   std::vector<Finding> findings;
-  for (const auto rule : {saturation, cancellation, underflow, center_precision, lost_updates}) {
+  for (const auto rule :
+       {unlike_features, saturation, cancellation, underflow, center_precision, lost_updates}) {
     if (Verdict verdict = rule(run)) findings.push_back(std::move(*verdict));
   }
   // Noise is always there, so it is blamed only where nothing else is.
@@ -396,20 +408,15 @@ std::vector<Finding> find_causes(const Case& run) {
 }
 
 Finding explain_overflow(const Trace& trace, const RunSettings& settings) {
-  const auto mentions = [&](const char* text) {
-    return trace.divergence.find(text) != std::string::npos;
-  };
   std::string evidence = fmt::format("The run {}.", trace.divergence);
   const auto losses = trace.steps["loss"];
   const bool grew = !losses.empty() && losses.back() > 10 * losses.front();
   if (grew)
     evidence +=
         fmt::format(" Its loss had grown from {:.3g} to {:.3g}.", losses.front(), losses.back());
-  const bool has_range = settings.scaled() || mentions("(fp32") || mentions("(fp64") ||
-                         mentions("(bf16") || mentions("reported sum");
+  const bool has_range = settings.scaled() || settings.formats_among({"fp32", "fp64", "bf16"});
   std::string flags = "--scaling tensor";
-  if (const double scale = settings.number("loss_scale");
-      !grew && scale > 1 && mentions("gradient")) {
+  if (const double scale = settings.number("loss_scale"); !grew && scale > 1) {
     flags = fmt::format("--loss-scale {:g}", std::max(scale / 256, 1.0));
   } else if (!grew && has_range && sums_narrowly(settings) && !has_tensor_cores(settings)) {
     flags = wider_sums(settings);

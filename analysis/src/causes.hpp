@@ -7,6 +7,11 @@
 
 namespace halp {
 
+struct Rise {
+  double from = 0;
+  double to = 0;
+};
+
 /// All that the rules go by.
 struct Case {
   const RunSettings& settings;
@@ -17,8 +22,9 @@ struct Case {
   double steps_per_epoch = 1;
   double epochs = 0;         // Until the floor.
   double learning_rate = 1;  // Of the last step.
-  double first_loss = 0;
-  double loss = 0;  // Of late.
+  std::optional<Rise> rise;  // Of the loss.
+  /// Whether the gradient is tiny beside the first, and yet much of the loss may be left to gain.
+  bool lopsided = false;
 };
 
 /// The likeliest first.

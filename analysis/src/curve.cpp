@@ -53,6 +53,13 @@ std::size_t Curve::tail() const {
 
 double Curve::level() const { return median(std::span(values_).subspan(tail())); }
 
+double Curve::least() const { return std::ranges::min(values_); }
+
+bool Curve::has_rebounded() const {
+  return size() > 0 && (last() > 2 * least() ||
+                        std::ranges::min(std::span(values_).subspan(tail())) > 1.1 * least());
+}
+
 std::size_t Curve::onset() const {
   const auto last = std::span(logs_).subspan(tail());
   const double band = std::max(2 * fit(std::span(steps_).subspan(tail()), last).scatter,

@@ -19,11 +19,15 @@ class Curve {
   std::size_t size() const { return values_.size(); }
   double step(std::size_t point) const { return steps_.at(point); }
   double value(std::size_t point) const { return values_.at(point); }
+  double last() const { return value(size() - 1); }
+  double least() const;
 
   /// The first point of the last quarter, or of the last five if those are more.
   std::size_t tail() const;
   /// The median of the tail.
   double level() const;
+  /// Whether it ends at twice its least value, or its whole tail is a tenth above that.
+  bool has_rebounded() const;
   /// The first point that is as low as the tail.
   std::size_t onset() const;
   /// The first point with no greater value than this, or else the last.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "causes.hpp"
+#include "convergence.hpp"
 #include "curve.hpp"
 
 namespace halp {
@@ -20,21 +21,41 @@ std::string describe(const RunSettings& settings) {
   return settings.bit_centered() ? line + ", centre " + text("center_format") : line;
 }
 
-/// Without a full pass, that of the first 32 examples or more, since fewer say little of the mean.
-double first_loss(const Trace& trace, const RunSettings& settings) {
-  if (trace.recenterings.rows() > 0) return trace.recenterings["loss"].front();
-  const auto losses = trace.steps["loss"];
-  const double batches = std::ceil(32 / std::max(settings.number("batch_size"), 1.0));
-  const auto first = losses.first(std::min(losses.size(), static_cast<std::size_t>(batches)));
-  return std::reduce(first.begin(), first.end()) / batches;
+double mean(std::span<const double> values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
+
+/// The loss at the initial weights.
+struct FirstLoss {
+  /// Without a full pass, it is that of the first 32 examples or more.
+  FirstLoss(const Trace& trace, const RunSettings& settings, double steps_per_epoch) {
+    const auto losses = trace.steps["loss"];
+    if (trace.recenterings.rows() > 0) value = trace.recenterings["loss"].front();
+    if (trace.recenterings.rows() > 0 || losses.empty()) return;
+    const auto at_most = [&](double count) {
+      return static_cast<std::size_t>(std::min(count, static_cast<double>(losses.size())));
+    };
+    const double batches = std::ceil(32 / std::max(settings.number("batch_size"), 1.0));
+    value = mean(losses.first(at_most(batches)));
+    // Three standard errors, from how the last epoch's batches differ.
+    const auto last = losses.last(at_most(steps_per_epoch));
+    const double usual = mean(last);
+    double squares = 0;
+    for (const double loss : last) squares += std::pow(loss / usual - 1, 2);
+    doubt = std::fmin(3 * std::sqrt(squares / static_cast<double>(last.size()) / batches), 1);
+  }
+
+  double value = 0;
+  double doubt = 0;  // The share by which it may be too low.
+};
 
 /// The curves by which a run is judged.
 struct Progress {
   Progress(const Trace& trace, const RunSettings& settings)
       : steps_per_epoch(std::max(
             std::ceil(settings.number("train_size") / std::max(settings.number("batch_size"), 1.0)),
-            1.0)) {
+            1.0)),
+        first_loss(trace, settings, steps_per_epoch) {
     const auto by_epoch = [&](const char* column) {
       return Curve(trace.epochs["epoch"], trace.epochs[column], steps_per_epoch);
     };
@@ -44,9 +65,14 @@ struct Progress {
     // Without a centre, a solver finds its own gradient and loss in its working formats.
     const Curve own = by_period("full_grad_norm");
     const Curve exact = by_epoch("full_grad_norm");
-    const bool trusts_own = settings.bit_centered() && own.size() >= Curve::enough;
-    gradient = trusts_own || exact.size() < std::min(own.size(), Curve::enough) ? own : exact;
-    loss = own.size() >= Curve::enough ? by_period("loss") : by_epoch("train_loss");
+    const bool own_in_fp64 = settings.full_gradient_in_fp64();
+    const bool rounded_away = !own_in_fp64 && own.size() > 0 && own.last() == 0;
+    const bool trusts_own = settings.bit_centered() && own.size() >= Curve::enough && !rounded_away;
+    const bool uses_own = trusts_own || exact.size() < std::min(own.size(), Curve::enough);
+    gradient = uses_own ? own : exact;
+    gradient_in_fp64 = !uses_own || own_in_fp64;
+    epoch_loss = by_epoch("train_loss");
+    loss = own.size() >= Curve::enough ? by_period("loss") : epoch_loss;
     const auto steps = static_cast<double>(trace.steps.rows());
     learning_rate = settings.learning_rate((steps - 1) / steps_per_epoch);
     if (own.size() > 0) start = own.value(0);
@@ -60,6 +86,7 @@ struct Progress {
 
   /// A gradient norm may stay level while the loss falls, as it does in deep networks.
   bool improving() const {
+    if (measure().last() == 0) return false;  // What has rounded to zero shows no more.
     const bool gradient_falls =
         gradient.size() >= Curve::enough && gradient.fall() > gradient.total_fall() / 100;
     // A loss nears its least value long before its gradient nears zero, so alone it must be
@@ -70,16 +97,37 @@ struct Progress {
     return gradient_falls || loss_falls;
   }
 
+  /// By how much the loss has ended above where it began, if it has.
+  std::optional<Rise> growth() const {
+    if (loss.size() == 0) return {};
+    const double first = first_loss.value;
+    if (loss.last() > first * (1 + first_loss.doubt)) return Rise{first, loss.last()};
+    if (loss.last() > loss.value(0)) return Rise{loss.value(0), loss.last()};
+    // The last recentering comes a period before the end.
+    if (epoch_loss.size() > 0 && epoch_loss.last() > 2 * first)
+      return Rise{first, epoch_loss.last()};
+    return {};
+  }
+
+  /// The same above its least value.
+  std::optional<Rise> rebound() const {
+    for (const Curve* curve : {&loss, &epoch_loss}) {
+      if (curve->has_rebounded()) return Rise{curve->least(), curve->last()};
+    }
+    return {};
+  }
+
   /// Whether the gradient is down to what the spacing of fp64 weights leaves of it.
-  bool exact(const Evidence& evidence) const {
-    if (!has_gradient()) return false;
-    const double last = gradient.value(gradient.size() - 1);
-    const double lost_updates = 0x1p-52 * evidence.center_norm.value_or(0) / learning_rate;
-    return last <= std::max(1e-13 * start.value_or(0),
-                            std::min(4 * lost_updates, 1e-9 * start.value_or(0)));
+  bool vanished(const EndPoint& end) const {
+    const double lost_updates = 0x1p-52 * end.weight_norm / learning_rate;
+    return end.gradient_norm <= std::max(1e-13 * start.value_or(0),
+                                         std::min(4 * lost_updates, 1e-9 * start.value_or(0)));
   }
 
   double steps_per_epoch;
+  FirstLoss first_loss;
+  bool gradient_in_fp64 = false;
+  Curve epoch_loss;
   Curve gradient;
   Curve loss;
   std::optional<double> start;  // The gradient's first norm.
@@ -113,13 +161,26 @@ bool is_slow(const Progress& progress, const RunSettings& settings) {
   return slope && std::exp(*slope * period) > 0.5;
 }
 
-std::string headline(const Diagnosis& d) {
+/// What a diagnosis has found, beyond its public fields.
+struct Grounds {
+  std::optional<Rise> rise;  // Of the loss.
+  bool proved = false;       // Whether the curvature is known in every direction.
+};
+
+std::string headline(const Diagnosis& d, const Grounds& grounds) {
   switch (d.state) {
     case RunState::diverged: return "Diverged.";
-    case RunState::converged: return "Converged to the accuracy of fp64.";
+    case RunState::converged:
+      return grounds.proved ? "Converged to the accuracy of fp64."
+                            : "Converged: the gradient has vanished, as far as fp64 can tell.";
     case RunState::stalled:
-      if (!d.findings.empty() && d.findings[0].cause == Cause::learning_rate) {
-        return "Not converging: the loss is higher than at the start.";
+      if (grounds.rise) {
+        return fmt::format("Not converging: the loss has risen from {:.3g} to {:.3g}.",
+                           grounds.rise->from, grounds.rise->to);
+      }
+      if (d.last == 0) {
+        return fmt::format("Stalled: the {} has rounded to zero, which shows no optimum.",
+                           d.measure);
       }
       return fmt::format("Stalled: the {} has a floor of {:.3g}, reached after {:.3g} epochs.",
                          d.measure, d.floor.value_or(0), d.floor_epoch.value_or(0));
@@ -144,7 +205,8 @@ void note_error_budget(Diagnosis& diagnosis, const Table& budget) {
       step, norm("gradient_norm"), norm("sampling_error"), norm("rounding_error")));
 }
 
-void add_notes(Diagnosis& diagnosis, const Trace& trace, const Progress& progress) {
+void add_notes(Diagnosis& diagnosis, const Trace& trace, const Progress& progress,
+               const Grounds& grounds) {
   const auto note_if = [&](bool condition, const char* note) {
     if (condition) diagnosis.notes.emplace_back(note);
   };
@@ -156,28 +218,47 @@ void add_notes(Diagnosis& diagnosis, const Trace& trace, const Progress& progres
           "This trace has no statistics of tensors, so underflow, saturation and lost updates "
           "cannot be seen in it. Run it again to get them.");
   note_if(unexplained && has_statistics,
-          "Nothing in the statistics explains the floor. Try another learning rate, with -a.");
+          "Nothing in the statistics explains that. Try another learning rate, with -a.");
+  note_if(diagnosis.state == RunState::converged && !grounds.proved,
+          "Only for linreg or logreg with --reg does a trace prove that the optimum is near. For "
+          "those models halp audit finds it.");
   note_if(!progress.has_gradient() && diagnosis.epochs > 0,
           "The loss is a blunt measure. Train with --full-grad-norm to follow the gradient.");
   note_error_budget(diagnosis, trace.error_budget);
 }
 
-void judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& settings,
-           const Progress& progress) {
+Grounds judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& settings,
+              const Progress& progress) {
   const Curve& curve = progress.measure();
   const Evidence evidence(trace, curve.step(std::max(curve.tail(), curve.size() / 2)),
                           settings.number("reg"));
   const bool enough = curve.size() >= Curve::enough;
   const bool level = enough && !progress.improving();
-  if (enough) diagnosis.state = level ? RunState::stalled : RunState::converging;
-  if (progress.exact(evidence)) diagnosis.state = RunState::converged;
-  measure(diagnosis, progress, level && trace.outcome != "diverged");
-  if (diagnosis.state == RunState::converged || (!level && !is_slow(progress, settings))) return;
+  Grounds grounds{progress.growth(), settings.convex() && settings.number("reg") > 0};
+  bool converged = false;
+  bool lopsided = false;
+  if (progress.has_gradient() && progress.loss.size() > 0 && !grounds.rise) {
+    const EndPoint end{curve.last(), progress.loss.last(), evidence.center_norm.value_or(0)};
+    const double curvature = least_curvature(trace, settings, progress.first_loss.value);
+    converged = progress.gradient_in_fp64 && progress.vanished(end) &&
+                is_at_optimum(end, curvature) && !gradient_misleads(trace, settings, end);
+    lopsided = settings.convex() && end.gradient_norm < 1e-9 * progress.start.value_or(0) &&
+               end.gradient_norm > 1e-3 * std::sqrt(curvature * end.loss);
+  }
+  // At a floor the loss wanders, so a rebound counts only against a claim of progress.
+  if (!grounds.rise && !level) grounds.rise = progress.rebound();
+  const bool stalled = level || (enough && grounds.rise);
+  if (enough) diagnosis.state = stalled ? RunState::stalled : RunState::converging;
+  if (converged) diagnosis.state = RunState::converged;
+
+  const bool climbing = grounds.rise && curve.last() > 1.1 * curve.level();
+  measure(diagnosis, progress, level && !climbing && trace.outcome != "diverged");
+  if (converged || (!stalled && !is_slow(progress, settings))) return grounds;
   diagnosis.findings = find_causes(
-      {settings, evidence, level, progress.has_gradient() ? diagnosis.floor : std::nullopt,
+      {settings, evidence, stalled, progress.has_gradient() ? diagnosis.floor : std::nullopt,
        progress.start.value_or(0), progress.steps_per_epoch, diagnosis.floor_epoch.value_or(0),
-       progress.learning_rate, first_loss(trace, settings),
-       progress.loss.size() > 0 ? progress.loss.level() : 0});
+       progress.learning_rate, stalled ? grounds.rise : std::nullopt, lopsided});
+  return grounds;
 }
 
 }  // namespace
@@ -188,13 +269,14 @@ Diagnosis diagnose(const Trace& trace) {
   Diagnosis diagnosis{describe(settings), trace.live ? "running" : trace.outcome,
                       trace.steps.rows(), trace.epochs.rows(), trace.recenterings.rows()};
   diagnosis.measure = progress.has_gradient() ? "gradient norm" : "training loss";
-  if (progress.measure().size() > 0) judge(diagnosis, trace, settings, progress);
+  const Grounds grounds =
+      progress.measure().size() > 0 ? judge(diagnosis, trace, settings, progress) : Grounds();
   if (trace.outcome == "diverged") {
     diagnosis.state = RunState::diverged;
     diagnosis.findings = {explain_overflow(trace, settings)};
   }
-  diagnosis.headline = headline(diagnosis);
-  add_notes(diagnosis, trace, progress);
+  diagnosis.headline = headline(diagnosis, grounds);
+  add_notes(diagnosis, trace, progress, grounds);
   return diagnosis;
 }
 

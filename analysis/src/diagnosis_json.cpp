@@ -13,6 +13,7 @@ RunSettings::RunSettings(const std::string& config) {
   const Json settings = Json::parse(config, nullptr, false);
   if (!settings.is_object()) throw InputError("the trace is damaged: its config is no JSON object");
   for (const auto& [key, value] : settings.items()) {
+    keys_.insert(key);
     if (value.is_string()) texts_[key] = value.get<std::string>();
     if (value.is_number() || value.is_boolean()) {
       numbers_[key] =

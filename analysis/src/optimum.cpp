@@ -5,12 +5,19 @@
 // Aᵢ is 1 for least squares and diag(pᵢ) - pᵢ·pᵢᵀ for softmax. It is never formed: for MNIST it
 // would have 62 million elements. Products with the examples run on the CPU back end, whose kernels
 // suit the machine where Eigen's are fixed when it is compiled.
+//
+// Rounding errors are relative to the greatest feature, so the search works on features of like
+// size: it takes D·x for x and U = D⁻¹·W for W, where D is diagonal and holds powers of two. The
+// regulariser's λ becomes the diagonal matrix R = λD². Only results are given in terms of W.
 #include "halp/analysis/optimum.hpp"
 
+#include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
+#include "exact/dependence.hpp"
 #include "exact_objective.hpp"
 #include "halp/numerics/normal.hpp"
 
@@ -29,6 +36,45 @@ Index index(std::size_t size) { return static_cast<Index>(size); }
 std::size_t count(Index size) { return static_cast<std::size_t>(size); }
 double dot(const Matrix& a, const Matrix& b) { return a.cwiseProduct(b).sum(); }
 std::vector<double> flatten(const Matrix& x) { return {x.data(), x.data() + x.size()}; }
+/// Safe from overflow and underflow.
+double norm(const Matrix& x) { return Eigen::Map<const Vector>(x.data(), x.size()).stableNorm(); }
+Matrix scale_rows(const Vector& factors, const Matrix& x) { return factors.asDiagonal() * x; }
+Vector eigenvalues(const Matrix& x) { return Eigensystem(x, Eigen::EigenvaluesOnly).eigenvalues(); }
+
+/// Knuth's two-sum: `high` becomes the rounded sum, and `low` what that loses.
+void two_sum(Matrix& high, Matrix& low) {
+  const Matrix sum = high + low;
+  const Matrix taken = sum - high;
+  low = (high - (sum - taken)) + (low - taken);
+  high = sum;
+}
+
+/// The mean of the columns of high + low, in twice the precision of fp64.
+Vector mean_column(const Matrix& high, const Matrix& low) {
+  Matrix sum = Matrix::Zero(high.rows(), 1);
+  Matrix rest = low.rowwise().sum();
+  for (Index j = 0; j < high.cols(); ++j) {
+    Matrix term = high.col(j);
+    two_sum(sum, term);
+    rest += term;
+  }
+  return (sum + rest) / static_cast<double>(high.cols());
+}
+
+/// `v` without its part in the span of some orthonormal columns.
+Matrix without(const Matrix& basis, const Matrix& v) {
+  return v - basis * Matrix(basis.transpose() * v);
+}
+
+/// By Gram and Schmidt's method, twice over.
+Matrix orthonormalize(Matrix columns) {
+  for (Index j = 0; j < columns.cols(); ++j) {
+    const Matrix done = columns.leftCols(j);
+    const Matrix rest = without(done, without(done, columns.col(j)));
+    columns.col(j) = rest / norm(rest);
+  }
+  return columns;
+}
 
 Matrix join(std::span<const double> weight, std::span<const double> bias) {
   const Index outputs = index(bias.size());
@@ -42,9 +88,7 @@ Matrix join(std::span<const double> weight, std::span<const double> bias) {
 /// `v` without its part in the flat directions.
 Matrix project(const Optimum& optimum, Matrix v) {
   if (optimum.flat_across_outputs) v.colwise() -= Vector(v.rowwise().mean());
-  const Matrix unseen =
-      View(optimum.unseen.data(), v.rows(), index(optimum.unseen.size()) / v.rows());
-  return v - unseen * Matrix(unseen.transpose() * v);
+  return without(View(optimum.unseen.data(), v.rows(), index(optimum.unseen.size()) / v.rows()), v);
 }
 
 /// Counts the work, and ends the search when that is more than is allowed.
@@ -66,25 +110,38 @@ struct Allowance {
   double spent = 0;
 };
 
-/// The training set, as one matrix X with a column for each example.
+/// The training set, as one matrix X with a column D·x for each example.
 class Examples {
  public:
   Examples(const AuditedRun& run, Index rows) : engine_(run.problem.engine), rows_(rows) {
     const std::vector<double> weights = batch_weights(run.problem.train, run.options);
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     std::vector<double> piece;
+    Vector sizes = Vector::Zero(rows);  // Each feature's root mean square.
+    sizes[rows - 1] = 1;
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const Batch& batch = run.problem.train[i];
       const std::vector<double> inputs = engine_.values(batch.inputs);
+      const Matrix features = View(inputs.data(), rows - 1, index(inputs.size()) / (rows - 1));
+      for (Index j = 0; j < rows - 1; ++j) {
+        const double part = norm(features.row(j)) * std::sqrt(weights[i] / total / batch.count);
+        sizes[j] = std::hypot(sizes[j], part);
+      }
       for (auto x = inputs.begin(); x != inputs.end(); x += rows - 1) {
         piece.insert(piece.end(), x, x + rows - 1);
         piece.push_back(1);
-        reach_ = std::max(reach_, std::sqrt(std::inner_product(x, x + rows - 1, x, 1.0)));
         shares_.push_back(weights[i] / total / batch.count);
         if (shares_.size() % examples_per_piece == 0) add_piece(piece, batch.inputs.precision());
       }
       for (const double y : engine_.values(batch.targets)) targets_.push_back(y);
       if (i + 1 == weights.size() && !piece.empty()) add_piece(piece, batch.inputs.precision());
+    }
+    scales_ = sizes.unaryExpr([root = std::sqrt(run.options.weight_decay)](double size) {
+      const double with_ridge = std::hypot(size, root);
+      return std::isnormal(with_ridge) ? std::ldexp(1.0, -std::ilogb(with_ridge)) : 1;
+    });
+    for (const Tensor& x : pieces_) {
+      reach_ = std::max(reach_, scale_rows(scales_, download(x)).colwise().norm().maxCoeff());
     }
   }
 
@@ -94,11 +151,13 @@ class Examples {
   View targets() const { return {targets_.data(), index(targets_.size()) / size(), size()}; }
   /// The greatest norm of an example.
   double reach() const { return reach_; }
+  /// The diagonal of D.
+  const Vector& scales() const { return scales_; }
 
-  /// Wᵀ·X
-  Matrix outputs(const Matrix& w) const {
-    const Tensor weights = upload(w);
-    Matrix z(w.cols(), size());
+  /// Uᵀ·X
+  Matrix outputs(const Matrix& u) const {
+    const Tensor weights = upload(scale_rows(scales_, u));
+    Matrix z(u.cols(), size());
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       const Matrix part = multiply(pieces_[i], weights, {.b = true});
       z.middleCols(index(i * examples_per_piece), part.cols()) = part;
@@ -112,14 +171,25 @@ class Examples {
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       sum += piece_product(i, r.middleCols(index(i * examples_per_piece), columns(i)));
     }
-    return sum;
+    return scale_rows(scales_, sum);
   }
 
   /// G = Σ sᵢ·xᵢ·xᵢᵀ
   Matrix gram() const {
     Matrix sum = Matrix::Zero(rows_, rows_);
-    for (std::size_t i = 0; i < pieces_.size(); ++i) sum += piece_product(i, download(pieces_[i]));
-    return sum;
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      sum += piece_product(i, scale_rows(scales_, download(pieces_[i])));
+    }
+    return scale_rows(scales_, sum);
+  }
+
+  exact::NullSpace null_space() const {
+    exact::NullSpace space(count(rows_));
+    for (const Tensor& piece : pieces_) {
+      const Matrix x = download(piece);
+      for (Index i = 0; i < x.cols(); ++i) space.add_row({&x(0, i), count(rows_)});
+    }
+    return space;
   }
 
  private:
@@ -159,16 +229,19 @@ class Examples {
   std::vector<Tensor> pieces_;
   std::vector<double> shares_;
   std::vector<double> targets_;
+  Vector scales_;
   double reach_ = 0;
 };
 
 /// The objective at some weights, in fp64.
 struct Point {
-  Matrix w;
+  Matrix u;
   double loss = 0;
   Matrix gradient;
   Matrix p;              // Softmax's probabilities, a column for each example.
   double curvature = 1;  // The mean of the eigenvalues of the Aᵢ, softmax's zero apart.
+  /// The least by which an example's own class leads the others.
+  double margin = std::numeric_limits<double>::infinity();
 };
 
 /// The seconds of each kind of work, as ExactCost counts.
@@ -179,13 +252,52 @@ struct Prices {
     const auto d = static_cast<double>(w.rows());
     const auto c = static_cast<double>(w.cols());
     set_up = 1e-9 * (n * d * (10 + 0.04 * d) + 2 * d * d * d);
+    null_space = 1e-9 * (10 * n * d + 5 * d * d * d);
+    factorization = 1e-9 * 0.05 * d * d * d;
     product = 1e-9 * (n * (d * (1 + 0.07 * c) + 15 * c) + 0.5 * d * d * c) + 2e-4;
   }
 
   double exact_gradient;
   double set_up;
+  double null_space;
+  double factorization;
   double product;  // With the Hessian; and a gradient in fp64 takes as long.
 };
+
+/// The greatest or least eigenvalue of a symmetric map of matrices, by Davidson's method: to within
+/// 1e-5 of itself, or to the map's `error`. `improve` turns a residual into the next direction.
+using Map = std::function<Matrix(const Matrix&)>;
+double extreme_eigenvalue(const Map& map, const Map& improve, const Matrix& like, bool greatest,
+                          double error = 0) {
+  constexpr Index most_vectors = 40;
+  const Index size = like.size();
+  const auto shaped = [&](const Matrix& v) -> Matrix {
+    return View(v.data(), like.rows(), like.cols());
+  };
+  const auto append = [&](Matrix& columns, const Matrix& x) {
+    columns.conservativeResize(Eigen::NoChange, columns.cols() + 1);
+    columns.rightCols(1) = View(x.data(), size, 1);
+  };
+  Matrix basis(size, 0);
+  Matrix images(size, 0);
+  Matrix next = View(random_normal(count(size), RandomStream(0)).data(), size, 1);
+  while (true) {
+    next = improve(shaped(next)).reshaped(size, 1).eval();
+    for (int twice = 0; twice < 2; ++twice) next = without(basis, next).normalized();
+    append(basis, next);
+    append(images, map(shaped(next)));
+    const Eigensystem ritz(Matrix(basis.transpose() * images));
+    const Index which = greatest ? basis.cols() - 1 : 0;
+    const double value = ritz.eigenvalues()[which];
+    next = Matrix(images - value * basis) * Matrix(ritz.eigenvectors().col(which));
+    if (!(next.norm() > 1e-5 * value + error)) return value;
+    if (basis.cols() < most_vectors) continue;
+    const Index kept = most_vectors / 4;
+    const Matrix best = ritz.eigenvectors().middleCols(greatest ? most_vectors - kept : 0, kept);
+    basis = basis * best;
+    images = images * best;
+  }
+}
 
 class Search {
  public:
@@ -194,37 +306,99 @@ class Search {
         prices_(prices),
         softmax_(softmax),
         lambda_(allowance.run.options.weight_decay),
-        examples_(allowance.run, like.rows()) {
-    const Eigensystem gram(examples_.gram());
-    axes_ = gram.eigenvectors();
-    spectrum_ = gram.eigenvalues();
-    // An eigenvalue that is within the rounding errors of G counts as zero.
-    const double noise = epsilon * std::max<double>(64, static_cast<double>(like.rows()));
-    while (spectrum_[unseen_] <= noise * spectrum_.maxCoeff()) spectrum_[unseen_++] = 0;
-    if (lambda_ > 0) return;
-    result_.flat_across_outputs = softmax;
-    result_.unseen = flatten(axes_.leftCols(unseen_));
-    result_.flat_directions =
-        count(like.size() - (like.rows() - unseen_) * (like.cols() - (softmax ? 1 : 0)));
-  }
+        examples_(allowance.run, like.rows()),
+        scales_(examples_.scales()),
+        ridge_((lambda_ * scales_).cwiseProduct(scales_)),
+        gram_(examples_.gram()),
+        unseen_(like.rows(), 0) {}
 
   Optimum run(const Matrix& start) {
+    const bool separable = softmax_ && lambda_ == 0;
+    if (separable && lacks_a_class(start.cols())) return {Optimum::Search::none};
+    if (!find_spectrum()) return {Optimum::Search::unresolved};
+    result_.flat_across_outputs = separable;
+    result_.flat_directions = count(start.size() - (start.rows() - unseen_.cols()) *
+                                                       (start.cols() - (separable ? 1 : 0)));
+
     Point point = at(Matrix::Zero(start.rows(), start.cols()));
-    if (Point given = at(start); given.loss < point.loss) point = std::move(given);
+    size_at_zero_ = std::sqrt(2 * point.loss);
+    const Matrix u = scale_rows(scales_.cwiseInverse(), start);
+    Point given = at(separable ? u : centered(u));
+    if (given.loss < point.loss) point = std::move(given);
     descend(point);
-    result_.least_eigenvalue = least_eigenvalue(point);
-    if (softmax_ && lambda_ == 0 && !is_near_an_optimum(point)) return {Optimum::Search::none};
-    result_.greatest_eigenvalue =
-        softmax_ ? extreme_eigenvalue(point, true) : spectrum_.maxCoeff() + lambda_;
-    refine(point);
+    if (separates(point)) return {Optimum::Search::none};
+    if (softmax_) least_ = least_softmax_curvature(point);
+    if (!(least_ > 0) || !refine(point)) return {Optimum::Search::unresolved};
+    find_eigenvalues(point);
     return result_;
   }
 
  private:
-  Point at(const Matrix& w) {
+  /// Then the loss falls for ever with that class's bias.
+  bool lacks_a_class(Index classes) const {
+    std::vector<bool> seen(count(classes));
+    for (Index i = 0; i < examples_.size(); ++i) {
+      seen[static_cast<std::size_t>(examples_.targets()(0, i))] = true;
+    }
+    return std::ranges::count(seen, false) > 0;
+  }
+
+  /// Whether every example is classed rightly, by more than the rounding errors of its outputs.
+  /// Without a regulariser, the loss then falls for ever along these weights.
+  bool separates(const Point& point) const {
+    const auto terms = static_cast<double>(point.u.rows());
+    return softmax_ && lambda_ == 0 &&
+           point.margin > 2 * terms * epsilon * examples_.reach() * norm(point.u);
+  }
+
+  /// Bounds the spectrum of G + R. Fails unless each eigenvalue that is near its rounding errors is
+  /// shown to be exactly zero.
+  bool find_spectrum() {
+    if (!gram_.allFinite()) return false;
+    const Eigensystem system(Matrix(gram_ + Matrix(ridge_.asDiagonal())));
+    const Vector& spectrum = system.eigenvalues();
+    greatest_ = spectrum.maxCoeff();
+    const double noise =
+        epsilon * std::max<double>(64, static_cast<double>(spectrum.size())) * greatest_;
+    const Index zeros = (spectrum.array() <= 16 * noise).count();
+    least_ = spectrum[zeros] - noise;
+    result_.eigenvalue_error = noise / least_;
+    if (zeros == 0) return true;
+    unseen_ = system.eigenvectors().leftCols(zeros);
+    return lambda_ == 0 && confirm_unseen();
+  }
+
+  bool confirm_unseen() {
+    allowance_.spend(prices_.null_space);
+    const exact::NullSpace space = examples_.null_space();
+    if (index(space.dimension()) != unseen_.cols()) return false;
+    Matrix directions = Matrix::Zero(unseen_.rows(), unseen_.cols());
+    std::vector<double> scales;
+    for (Index i = 0; i < unseen_.rows(); ++i) {
+      if (!space.involves(count(i))) continue;
+      directions.row(i) = scales_[i] * unseen_.row(i);
+      scales.push_back(scales_[i]);
+    }
+    result_.unseen = flatten(orthonormalize(directions));
+    // An eigenvector errs by the noise over the gap, and D stretches that by its own spread.
+    result_.eigenvalue_error *= std::ranges::max(scales) / std::ranges::min(scales);
+    result_.unseen_error = result_.eigenvalue_error;
+    return result_.unseen_error < 0.1;
+  }
+
+  /// Softmax ignores what is added to all outputs, and a regulariser makes that zero at the
+  /// optimum. So the search's steps have a mean of zero over the outputs.
+  Matrix centered(Matrix v) const {
+    if (softmax_) v.colwise() -= Vector(v.rowwise().mean());
+    return v;
+  }
+  /// The part of `v` in the directions that are searched.
+  Matrix searched(const Matrix& v) const { return without(unseen_, centered(v)); }
+
+  Point at(const Matrix& u) {
     allowance_.spend(prices_.product);
-    Point point{w, lambda_ / 2 * w.squaredNorm()};
-    Matrix r = examples_.outputs(w);
+    Point point{u, dot(u, scale_rows(ridge_, u)) / 2};
+    Matrix r = examples_.outputs(u);
     if (softmax_) {
       point.p.resizeLike(r);
       point.curvature = 0;
@@ -235,13 +409,16 @@ class Search {
         point.loss += examples_.share(i) * r.col(i).squaredNorm() / 2;
       }
     }
-    point.gradient = project(result_, examples_.mean_product(r) + lambda_ * w);
+    point.gradient = searched(examples_.mean_product(r) + scale_rows(ridge_, u));
     return point;
   }
 
   /// Adds example i to a point, and returns p - onehot.
   Vector softmax_residual(Point& point, Vector z, Index i) const {
     const auto label = static_cast<Index>(examples_.targets()(0, i));
+    for (Index k = 0; k < z.size(); ++k) {
+      if (k != label) point.margin = std::min(point.margin, z[label] - z[k]);
+    }
     z.array() -= z.maxCoeff();
     Vector p = z.unaryExpr([](double x) { return math::exp(x); });
     point.loss += examples_.share(i) * (math::log(p.sum()) - z[label]);
@@ -260,23 +437,19 @@ class Search {
       z.col(i).array() -= point.p.col(i).dot(z.col(i));
       z.col(i).array() *= point.p.col(i).array();
     }
-    return project(result_, examples_.mean_product(z) + lambda_ * v);
+    return centered(examples_.mean_product(z) + scale_rows(ridge_, v));
   }
 
   /// Divides by the Hessian as it would be if each Aᵢ had only the eigenvalues 0 and `curvature`.
   /// For least squares that is exact.
-  Matrix precondition(const Point& point, Matrix r) const {
-    Vector common = Vector::Zero(r.rows());
-    if (softmax_) common = r.rowwise().mean();
-    r.colwise() -= common;
-    Matrix along = axes_.transpose() * r;
-    for (Index i = 0; i < along.rows(); ++i) {
-      const double eigenvalue = std::max(point.curvature, epsilon) * spectrum_[i] + lambda_;
-      along.row(i) *= eigenvalue > 0 ? 1 / eigenvalue : 0;
+  Matrix precondition(const Point& point, const Matrix& r) {
+    const double curvature = std::max(point.curvature, epsilon);
+    if (curvature != std::exchange(factored_curvature_, curvature)) {
+      allowance_.spend(prices_.factorization);
+      factors_.compute(Matrix(curvature * (gram_ + unseen_ * unseen_.transpose()) +
+                              Matrix(ridge_.asDiagonal())));
     }
-    r = axes_ * along;
-    if (lambda_ > 0) r.colwise() += Vector(common / lambda_);
-    return r;
+    return searched(factors_.solve(searched(r)));
   }
 
   /// Newton's step -H⁻¹·g, by conjugate gradients, until the residual is `tolerance` of g.
@@ -284,93 +457,99 @@ class Search {
     constexpr int most_iterations = 500;
     Matrix step = Matrix::Zero(gradient.rows(), gradient.cols());
     Matrix direction = step;
-    Matrix residual = -gradient;
+    Matrix residual = -searched(gradient);
+    const double size = norm(residual);
+    if (size == 0) return step;
+    residual /= size;  // Its squares must not underflow.
     double before = 1;
-    for (int i = 0; i < most_iterations && residual.norm() > tolerance * gradient.norm(); ++i) {
+    for (int i = 0; i < most_iterations && residual.norm() > tolerance; ++i) {
       const Matrix z = precondition(point, residual);
       const double now = dot(residual, z);
       direction = z + now / std::exchange(before, now) * direction;
-      const Matrix image = hessian_times(point, direction);
+      const Matrix image = searched(hessian_times(point, direction));
       const double bend = dot(direction, image);
       if (!(bend > 0 && now > 0)) break;
       step += now / bend * direction;
       residual -= now / bend * image;
     }
-    return step;
+    return size * step;
   }
 
   /// Damped Newton steps, until fp64 can tell no more.
   void descend(Point& point) {
     constexpr int most_steps = 100;
-    for (int i = 0; i < most_steps; ++i) {
-      const double norm = point.gradient.norm();
-      if (norm <= epsilon * examples_.reach()) return;
-      const Matrix step =
-          newton_step(point, point.gradient, std::clamp(std::sqrt(norm), 1e-4, 0.1));
+    for (int i = 0; i < most_steps && !separates(point); ++i) {
+      const double slope = point.gradient.norm();
+      if (slope <= epsilon * examples_.reach() * size_at_zero_) return;
+      const double tolerance = std::clamp(std::sqrt(slope / size_at_zero_), 1e-4, 0.1);
+      const Matrix step = newton_step(point, point.gradient, tolerance);
       const double gain = -dot(point.gradient, step);
-      const double noise = 1e-12 * (1 + point.loss);
-      Point next = at(point.w + step);
+      const double noise = 1e-12 * (size_at_zero_ * size_at_zero_ + point.loss);
+      Point next = at(point.u + step);
       for (double t = 1; !(next.loss <= point.loss - 1e-4 * t * gain + noise);) {
         t /= 2;
         if (t < epsilon) return;
-        next = at(point.w + t * step);
+        next = at(point.u + t * step);
       }
       point = std::move(next);
-      if (gain <= noise && point.gradient.norm() > norm / 4) return;
+      if (gain <= noise && point.gradient.norm() > slope / 4) return;
     }
   }
 
-  // Softmax ignores what is added to all outputs, so in that direction only λ is left.
-  double least_eigenvalue(const Point& point) {
-    if (lambda_ > 0) return lambda_ + (softmax_ ? 0 : spectrum_[0]);
-    return softmax_ ? extreme_eigenvalue(point, false) : spectrum_[unseen_];
+  /// A generous bound on the error of hessian_times, for a vector of norm 1. Softmax's
+  /// probabilities carry the errors of its outputs.
+  double product_error(const Point& point) const {
+    return epsilon * greatest_ * (256 + (softmax_ ? 4 * examples_.reach() * norm(point.u) : 0));
   }
 
-  /// By Davidson's method, to within 1e-5 of itself, or to the rounding errors of a product.
-  double extreme_eigenvalue(const Point& point, bool greatest) {
-    constexpr Index most_vectors = 40;
-    const auto shaped = [&](const Vector& v) -> Matrix {
-      return View(v.data(), point.w.rows(), point.w.cols());
+  /// A lower bound on the Hessian's eigenvalues in the directions that are searched, from here to
+  /// the optimum. It is 0 if none can be given.
+  double least_softmax_curvature(const Point& point) {
+    const double ridge = ridge_.minCoeff();  // It holds everywhere.
+    if (ridge > 1e-8) return ridge;
+    const auto hessian = [&](const Matrix& v) -> Matrix {
+      const Matrix part = searched(v);  // The other directions are given a great eigenvalue.
+      return searched(hessian_times(point, part)) + greatest_ * (v - part);
     };
-    const Index size = point.w.size();
-    Matrix basis(size, 0);
-    Matrix images(size, 0);
-    Matrix next = shaped(View(random_normal(count(size), RandomStream(0)).data(), size, 1));
-    while (true) {
-      for (int twice = 0; twice < 2; ++twice) {
-        next = project(result_, next);
-        next -= shaped(basis * Matrix(basis.transpose() * Matrix(View(next.data(), size, 1))));
-        next.normalize();
-      }
-      append(basis, next);
-      append(images, hessian_times(point, next));
-      const Eigensystem ritz(Matrix(basis.transpose() * images));
-      const Index which = greatest ? basis.cols() - 1 : 0;
-      const double value = ritz.eigenvalues()[which];
-      next = shaped(Matrix(images - value * basis) * Matrix(ritz.eigenvectors().col(which)));
-      if (!(next.norm() > 1e-5 * value + product_error())) return value;
-      if (!greatest) next = precondition(point, next);
-      if (basis.cols() < most_vectors) continue;
-      const Index kept = most_vectors / 4;
-      const Matrix best = ritz.eigenvectors().middleCols(greatest ? most_vectors - kept : 0, kept);
-      basis = basis * best;
-      images = images * best;
-    }
+    const auto improve = [&](const Matrix& r) -> Matrix {
+      return precondition(point, r) + (r - searched(r)) / greatest_;
+    };
+    const double error = product_error(point);
+    const double least = extreme_eigenvalue(hessian, improve, point.u, false, error) - 2 * error;
+    result_.eigenvalue_error += lambda_ > 0 ? 0 : error / least;
+    // Where classes can be separated the gradient vanishes too, but the curvature does so with it.
+    // If Newton's step moves no output by 0.01, then half of the curvature holds up to an optimum.
+    const bool near = examples_.reach() * (point.gradient.norm() + error) < 0.01 * least;
+    return near ? std::max(ridge, least / 2) : ridge;
   }
 
-  static void append(Matrix& columns, const Matrix& x) {
-    columns.conservativeResize(Eigen::NoChange, columns.cols() + 1);
-    columns.rightCols(1) = View(x.data(), x.size(), 1);
-  }
-
-  /// A generous bound on the error of hessian_times, for a vector of norm 1.
-  double product_error() const { return 256 * epsilon * (spectrum_.maxCoeff() + lambda_); }
-
-  /// Where classes can be separated the gradient vanishes too, but the curvature does so with it.
-  /// If Newton's step hardly moves any output, the Hessian holds as far as an optimum.
-  bool is_near_an_optimum(const Point& point) const {
-    const double least = result_.least_eigenvalue;
-    return least > product_error() && examples_.reach() * point.gradient.norm() < 0.01 * least;
+  /// The extreme eigenvalues of the Hessian in terms of W, which is D⁻¹·H·D⁻¹. Its least is lost in
+  /// the rounding errors of its greatest, so that is found as the greatest of its inverse.
+  void find_eigenvalues(const Point& point) {
+    // Factors of at most 1 keep the maps from overflowing.
+    const double low = scales_.minCoeff();
+    const double high = scales_.maxCoeff();
+    const Vector down = low * scales_.cwiseInverse();
+    const Vector up = scales_ / high;
+    const auto greatest = [&](const Map& map) {
+      if (softmax_) return extreme_eigenvalue(map, std::identity(), point.u, true);
+      return eigenvalues(map(Matrix::Identity(gram_.rows(), gram_.rows()))).maxCoeff();
+    };
+    const Map hessian = [&](const Matrix& w) {
+      const Matrix u = scale_rows(down, w);
+      return scale_rows(
+          down, softmax_ ? hessian_times(point, u) : Matrix(gram_ * u + scale_rows(ridge_, u)));
+    };
+    const Map inverse = [&](const Matrix& w) {
+      const Matrix g = scale_rows(up, project(result_, w));
+      const Matrix u = softmax_ ? newton_step(point, -g, 1e-10) : precondition(point, g);
+      return project(result_, scale_rows(up, u));
+    };
+    result_.greatest_eigenvalue = greatest(hessian) / low / low;
+    // In what is added to all of softmax's outputs, only λ is left.
+    result_.least_eigenvalue =
+        softmax_ && lambda_ > 0 ? lambda_ : 1 / greatest(inverse) / high / high;
+    if (softmax_) result_.eigenvalue_error += 1e-5;
   }
 
   /// The gradient at high + low, found in 50 digits. Sets the loss.
@@ -379,7 +558,8 @@ class Search {
     allowance_.require(prices_.exact_gradient);
     allowance_.spent += prices_.exact_gradient;
     ExactObjective exact(run, make_exact_backend(run.threads));
-    const auto upload = [&](const Matrix& w) {
+    const auto upload = [&](const Matrix& u) {
+      const Matrix w = scale_rows(scales_, u);
       const auto parameters = run.problem.model.parameters();
       return Tensors{exact.upload(flatten(w.topRows(w.rows() - 1)), parameters[0].shape),
                      exact.upload(flatten(w.bottomRows(1)), parameters[1].shape)};
@@ -390,35 +570,47 @@ class Search {
     const auto [loss, gradient] =
         exact.evaluate(run.problem.train, weights, prices_.exact_gradient);
     result_.loss = exact.engine().value(loss);
-    return project(result_,
-                   join(exact.engine().values(gradient[0]), exact.engine().values(gradient[1])));
+    return scale_rows(scales_,
+                      join(exact.engine().values(gradient[0]), exact.engine().values(gradient[1])));
   }
 
-  /// Newton steps from true gradients. After a step s, the gradient is g + H·s, give or take the
-  /// error of that product and, for softmax, R³‖s‖² for the change in H, where R is the examples'
-  /// reach. Over the least eigenvalue, that bounds the distance that is left.
-  void refine(Point point) {
-    Matrix low = Matrix::Zero(point.w.rows(), point.w.cols());
-    double before = std::numeric_limits<double>::infinity();
-    do {
-      const Matrix gradient = exact_gradient(point.w, low);
-      const Matrix step = newton_step(point, gradient, 1e-8);
-      const double change = softmax_ ? std::pow(examples_.reach(), 3) * step.squaredNorm() : 0;
-      const double left =
-          (gradient + hessian_times(point, step)).norm() + product_error() * step.norm() + change;
-      // Knuth's two-sum leaves in `low` what the new weights lose.
+  /// A bound on the gradient after a step s from where it is g. It is g + H·s, give or take the
+  /// errors of those two and, for softmax, r³‖s‖² for the change in H, with r the examples' reach.
+  double gradient_left(const Point& point, const Matrix& g, const Matrix& s) {
+    const double reach = examples_.reach();
+    const double error_of_g = 4 * epsilon * norm(g) + 1e-46 * reach * reach * size(point.u);
+    const double change = softmax_ ? std::pow(reach, 3) * s.squaredNorm() : 0;
+    return norm(centered(g) + hessian_times(point, s)) + error_of_g +
+           product_error(point) * norm(s) + change;
+  }
+
+  /// What errors of the weights are relative to, even if the optimum is zero.
+  double size(const Matrix& u) const { return norm(u) + size_at_zero_; }
+
+  /// Newton steps from true gradients. The gradient that is left, over the least eigenvalue, bounds
+  /// the distance that is left. Returns whether that gives the optimum twelve digits at least.
+  bool refine(Point& point) {
+    Matrix high = point.u;
+    Matrix low = Matrix::Zero(high.rows(), high.cols());
+    for (double before = std::numeric_limits<double>::infinity();; point = at(high)) {
+      const Matrix gradient = exact_gradient(high, low);
+      Matrix step = newton_step(point, gradient, 1e-8);
+      if (softmax_ && lambda_ > 0) step.colwise() -= mean_column(high, low);
+      const double error = gradient_left(point, gradient, step) / least_ + 4 * epsilon * norm(step);
+      result_.loss = std::max(result_.loss + dot(gradient, step) / 2, 0.0);
       low += step;
-      const Matrix sum = point.w + low;
-      const Matrix taken = sum - point.w;
-      low = (point.w - (sum - taken)) + (low - taken);
-      result_.high = flatten(sum);
-      result_.low = flatten(low);
-      result_.accuracy =
-          left / result_.least_eigenvalue + epsilon * (step.norm() + epsilon * sum.norm());
-      if (result_.accuracy <= 1e-20 * sum.norm()) return;
-      if (!(result_.accuracy < std::exchange(before, result_.accuracy) / 2)) return;
-      point = at(sum);
-    } while (allowance_.affords(2 * prices_.exact_gradient));
+      two_sum(high, low);
+      const Matrix w = scale_rows(scales_, high);
+      result_.high = flatten(w);
+      result_.low = flatten(scale_rows(scales_, low));
+      const auto outputs = static_cast<double>(w.cols());
+      result_.accuracy = scales_.maxCoeff() * error + 2 * outputs * epsilon * epsilon * norm(w);
+
+      const bool usable = error <= 1e-12 * size(high) && std::isfinite(result_.accuracy);
+      if (usable && result_.accuracy <= 1e-20 * norm(w)) return true;
+      if (usable && !allowance_.affords(2 * prices_.exact_gradient)) return true;
+      if (!(error < std::exchange(before, error) / 2)) return usable;
+    }
   }
 
   Allowance& allowance_;
@@ -426,9 +618,15 @@ class Search {
   bool softmax_;
   double lambda_;
   Examples examples_;
-  Matrix axes_;       // The eigenvectors of G.
-  Vector spectrum_;   // Its eigenvalues, rising.
-  Index unseen_ = 0;  // How many of those are zero.
+  Vector scales_;            // The diagonal of D.
+  Vector ridge_;             // That of R.
+  Matrix gram_;              // G.
+  Matrix unseen_;            // An orthonormal basis of its null space, without a regulariser.
+  double greatest_ = 0;      // The greatest eigenvalue of G + R, which bounds the Hessian's.
+  double least_ = 0;         // A lower bound on the Hessian's, flat directions apart.
+  double size_at_zero_ = 0;  // √(2·loss) at zero weights: for least squares, the targets' size.
+  Eigen::LLT<Matrix> factors_;
+  double factored_curvature_ = 0;
   Optimum result_;
 };
 
@@ -441,14 +639,26 @@ Matrix weights_in(const Snapshot& snapshot) {
   return join(tensors[0].center, tensors[1].center);
 }
 
+/// From an optimum to a snapshot's centre.
+Matrix offset(const Optimum& optimum, const Snapshot& snapshot) {
+  Matrix w = weights_in(snapshot);
+  if (count(w.size()) != optimum.high.size()) {
+    throw InputError("the snapshot does not fit the optimum");
+  }
+  w -= View(optimum.high.data(), w.rows(), w.cols());
+  w -= View(optimum.low.data(), w.rows(), w.cols());
+  return w;
+}
+
 }  // namespace
 
 double Optimum::distance(const Snapshot& snapshot) const {
-  Matrix w = weights_in(snapshot);
-  if (count(w.size()) != high.size()) throw InputError("the snapshot does not fit the optimum");
-  w -= View(high.data(), w.rows(), w.cols());
-  w -= View(low.data(), w.rows(), w.cols());
-  return project(*this, w).norm();
+  return norm(project(*this, offset(*this, snapshot)));
+}
+
+double Optimum::distance_error(const Snapshot& snapshot) const {
+  const auto terms = static_cast<double>(high.size());
+  return accuracy + (unseen_error + terms * epsilon) * norm(offset(*this, snapshot));
 }
 
 Optimum find_optimum(const AuditedRun& run, Prediction prediction, const Snapshot& start,

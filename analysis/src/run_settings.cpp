@@ -35,6 +35,21 @@ std::vector<LayerException> RunSettings::layer_exceptions() const {
   return all;
 }
 
+bool RunSettings::formats_among(std::initializer_list<std::string_view> names) const {
+  std::vector formats{text("weight_format"), text("activation_format"), text("gradient_format")};
+  for (const LayerException& exception : layer_exceptions()) {
+    if (!exception.format.empty()) formats.push_back(exception.format);
+  }
+  return std::ranges::all_of(formats, [&](const std::string& format) {
+    return std::ranges::count(names, format.substr(0, format.find(":sat"))) > 0;
+  });
+}
+
+bool RunSettings::full_gradient_in_fp64() const {
+  if (bit_centered() || fixed_point()) return text("center_format") == "fp64";
+  return formats_among({"fp64"}) && text("accumulate").starts_with("fp64");
+}
+
 double RunSettings::learning_rate(double epochs) const {
   double rate = number("alpha", 1);
   for (const double milestone : milestones_) rate *= milestone <= epochs ? number("lr_gamma") : 1;

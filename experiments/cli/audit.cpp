@@ -122,7 +122,8 @@ double add_optimum(AuditReport& report, AuditedRun& run, const AuditFlags& flags
   for (std::size_t row = 0; optimum.search == Optimum::Search::found && row < report.snapshots;
        ++row) {
     const Snapshot snapshot = read_snapshot(flags.trace, row);
-    report.distances.emplace_back(snapshot.step, optimum.distance(snapshot));
+    report.distances.push_back(
+        {snapshot.step, optimum.distance(snapshot), optimum.distance_error(snapshot)});
   }
   return optimum.seconds;
 }

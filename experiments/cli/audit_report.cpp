@@ -4,9 +4,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "halp/emu/choice.hpp"
 
 namespace halp::cli {
 namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr Choices<Optimum::Search, 4> search_names{"search",
+                                                   {"found", "none", "out_of_time", "unresolved"}};
+
+/// In two digits. Rounding takes off less than 5%, so what is printed is still a bound.
+std::string bound_text(double bound) { return fmt::format("{:.1e}", 1.06 * bound); }
+
+/// How many digits, from one to `most`, a number with this relative error has.
+int digits(double error, int most) {
+  return static_cast<int>(std::fmin(std::fmax(-std::log10(error), 1), most));
+}
 
 std::string row_text(const Audit& audit, bool with_deltas) {
   std::string text = fmt::format("{:8}{:#24.17g}{:12.1e}{:13.3e}{:13.3e}{:10.1e}", audit.step,
@@ -48,8 +64,13 @@ std::string audits_text(const AuditReport& report) {
 
 std::string optimum_text(const Optimum& optimum, const AuditReport& report) {
   if (optimum.search == Optimum::Search::none) {
-    return "There is no optimum, as far as fp64 can tell: some classes can be separated, so the "
-           "loss falls\nas the weights grow without end. Train with --reg to have one.\n";
+    return "There is no optimum: some classes can be separated, so the loss falls as the weights "
+           "grow\nwithout end. Train with --reg to have one.\n";
+  }
+  if (optimum.search == Optimum::Search::unresolved) {
+    return "No optimum was found: in some direction the loss is too nearly flat for fp64. Features "
+           "may be\nalmost dependent, or some classes separable. Train with --standardize, or with "
+           "more --reg.\n";
   }
   if (optimum.search == Optimum::Search::out_of_time) {
     return fmt::format(
@@ -58,71 +79,63 @@ std::string optimum_text(const Optimum& optimum, const AuditReport& report) {
         report.weight_decay == 0 ? "\nWithout --reg there may be none." : "");
   }
   std::string text = fmt::format(
-      "The optimum over all {} examples, found to within {:.0e}:\n  loss              {:#.17g}\n"
-      "  condition number  {:.5g}, from eigenvalues {:.5g} to {:.5g}\n",
-      report.train_size, optimum.accuracy, optimum.loss, optimum.condition_number(),
-      optimum.least_eigenvalue, optimum.greatest_eigenvalue);
+      "The optimum over all {0} examples, found to within {1}:\n  loss              {2:#.17g}\n"
+      "  condition number  {3:.{6}g}, from eigenvalues {4:.{6}g} to {5:.{6}g}\n",
+      report.train_size, bound_text(optimum.accuracy), optimum.loss, optimum.condition_number(),
+      optimum.least_eigenvalue, optimum.greatest_eigenvalue,
+      digits(optimum.eigenvalue_error / 2, 5));
   if (optimum.flat_directions > 0) {
     text += fmt::format(
         "  The loss is constant in {} directions, which these figures and the distances omit.\n",
         optimum.flat_directions);
   }
   text += "\n    step     distance\n";
-  for (const auto& [step, distance] : report.distances) {
-    // Within ten times its accuracy, a distance has no digit that can be trusted.
+  for (const auto& [step, distance, error] : report.distances) {
+    // Within ten times its error, a distance has no digit that can be trusted.
     text += fmt::format("{:8}{:>13}\n", step,
-                        distance < 10 * optimum.accuracy
-                            ? fmt::format("< {:.1e}", distance + optimum.accuracy)
-                            : fmt::format("{:.3e}", distance));
+                        distance < 10 * error
+                            ? "< " + bound_text(distance + error)
+                            : fmt::format("{:.{}e}", distance, digits(error / distance, 4) - 1));
   }
   return text;
 }
 
-std::string number(double x) { return std::isfinite(x) ? fmt::format("{}", x) : "null"; }
-
-std::string fields_of(const Deviation& deviation) {
-  return fmt::format(R"("norm": {}, "error": {})", number(deviation.norm), number(deviation.error));
-}
-
-template <class Items, class Write>
-std::string list_of(const Items& items, const Write& write) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + write(item);
-  return "[" + text + "]";
-}
-
-// Names are those of halp's own models, so none needs an escape.
-std::string snapshot_json(const Audit& audit) {
-  return fmt::format(
-      R"({{"step": {}, "loss": {}, "loss_digits": "{}", "believed_loss": {}, "loss_error": {}, )"
-      R"("grad_norm": {}, "grad_norm_digits": "{}", "believed_grad_norm": {}, "grad_error": {}, )"
-      R"("delta_pass": {}, "parameters": {}}})",
-      audit.step, number(audit.loss), audit.loss_digits, number(audit.believed_loss),
-      number(audit.loss_error), number(audit.gradient.norm), audit.grad_norm_digits,
-      number(audit.believed_grad_norm), number(audit.gradient.error),
-      audit.delta_pass ? "{" + fields_of(*audit.delta_pass) + "}" : "null",
-      list_of(audit.parameters, [](const auto& parameter) {
-        return fmt::format(R"({{"name": "{}", {}}})", parameter.first, fields_of(parameter.second));
-      }));
-}
-
-std::string optimum_json(const Optimum& optimum, const AuditReport& report) {
-  if (optimum.search != Optimum::Search::found) {
-    return fmt::format(R"({{"search": "{}"}})",
-                       optimum.search == Optimum::Search::none ? "none" : "out_of_time");
+Json snapshot_json(const Audit& audit) {
+  Json parameters = Json::array();
+  for (const auto& [name, deviation] : audit.parameters) {
+    parameters.push_back({{"name", name}, {"norm", deviation.norm}, {"error", deviation.error}});
   }
-  return fmt::format(R"({{"search": "found", "accuracy": {}, "loss": {}, "condition_number": {}, )"
-                     R"("least_eigenvalue": {}, "greatest_eigenvalue": {}, "flat_directions": {}, )"
-                     R"("distances": {}, "weights": {}, "weights_low": {}}})",
-                     number(optimum.accuracy), number(optimum.loss),
-                     number(optimum.condition_number()), number(optimum.least_eigenvalue),
-                     number(optimum.greatest_eigenvalue), optimum.flat_directions,
-                     list_of(report.distances,
-                             [](const auto& row) {
-                               return fmt::format(R"({{"step": {}, "distance": {}}})", row.first,
-                                                  number(row.second));
-                             }),
-                     list_of(optimum.high, number), list_of(optimum.low, number));
+  const std::optional<Deviation>& delta = audit.delta_pass;
+  return {{"step", audit.step},
+          {"loss", audit.loss},
+          {"loss_digits", audit.loss_digits},
+          {"believed_loss", audit.believed_loss},
+          {"loss_error", audit.loss_error},
+          {"grad_norm", audit.gradient.norm},
+          {"grad_norm_digits", audit.grad_norm_digits},
+          {"believed_grad_norm", audit.believed_grad_norm},
+          {"grad_error", audit.gradient.error},
+          {"delta_pass", delta ? Json{{"norm", delta->norm}, {"error", delta->error}} : Json()},
+          {"parameters", parameters}};
+}
+
+Json optimum_json(const Optimum& optimum, const AuditReport& report) {
+  const std::string_view search = search_names.name(optimum.search);
+  if (optimum.search != Optimum::Search::found) return {{"search", search}};
+  Json distances = Json::array();
+  for (const auto& [step, distance, error] : report.distances) {
+    distances.push_back({{"step", step}, {"distance", distance}, {"error", error}});
+  }
+  return {{"search", search},
+          {"accuracy", optimum.accuracy},
+          {"loss", optimum.loss},
+          {"condition_number", optimum.condition_number()},
+          {"least_eigenvalue", optimum.least_eigenvalue},
+          {"greatest_eigenvalue", optimum.greatest_eigenvalue},
+          {"flat_directions", optimum.flat_directions},
+          {"distances", distances},
+          {"weights", optimum.high},
+          {"weights_low", optimum.low}};
 }
 
 }  // namespace
@@ -132,13 +145,15 @@ std::string audit_text(const AuditReport& report) {
 }
 
 std::string audit_json(const AuditReport& report) {
-  return fmt::format(
-      R"({{"examples": {}, "train_size": {}, "believed": "{}", "snapshots_in_trace": {}, )"
-      R"("snapshots": {}, "optimum": {}}})"
-      "\n",
-      report.examples, report.train_size, report.audits.back().stored ? "stored" : "repeated",
-      report.snapshots, list_of(report.audits, snapshot_json),
-      report.optimum ? optimum_json(*report.optimum, report) : "null");
+  Json snapshots = Json::array();
+  for (const Audit& audit : report.audits) snapshots.push_back(snapshot_json(audit));
+  const Json json{{"examples", report.examples},
+                  {"train_size", report.train_size},
+                  {"believed", report.audits.back().stored ? "stored" : "repeated"},
+                  {"snapshots_in_trace", report.snapshots},
+                  {"snapshots", snapshots},
+                  {"optimum", report.optimum ? optimum_json(*report.optimum, report) : Json()}};
+  return json.dump() + '\n';
 }
 
 }  // namespace halp::cli

@@ -9,13 +9,20 @@
 
 namespace halp::cli {
 
+/// From a snapshot to the optimum.
+struct Distance {
+  std::size_t step = 0;
+  double value = 0;
+  double error = 0;  // A bound.
+};
+
 struct AuditReport {
   std::size_t examples = 0;    // In the sample.
   std::size_t train_size = 0;  // In the training set.
   std::size_t snapshots = 0;   // In the trace.
   std::vector<Audit> audits;   // At least one.
   std::optional<Optimum> optimum;
-  std::vector<std::pair<std::size_t, double>> distances;  // Each snapshot's step, and its own.
+  std::vector<Distance> distances;  // One for each snapshot in the trace.
   double weight_decay = 0;
 };
 

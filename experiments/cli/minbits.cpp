@@ -26,6 +26,7 @@ namespace fs = std::filesystem;
 
 /// With these, even the widest range of formats stays within most_runs.
 constexpr std::size_t most_seeds = 100;
+constexpr std::uint32_t default_seeds = 5;
 
 struct MinbitsRequest {
   Target target;
@@ -98,7 +99,8 @@ void add_search_flags(CommandLine& line, MinbitsRequest& request) {
               widths_into(request, &Widths::mantissa, 0, 52));
   line.option("--role", "ROLE", "Vary one format alone: weight, activation, gradient or momentum",
               choice_into(request.role, role_names));
-  line.option("--seeds", "LIST", "Such as 1..3 or 1,5,9. Each must reach the target",
+  line.option("--seeds", "LIST",
+              "Such as 1..3. Each must reach the target (default 42..46 if runs are random)",
               into(request.seeds, parse_seeds));
   line.option("--out", "DIR", "Keep the runs here as a sweep, and reuse those that it holds",
               text_into(request.out));
@@ -125,6 +127,23 @@ std::map<std::string, CommandLine::Flag> add_train_flags(CommandLine& line, cons
   return added;
 }
 
+bool rounds_stochastically(const PrecisionPolicy& policy) {
+  const auto in_role = [&](Role role) { return is_stochastic(policy[role].rounding); };
+  const auto in_layer = [](const LayerPrecision& row) { return is_stochastic(row.rounding); };
+  return std::ranges::any_of(all_roles, in_role) || std::ranges::any_of(policy.layers, in_layer) ||
+         is_stochastic(policy.inner_accumulation().rounding);
+}
+
+/// Whether chance steers the run. If not, a seed picks only where a convex problem is started from.
+bool is_random(const MinbitsRequest& request) {
+  std::vector<std::string> flags = request.flags;
+  flags.push_back(request.format_flag() + '=' + request.most.name());
+  TrainConfig config = parse_train_flags(flags).value().config;
+  resolve(config);
+  return config.solver.shuffle || rounds_stochastically(config.solver.precision) ||
+         (config.model != "logreg" && config.model != "linreg");
+}
+
 /// Returns nothing if the help was asked for, and has been printed.
 std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> arguments) {
   MinbitsRequest request;
@@ -137,6 +156,7 @@ std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> a
   const auto train_flags = add_train_flags(line, train, ignored);
   if (!line.parse(arguments)) return std::nullopt;
 
+  bool has_seed = false;
   for (const std::string& word : line.given()) {
     const std::string name = word.substr(0, word.find('='));
     if (!train_flags.contains(name)) continue;
@@ -145,7 +165,8 @@ std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> a
       throw InputError(
           name + " is what the search varies: see --exponent-bits, --mantissa-bits and --role");
     }
-    if (name == "--seed" && !request.seeds.empty()) {
+    has_seed = has_seed || name == "--seed";
+    if (has_seed && !request.seeds.empty()) {
       throw InputError("--seed and --seeds exclude each other");
     }
     request.flags.push_back(word);
@@ -161,6 +182,12 @@ std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> a
     throw InputError(config.model + " has no accuracy: use --target-grad-norm");
   }
   if (request.target.grad_norm) request.flags.emplace_back("--full-grad-norm");
+  if (!has_seed && request.seeds.empty() && config.edition != 1 && is_random(request)) {
+    // They begin with halp train's own, so that a folder's runs with that seed are reused.
+    for (std::uint32_t i = 0; i < default_seeds; ++i) {
+      request.seeds.insert(static_cast<std::uint32_t>(config.solver.seed) + i);
+    }
+  }
   return request;
 }
 

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 namespace halp::cli {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using Measure = std::optional<double> EpochEvent::*;
 
 std::optional<double> measured(const RunResult& result, Measure measure) {
@@ -85,13 +87,24 @@ int formats_in_range(const Finding& finding) {
          (finding.most.mantissa - finding.least.mantissa + 1);
 }
 
-std::string number_or_null(std::optional<double> value) {
-  return value ? fmt::format("{}", *value) : "null";
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json format_json(Widths widths) {
+  return {{"format", widths.name()},
+          {"exponent_bits", widths.exponent},
+          {"mantissa_bits", widths.mantissa},
+          {"bits", widths.bits()}};
 }
 
-std::string json_format(Widths widths) {
-  return fmt::format(R"("format": "{}", "exponent_bits": {}, "mantissa_bits": {}, "bits": {})",
-                     widths.name(), widths.exponent, widths.mantissa, widths.bits());
+Json run_json(Widths widths, const TriedRun& tried, const Target& target) {
+  Json json = format_json(widths);
+  json["seed"] = tried.run.seed;
+  json["status"] = run_status_names.name(tried.result.status);
+  json["full_grad_norm"] = or_null(measured(tried.result, &EpochEvent::full_grad_norm));
+  json["test_accuracy"] = or_null(measured(tried.result, &EpochEvent::test_accuracy));
+  json["reached"] = target.is_reached(tried.result);
+  json["id"] = tried.run.id;
+  return json;
 }
 
 }  // namespace
@@ -127,30 +140,22 @@ std::string finding_text(const Finding& finding) {
 
 std::string finding_json(const Finding& finding) {
   const BitSearch& search = finding.search;
-  const auto format_runs = [&](const auto& entry) {
-    return comma_list(entry.second, [&](const TriedRun& tried) {
-      return fmt::format(
-          R"({{{}, "seed": {}, "status": "{}", "full_grad_norm": {}, "test_accuracy": {}, )"
-          R"("reached": {}, "id": "{}"}})",
-          json_format(entry.first), tried.run.seed, run_status_names.name(tried.result.status),
-          number_or_null(measured(tried.result, &EpochEvent::full_grad_norm)),
-          number_or_null(measured(tried.result, &EpochEvent::test_accuracy)),
-          finding.target.is_reached(tried.result), tried.run.id);
-    });
-  };
-  const auto contradiction = [](const std::pair<Widths, Widths>& pair) {
-    return fmt::format(R"({{"fails": "{}", "succeeds": "{}"}})", pair.first.name(),
-                       pair.second.name());
-  };
-  return fmt::format(
-      R"({{"bits": {}, "best": [{}], "target_grad_norm": {}, "target_accuracy": {}, )"
-      R"("formats_tried": {}, "formats_in_range": {}, "contradictions": [{}], "runs": [{}]}})"
-      "\n",
-      search.best.empty() ? "null" : std::to_string(search.best[0].bits()),
-      comma_list(search.best, [](Widths widths) { return '{' + json_format(widths) + '}'; }),
-      number_or_null(finding.target.grad_norm), number_or_null(finding.target.accuracy),
-      finding.runs.size(), formats_in_range(finding),
-      comma_list(search.contradictions, contradiction), comma_list(finding.runs, format_runs));
+  Json json{{"bits", search.best.empty() ? Json() : Json(search.best[0].bits())},
+            {"best", Json::array()},
+            {"target_grad_norm", or_null(finding.target.grad_norm)},
+            {"target_accuracy", or_null(finding.target.accuracy)},
+            {"formats_tried", finding.runs.size()},
+            {"formats_in_range", formats_in_range(finding)},
+            {"contradictions", Json::array()},
+            {"runs", Json::array()}};
+  for (const Widths widths : search.best) json["best"].push_back(format_json(widths));
+  for (const auto& [wide, small] : search.contradictions) {
+    json["contradictions"].push_back({{"fails", wide.name()}, {"succeeds", small.name()}});
+  }
+  for (const auto& [widths, runs] : finding.runs) {
+    for (const TriedRun& run : runs) json["runs"].push_back(run_json(widths, run, finding.target));
+  }
+  return json.dump() + '\n';
 }
 
 }  // namespace halp::cli

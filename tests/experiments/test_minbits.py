@@ -94,6 +94,39 @@ def test_every_seed_must_reach_both_targets_and_the_table_shows_the_worst(halp, 
     assert re.search(rf"e4m{int(best[3]) - 1} .* <- one bit fewer", text)
 
 
+@pytest.mark.parametrize(
+    ("flags", "seeds"),
+    [
+        ("", [42]),
+        ("--rounding stoc", range(42, 47)),
+        ("--gradient-rounding stoc", range(42, 47)),
+        ("--layer linear:weight=stoc", range(42, 47)),
+        ("--shuffle", range(42, 47)),
+        ("--model mlp --hidden 3", range(42, 47)),
+        ("--rounding stoc --seed 7", [7]),
+        ("--rounding stoc --edition 1", [42]),
+    ],
+)
+def test_a_run_that_chance_steers_gets_five_seeds(halp, flags, seeds):
+    one = "--exponent-bits 5 --mantissa-bits 6 --target-grad-norm 9"
+    (found,) = halp.ok("minbits --json", RUN, one, flags).rows
+    assert [run["seed"] for run in found["runs"]] == list(seeds)
+
+
+def test_own_data_get_five_seeds_and_a_search_with_one_is_reused(halp, tmp_path):
+    rows = "".join(f"{i % 7 / 7},{i % 5 / 5},{i % 2}\n" for i in range(30))
+    (tmp_path / "own.csv").write_text("a,b,label\n" + rows)
+    command = (
+        "minbits --json --dataset own.csv --solver lp-sgd -e 1 --out out --target-grad-norm 9",
+        "--exponent-bits 5 --mantissa-bits 6",
+    )
+    (old,) = halp.ok(*command, "--seed 42", cwd=tmp_path).rows[0]["runs"]
+    result = halp.ok(*command, cwd=tmp_path)
+    runs = result.rows[0]["runs"]
+    assert (len(runs), runs[0], result.stderr.count("finished")) == (5, old, 4)
+    assert len(halp.ok(*command, "--no-shuffle", cwd=tmp_path).rows[0]["runs"]) == 1
+
+
 def test_a_contradiction_is_reported(halp):
     # e4m1 happens to end at 0.28, and e5m1 at 0.31.
     command = ("minbits", RUN, "--exponent-bits 2..5 --mantissa-bits 1..4 --target-grad-norm 0.3")

@@ -238,15 +238,20 @@ class ExactBackend final : public Backend {
   }
 
   void gemm(const GemmCall& call) override {
-    multiply(call.a, call.b, call.out, call.k, [&](const Tensor& a, const Tensor& b) {
+    const BalancedFactors balanced(factor(call.a), factor(call.b), call.transposes);
+    const auto product = [&](const Tensor& a, const Tensor& b) {
       return cpu_.gemm(a, b, call.transposes, Accumulator::fp64);
-    });
+    };
+    multiply(cpu_, product, call.k, {balanced.a, call.a.shape()}, {balanced.b, call.b.shape()},
+             elements_of(call.out));
+    balanced.restore(elements_of(call.out));
   }
 
   void convolve(const ConvolutionCall& call) override {
-    multiply(call.a, call.b, call.out, terms_of(call), [&](const Tensor& a, const Tensor& b) {
+    const auto product = [&](const Tensor& a, const Tensor& b) {
       return cpu_.convolve(a, b, call.convolution, call.product, Accumulator::fp64);
-    });
+    };
+    multiply(cpu_, product, terms_of(call), factor(call.a), factor(call.b), elements_of(call.out));
   }
 
   void move(const MoveCall& call) override {
@@ -282,11 +287,7 @@ class ExactBackend final : public Backend {
   std::optional<std::string> take_overflow() override { return std::nullopt; }
 
  private:
-  void multiply(const Tensor& a, const Tensor& b, const Tensor& out, std::size_t terms,
-                const Product& product) {
-    exact::multiply(cpu_, product, terms, {elements_of(a), a.shape()}, {elements_of(b), b.shape()},
-                    elements_of(out));
-  }
+  static Factor factor(const Tensor& x) { return {elements_of(x), x.shape()}; }
 
   Engine cpu_;
   std::size_t threads_;

@@ -91,7 +91,63 @@ Packed pack(Long sum, int exponent) {
   return x;
 }
 
+/// Stands for the exponent of a line that has only zeros.
+constexpr int no_exponent = std::numeric_limits<int>::min();
+
+/// The rows of a matrix, or its columns.
+struct Lines {
+  std::size_t count() const { return columns ? shape.size() / shape.rows() : shape.rows(); }
+  std::size_t of(std::size_t element) const {
+    const std::size_t width = shape.size() / shape.rows();
+    return columns ? element % width : element / width;
+  }
+
+  Shape shape;
+  bool columns;
+};
+
+/// Gives each line's greatest element the exponent 0, and returns the exponents that they had.
+std::vector<int> normalize(std::span<Packed> x, const Lines& lines) {
+  std::vector<int> tops(lines.count(), no_exponent);
+  for (std::size_t e = 0; e < x.size(); ++e) {
+    int& top = tops[lines.of(e)];
+    if (x[e].kind == Packed::Kind::normal) top = std::max(top, x[e].exponent);
+  }
+  for (std::size_t e = 0; e < x.size(); ++e) {
+    if (x[e].kind == Packed::Kind::normal) x[e].exponent -= tops[lines.of(e)];
+  }
+  return tops;
+}
+
 }  // namespace
+
+BalancedFactors::BalancedFactors(const Factor& left, const Factor& right, Transposes transposes)
+    : a(left.elements.begin(), left.elements.end()),
+      b(right.elements.begin(), right.elements.end()) {
+  // In a sum over features, each feature's scale moves to its weights.
+  if (!transposes.a) {
+    const std::vector<int> tops = normalize(a, {left.shape, true});
+    const Lines terms{right.shape, transposes.b};
+    for (std::size_t e = 0; e < b.size(); ++e) {
+      if (b[e].kind != Packed::Kind::normal) continue;
+      if (const int top = tops[terms.of(e)]; top != no_exponent) {
+        b[e].exponent += top;
+      } else {
+        b[e] = {};
+      }
+    }
+  }
+  row_exponents_ = normalize(a, {left.shape, transposes.a});
+  column_exponents_ = normalize(b, {right.shape, !transposes.b});
+}
+
+void BalancedFactors::restore(std::span<Packed> out) const {
+  const std::size_t width = column_exponents_.size();
+  for (std::size_t e = 0; e < out.size(); ++e) {
+    if (out[e].kind != Packed::Kind::normal) continue;
+    out[e].exponent += row_exponents_[e / width] + column_exponents_[e % width];
+  }
+}
 
 // A slice must be a value of fp32, and a sum of products of two must stay below 2^53.
 Slicing::Slicing(std::size_t terms)

@@ -28,6 +28,23 @@ struct Factor {
   Shape shape;
 };
 
+/// The factors of a matrix product, with rows and columns scaled by powers of two. Slices are cut
+/// from the greatest element down, so without this a small feature beside a great one loses digits.
+class BalancedFactors {
+ public:
+  BalancedFactors(const Factor& left, const Factor& right, Transposes transposes);
+
+  /// Turns the product of `a` and `b` into that of the factors that were given.
+  void restore(std::span<Packed> out) const;
+
+  std::vector<Packed> a;
+  std::vector<Packed> b;
+
+ private:
+  std::vector<int> row_exponents_;
+  std::vector<int> column_exponents_;
+};
+
 /// Any bilinear operation on the CPU, summed in fp64.
 using Product = std::function<Tensor(const Tensor&, const Tensor&)>;
 

@@ -17,8 +17,8 @@ namespace halp {
 enum class RunState : std::uint8_t {
   undecided,   ///< It is too short to tell.
   converging,  ///< It was still improving.
-  converged,   ///< It has reached the accuracy of fp64.
-  stalled,     ///< It has reached a floor above that.
+  converged,   ///< Its gradient, found in fp64, leaves nothing to gain.
+  stalled,     ///< It has reached a floor above that, or its loss has risen.
   diverged,    ///< A tensor overflowed.
 };
 /// The names of the RunState values.
@@ -38,12 +38,14 @@ enum class Cause : std::uint8_t {
   accumulator,       ///< Products are summed in too narrow a format.
   learning_rate,     ///< The steps are so long that the loss has risen.
   rate_decay,        ///< Milestones have left the steps too short to matter.
+  conditioning,      ///< The gradient has fallen only along the greatest features.
 };
 /// The names of the Cause values.
-inline constexpr Choices<Cause, 11> cause_names{
+inline constexpr Choices<Cause, 12> cause_names{
     "cause",
     {"underflow", "lost_updates", "center_precision", "saturation", "sampling_noise",
-     "cancellation", "rounding_noise", "overflow", "accumulator", "learning_rate", "rate_decay"}};
+     "cancellation", "rounding_noise", "overflow", "accumulator", "learning_rate", "rate_decay",
+     "conditioning"}};
 
 /// A warning.
 struct Finding {

@@ -16,6 +16,7 @@ struct Optimum {
     found,        ///< It was found.
     none,         ///< There is none: without a regulariser, the classes can be separated.
     out_of_time,  ///< The search needs more than the time allowed.
+    unresolved,   ///< The objective is too nearly flat in some direction for fp64 to settle it.
   };
 
   Search search = Search::found;  ///< How the search ended.
@@ -30,6 +31,7 @@ struct Optimum {
 
   double greatest_eigenvalue = 0;  ///< Of the objective's Hessian there.
   double least_eigenvalue = 0;     ///< The least that is not zero.
+  double eigenvalue_error = 0;     ///< The relative error that those two may have.
 
   /// Without a regulariser, the directions in which the objective is constant: how many there are.
   std::size_t flat_directions = 0;
@@ -37,11 +39,14 @@ struct Optimum {
   bool flat_across_outputs = false;
   /// The others: an orthonormal basis, end to end, of an output's weights that no example sees.
   std::vector<double> unseen;
+  double unseen_error = 0;  ///< A bound on the angle between that basis and the true one.
 
   /// That of the Hessian, flat directions apart.
   double condition_number() const { return greatest_eigenvalue / least_eigenvalue; }
   /// From a snapshot's centre to the nearest optimum. \throws InputError if it does not fit.
   double distance(const Snapshot& snapshot) const;
+  /// A bound on the error of that distance. \throws InputError if the snapshot does not fit.
+  double distance_error(const Snapshot& snapshot) const;
 };
 
 /// Finds the optimum of a run of `linreg` or `logreg`, whichever predicts this, from a snapshot and
