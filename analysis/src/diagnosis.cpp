@@ -174,7 +174,7 @@ std::string headline(const Diagnosis& d, const Grounds& grounds) {
       return grounds.proved ? "Converged to the accuracy of fp64."
                             : "Converged: the gradient has vanished, as far as fp64 can tell.";
     case RunState::stalled:
-      if (grounds.rise) {
+      if (grounds.rise && (!d.floor || grounds.rise->to > 1.01 * grounds.rise->from)) {
         return fmt::format("Not converging: the loss has risen from {:.3g} to {:.3g}.",
                            grounds.rise->from, grounds.rise->to);
       }
@@ -242,7 +242,10 @@ Grounds judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& setti
     const double curvature = least_curvature(trace, settings, progress.first_loss.value);
     converged = progress.gradient_in_fp64 && progress.vanished(end) &&
                 is_at_optimum(end, curvature) && !gradient_misleads(trace, settings, end);
-    lopsided = settings.convex() && end.gradient_norm < 1e-9 * progress.start.value_or(0) &&
+    const double start = progress.start.value_or(0);
+    const double steepest = start / (2 * progress.first_loss.value) * start;  // A curvature too.
+    lopsided = settings.convex() && steepest > 1e10 * curvature &&
+               end.gradient_norm < 1e-9 * start &&
                end.gradient_norm > 1e-3 * std::sqrt(curvature * end.loss);
   }
   // At a floor the loss wanders, so a rebound counts only against a claim of progress.

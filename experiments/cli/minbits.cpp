@@ -135,13 +135,15 @@ bool rounds_stochastically(const PrecisionPolicy& policy) {
 }
 
 /// Whether chance steers the run. If not, a seed picks only where a convex problem is started from.
-bool is_random(const MinbitsRequest& request) {
+bool is_random(const MinbitsRequest& request) try {
   std::vector<std::string> flags = request.flags;
   flags.push_back(request.format_flag() + '=' + request.most.name());
   TrainConfig config = parse_train_flags(flags).value().config;
   resolve(config);
   return config.solver.shuffle || rounds_stochastically(config.solver.precision) ||
          (config.model != "logreg" && config.model != "linreg");
+} catch (const InputError&) {
+  return false;  // plan_range refuses it too, and names the run.
 }
 
 /// Returns nothing if the help was asked for, and has been printed.

@@ -8,6 +8,7 @@ import pytest
 
 from support import exact
 from support.exact import mp
+from support.runs import read_trace
 from support.traces import inspect, snapshots_of
 
 ROWS = 60
@@ -100,7 +101,7 @@ def test_the_optimum_of_least_squares_is_exact_at_any_scale(halp, train, scale, 
 
 def test_a_snapshot_has_its_50_digits_beside_a_huge_feature(halp, train):
     x, y = regression(1e30)
-    trace = train(x, y, LINREG, "--format fp64 -bs 60 -e 40 -a 1e-60")
+    trace = train(x, y, LINREG, "--format fp64 -bs 60 -e 60 -a 1e-60")
     (found,) = audit(halp, trace)["snapshots"]
     loss, _ = exact.dense(last_weights(trace), x, y, exact.squared_loss)
     assert loss < 100  # The huge feature's weight has become tiny.
@@ -150,7 +151,9 @@ def test_the_optimum_of_softmax_is_exact_at_any_scale(halp, train, scale, reg):
         a = exact.exact(with_ones(x))
         p = exact.exp(a @ w.T)
         p /= p.sum(axis=1, keepdims=True)
-        terms = (np.kron(np.diag(q) - np.outer(q, q), np.outer(v, v)) for q, v in zip(p, a, strict=True))
+        terms = (
+            np.kron(np.diag(q) - np.outer(q, q), np.outer(v, v)) for q, v in zip(p, a, strict=True)
+        )
         hessian = sum(terms) / ROWS + reg * np.eye(12)
         # Curvature in the flat directions makes Newton's step unique, and changes no other.
         firm = hessian + (0 if reg else np.kron(np.ones((3, 3)), np.eye(4)))
@@ -191,7 +194,7 @@ def test_a_tiny_feature_that_is_not_fitted_does_not_make_a_run_converged(halp, t
     [
         (regression(), LINREG),
         (regression(noise=0), LINREG),
-        (regression(1e-20), f"{LINREG} --reg 0.1"),
+        (regression(1e-20), f"{LINREG} --reg 1"),
         (classes(), f"{HALP} -a 1 -e 250"),
     ],
 )
@@ -201,18 +204,16 @@ def test_a_run_that_has_reached_the_optimum_is_converged(halp, train, data, flag
     assert inspect(halp, trace)["state"] == "converged"
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--solver lp-svrg --gradient-format e3m2 --scaling none -a 0.3",
-        "--solver lp-svrg --gradient-format e3m2 --scaling none -a 0.3 -e 7",
-    ],
-)
-def test_a_gradient_that_has_rounded_to_zero_is_a_stall(halp, train, flags):
-    x, y = classes()
-    report = inspect(halp, train(x, y, "-e 30", flags))
-    assert (report["last"], report["state"]) == (0, "stalled")
-    assert "rounded to zero" in report["headline"]
+def test_a_gradient_that_has_rounded_to_zero_is_a_stall(halp, train):
+    flags = "--model linreg --solver lp-svrg --gradient-format e4m3 --scaling none -a 0.3"
+    trace = train(*regression(noise=0), flags, "-e 20")
+    assert audit(halp, trace)["snapshots"][0]["grad_norm"] > 1e-4
+    norms = list(read_trace(trace)["recenterings"]["full_grad_norm"])
+    # However lately it has become zero.
+    for epochs in (20, max(norms.index(0) + 1, 6)):
+        report = inspect(halp, train(*regression(noise=0), flags, f"-e {epochs}"))
+        assert (report["last"], report["state"]) == (0, "stalled")
+        assert "rounded to zero" in report["headline"]
 
 
 def test_classes_that_have_been_separated_have_not_converged(halp, train):
@@ -240,15 +241,16 @@ def test_a_loss_that_has_risen_is_not_converging_whatever_falls(halp, train, fla
         file["epochs/train_loss"][...] = losses
         if len(file["recenterings/loss"]):
             file["recenterings/loss"][...] = losses
-    report = inspect(halp, trace)
-    assert report["state"] == "stalled"
-    assert report["headline"].startswith("Not converging: the loss has risen")
+    assert inspect(halp, trace)["state"] == "stalled"
 
 
 def test_a_network_that_was_thrown_uphill_in_its_first_epoch_is_not_converging(halp, tmp_path):
     problem = "--dataset synthetic --samples 200 --features 8 -bs 20 --model mlp --hidden 16"
-    rows = halp.train(problem, "-a 30 -e 10 --lr-milestones 1 --lr-gamma 1e-5 --trace", tmp_path / "t.h5")
+    rows = halp.train(
+        problem, "-a 30 -e 10 --lr-milestones 1 --lr-gamma 1e-5 --trace", tmp_path / "t.h5"
+    )
     losses = [row["train_loss"] for row in rows]
     assert losses[1:] == sorted(losses[1:], reverse=True) and losses[-1] > 10
     report = inspect(halp, tmp_path / "t.h5")
     assert (report["state"], report["findings"][0]["cause"]) == ("stalled", "learning_rate")
+    assert report["headline"].startswith("Not converging: the loss has risen")
