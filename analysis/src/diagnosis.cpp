@@ -139,15 +139,19 @@ void measure(Diagnosis& diagnosis, const Progress& progress, bool level) {
   const std::size_t last = curve.size() - 1;
   diagnosis.first = curve.value(0);
   diagnosis.last = curve.value(last);
+  const bool zero = curve.last() == 0;
+  const std::size_t onset = zero ? curve.first_at_most(0) : curve.onset();
   if (level) {
-    diagnosis.floor = curve.level();
-    diagnosis.floor_epoch = curve.step(curve.onset()) / progress.steps_per_epoch;
+    diagnosis.floor = zero ? 0 : curve.level();
+    diagnosis.floor_epoch = curve.step(onset) / progress.steps_per_epoch;
   }
-  auto slope = level ? curve.slope(0, curve.onset()) : curve.slope(last / 2, last);
+  auto slope = level ? curve.slope(0, onset) : curve.slope(last / 2, last);
   // fp64's floor may have been reached too lately to show.
   if (!level && diagnosis.state == RunState::converged) {
     slope = curve.slope(0, curve.first_at_most(2 * curve.value(last)));
   }
+  // Zero has no logarithm, so the rate ends before it.
+  if (zero) slope = curve.slope(0, std::max<std::size_t>(onset, 1) - 1);
   if (slope) diagnosis.rate = std::exp(*slope * progress.steps_per_epoch);
 }
 

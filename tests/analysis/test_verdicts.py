@@ -206,6 +206,7 @@ def test_a_run_that_has_reached_the_optimum_is_converged(halp, train, data, flag
 
 def test_a_gradient_that_has_rounded_to_zero_is_a_stall(halp, train):
     flags = "--model linreg --solver lp-svrg --gradient-format e4m3 --scaling none -a 0.3"
+    flags += " --weight-format fp32"
     trace = train(*regression(noise=0), flags, "-e 20")
     assert audit(halp, trace)["snapshots"][0]["grad_norm"] > 1e-4
     norms = list(read_trace(trace)["recenterings"]["full_grad_norm"])
@@ -214,6 +215,7 @@ def test_a_gradient_that_has_rounded_to_zero_is_a_stall(halp, train):
         report = inspect(halp, train(*regression(noise=0), flags, f"-e {epochs}"))
         assert (report["last"], report["state"]) == (0, "stalled")
         assert "rounded to zero" in report["headline"]
+        assert report["rate"] > 0.7**3 / 2  # Three steps an epoch, at a curvature of about 1.
 
 
 def test_classes_that_have_been_separated_have_not_converged(halp, train):
@@ -250,7 +252,8 @@ def test_a_network_that_was_thrown_uphill_in_its_first_epoch_is_not_converging(h
         problem, "-a 30 -e 10 --lr-milestones 1 --lr-gamma 1e-5 --trace", tmp_path / "t.h5"
     )
     losses = [row["train_loss"] for row in rows]
-    assert losses[1:] == sorted(losses[1:], reverse=True) and losses[-1] > 10
+    assert losses[1:] == sorted(losses[1:], reverse=True)
+    assert losses[-1] > 10
     report = inspect(halp, tmp_path / "t.h5")
     assert (report["state"], report["findings"][0]["cause"]) == ("stalled", "learning_rate")
     assert report["headline"].startswith("Not converging: the loss has risen")
