@@ -96,10 +96,16 @@ constexpr int no_exponent = std::numeric_limits<int>::min();
 
 /// The rows of a matrix, or its columns.
 struct Lines {
-  std::size_t count() const { return columns ? shape.size() / shape.rows() : shape.rows(); }
-  std::size_t of(std::size_t element) const {
-    const std::size_t width = shape.size() / shape.rows();
-    return columns ? element % width : element / width;
+  /// Calls `visit` with each element that is neither zero nor special, and the number of its line.
+  template <class Visit>
+  void for_each(std::span<Packed> x, const Visit& visit) const {
+    const std::size_t width = shape.columns();
+    for (std::size_t row = 0; row * width < x.size(); ++row) {
+      for (std::size_t column = 0; column < width; ++column) {
+        Packed& element = x[row * width + column];
+        if (element.kind == Packed::Kind::normal) visit(element, columns ? column : row);
+      }
+    }
   }
 
   Shape shape;
@@ -108,14 +114,11 @@ struct Lines {
 
 /// Gives each line's greatest element the exponent 0, and returns the exponents that they had.
 std::vector<int> normalize(std::span<Packed> x, const Lines& lines) {
-  std::vector<int> tops(lines.count(), no_exponent);
-  for (std::size_t e = 0; e < x.size(); ++e) {
-    int& top = tops[lines.of(e)];
-    if (x[e].kind == Packed::Kind::normal) top = std::max(top, x[e].exponent);
-  }
-  for (std::size_t e = 0; e < x.size(); ++e) {
-    if (x[e].kind == Packed::Kind::normal) x[e].exponent -= tops[lines.of(e)];
-  }
+  std::vector<int> tops(lines.columns ? lines.shape.columns() : lines.shape.rows(), no_exponent);
+  lines.for_each(x, [&](const Packed& element, std::size_t line) {
+    tops[line] = std::max<int>(tops[line], element.exponent);
+  });
+  lines.for_each(x, [&](Packed& element, std::size_t line) { element.exponent -= tops[line]; });
   return tops;
 }
 
@@ -127,15 +130,13 @@ BalancedFactors::BalancedFactors(const Factor& left, const Factor& right, Transp
   // In a sum over features, each feature's scale moves to its weights.
   if (!transposes.a) {
     const std::vector<int> tops = normalize(a, {left.shape, true});
-    const Lines terms{right.shape, transposes.b};
-    for (std::size_t e = 0; e < b.size(); ++e) {
-      if (b[e].kind != Packed::Kind::normal) continue;
-      if (const int top = tops[terms.of(e)]; top != no_exponent) {
-        b[e].exponent += top;
+    Lines{right.shape, transposes.b}.for_each(b, [&](Packed& element, std::size_t term) {
+      if (tops[term] == no_exponent) {
+        element = {};
       } else {
-        b[e] = {};
+        element.exponent += tops[term];
       }
-    }
+    });
   }
   row_exponents_ = normalize(a, {left.shape, transposes.a});
   column_exponents_ = normalize(b, {right.shape, !transposes.b});
