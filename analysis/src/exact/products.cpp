@@ -91,7 +91,64 @@ Packed pack(Long sum, int exponent) {
   return x;
 }
 
+/// Stands for the exponent of a line that has only zeros.
+constexpr int no_exponent = std::numeric_limits<int>::min();
+
+/// The rows of a matrix, or its columns.
+struct Lines {
+  /// Calls `visit` with each element that is neither zero nor special, and the number of its line.
+  template <class Visit>
+  void for_each(std::span<Packed> x, const Visit& visit) const {
+    const std::size_t width = shape.columns();
+    for (std::size_t row = 0; row * width < x.size(); ++row) {
+      for (std::size_t column = 0; column < width; ++column) {
+        Packed& element = x[row * width + column];
+        if (element.kind == Packed::Kind::normal) visit(element, columns ? column : row);
+      }
+    }
+  }
+
+  Shape shape;
+  bool columns;
+};
+
+/// Gives each line's greatest element the exponent 0, and returns the exponents that they had.
+std::vector<int> normalize(std::span<Packed> x, const Lines& lines) {
+  std::vector<int> tops(lines.columns ? lines.shape.columns() : lines.shape.rows(), no_exponent);
+  lines.for_each(x, [&](const Packed& element, std::size_t line) {
+    tops[line] = std::max<int>(tops[line], element.exponent);
+  });
+  lines.for_each(x, [&](Packed& element, std::size_t line) { element.exponent -= tops[line]; });
+  return tops;
+}
+
 }  // namespace
+
+BalancedFactors::BalancedFactors(const Factor& left, const Factor& right, Transposes transposes)
+    : a(left.elements.begin(), left.elements.end()),
+      b(right.elements.begin(), right.elements.end()) {
+  // In a sum over features, each feature's scale moves to its weights.
+  if (!transposes.a) {
+    const std::vector<int> tops = normalize(a, {left.shape, true});
+    Lines{right.shape, transposes.b}.for_each(b, [&](Packed& element, std::size_t term) {
+      if (tops[term] == no_exponent) {
+        element = {};
+      } else {
+        element.exponent += tops[term];
+      }
+    });
+  }
+  row_exponents_ = normalize(a, {left.shape, transposes.a});
+  column_exponents_ = normalize(b, {right.shape, !transposes.b});
+}
+
+void BalancedFactors::restore(std::span<Packed> out) const {
+  const std::size_t width = column_exponents_.size();
+  for (std::size_t e = 0; e < out.size(); ++e) {
+    if (out[e].kind != Packed::Kind::normal) continue;
+    out[e].exponent += row_exponents_[e / width] + column_exponents_[e % width];
+  }
+}
 
 // A slice must be a value of fp32, and a sum of products of two must stay below 2^53.
 Slicing::Slicing(std::size_t terms)
