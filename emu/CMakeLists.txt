@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 
 halp_layer(emu
   src/accumulate.cpp
@@ -7,10 +8,11 @@ halp_layer(emu
   src/block_check.cpp
   src/choice.cpp
   src/float_environment.cpp
+  src/fresh_bits.cpp
   src/modifiers.cpp
   src/names.cpp
   src/simd.cpp)
-target_link_libraries(halp_emu PUBLIC fmt::fmt)
+target_link_libraries(halp_emu PUBLIC fmt::fmt PRIVATE Threads::Threads)
 halp_use_highway(halp_emu
   src/code_kernels.cpp
   src/maxima_kernels.cpp

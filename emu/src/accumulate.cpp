@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -213,6 +214,7 @@ std::string accumulation_name(const Accumulation& accumulation) {
 }
 
 void require_valid(const Accumulation& accumulation) {
+  const DefaultFloatEnvironment environment;
   const auto refuse = [&](std::string_view why) {
     throw InputError(fmt::format("bad accumulator '{}': {}", accumulation_name(accumulation), why));
   };
@@ -236,6 +238,7 @@ void require_valid(const Accumulation& accumulation) {
 
 AccumulationPlan plan_accumulation(const Accumulation& accumulation, const Format& a,
                                    const Format& b, std::span<const Format> others) {
+  const DefaultFloatEnvironment environment;
   require_valid(accumulation);
   if (accumulation.cores) return plan_cores(accumulation, a, b, others);
   return {accumulation.format, accumulation.rounding, accumulation.fused, accumulation.chunk,

@@ -8,6 +8,7 @@
 
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 #include "round_kernels.hpp"
 
@@ -70,6 +71,7 @@ void round_segment(const T* in, T* out, std::size_t size, const detail::RoundJob
 template <class T>
 void round_values(std::span<const T> in, std::span<T> out, const Format& format, Rounding mode,
                   const RandomBits& random) {
+  const DefaultFloatEnvironment environment;
   check_arrays(in.size(), out.size(), format);
   if (format.blocks) return round(in, out, BlockLayout{1, in.size(), 1}, format, mode, random);
   detail::for_each_segment(in.size(), format, mode, random,
@@ -81,6 +83,7 @@ void round_values(std::span<const T> in, std::span<T> out, const Format& format,
 template <class T, class Code>
 void encode_values(std::span<const T> in, std::span<Code> codes, const Format& format,
                    Rounding mode, const RandomBits& random) {
+  const DefaultFloatEnvironment environment;
   check_arrays(in.size(), codes.size(), format);
   check_codes<Code>(format);
   if (!format.has_nan()) {
@@ -90,10 +93,10 @@ void encode_values(std::span<const T> in, std::span<Code> codes, const Format& f
                                           nan - in.begin(), format_name(format)));
     }
   }
+  const RandomStream stream = given_or_fresh(random.stream, is_stochastic(mode));
   if (!detail::can_pack<T>(format)) {
     for (std::size_t i = 0; i < in.size(); ++i) {
-      codes[i] =
-          static_cast<Code>(encode(in[i], format, mode, random.stream.bits(random.first + i)));
+      codes[i] = static_cast<Code>(encode(in[i], format, mode, stream.bits(random.first + i)));
     }
     return;
   }
@@ -102,7 +105,7 @@ void encode_values(std::span<const T> in, std::span<Code> codes, const Format& f
   for (std::size_t done = 0; done < in.size(); done += strip) {
     const std::size_t size = std::min(strip, in.size() - done);
     round_values(in.subspan(done, size), std::span(values.data(), size), format, mode,
-                 {random.stream, random.first + done});
+                 {stream, random.first + done});
     detail::pack_kernel(values.data(), wide.data(), size, format);
     std::transform(wide.begin(), wide.begin() + size, codes.data() + done,
                    [](auto code) { return static_cast<Code>(code); });
@@ -111,6 +114,7 @@ void encode_values(std::span<const T> in, std::span<Code> codes, const Format& f
 
 template <class T, class Code>
 void decode_values(std::span<const Code> codes, std::span<T> out, const Format& format) {
+  const DefaultFloatEnvironment environment;
   check_arrays(codes.size(), out.size(), format);
   check_codes<Code>(format);
   if (!format.fits_in<T>()) {

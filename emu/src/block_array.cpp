@@ -8,6 +8,7 @@
 #include <array>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 #include "round_kernels.hpp"
 
@@ -111,17 +112,19 @@ template <class T>
 void round_values(std::span<const T> in, std::span<T> out, const BlockLayout& layout,
                   const Format& format, Rounding mode, const RandomBits& random,
                   std::optional<double> given) {
+  const DefaultFloatEnvironment environment;
   detail::require_filled(layout, in.size());
   detail::require_filled(layout, out.size());
   if (!format.blocks) return round(in, out, format, mode, random);
   require_valid(format);
   if (given) require_factor(*given, format);
   const double factor = given ? *given : factor_of(in, format);
+  const RandomStream stream = given_or_fresh(random.stream, is_stochastic(mode));
   const auto visit = [&](std::size_t first, std::size_t count, const T* largest) {
     // Or else memory would idle while a strip is rounded, and the core while the next is read.
     const T* ahead = in.data() + std::min(first + 2 * count, in.size() - count);
     round_strip(in.data() + first, out.data() + first, count, format, mode,
-                {random.stream, random.first + first}, {largest, factor, false, ahead});
+                {stream, random.first + first}, {largest, factor, false, ahead});
   };
   Walk(in.data(), format, visit).over(layout);
 }
@@ -154,10 +157,12 @@ void detail::require_blocks(const Format& format) {
 }
 
 double largest_finite(std::span<const float> values) {
+  const DefaultFloatEnvironment environment;
   return detail::finite_maximum(values.data(), values.size());
 }
 
 double largest_finite(std::span<const double> values) {
+  const DefaultFloatEnvironment environment;
   return detail::finite_maximum(values.data(), values.size());
 }
 
@@ -177,17 +182,19 @@ template <class T, class Code>
 double encode_blocks(std::span<const T> in, std::span<Code> codes, std::span<std::uint8_t> scales,
                      const BlockLayout& layout, const Format& format, Rounding mode,
                      const RandomBits& random) {
+  const DefaultFloatEnvironment environment;
   detail::require_filled(layout, in.size());
   detail::require_filled(layout, codes.size());
   require_scales(scales.size(), layout, format);
   const double factor = factor_of(in, format);
   std::array<double, strip_size> elements;
   std::array<double, strip_size> maxima;
+  const RandomStream stream = given_or_fresh(random.stream, is_stochastic(mode));
   const auto visit = [&](std::size_t first, std::size_t count, const T* largest) {
     std::copy_n(in.data() + first, count, elements.begin());
     std::copy_n(largest, count, maxima.begin());
     round_strip(elements.data(), elements.data(), count, format, mode,
-                {random.stream, random.first + first}, {maxima.data(), factor, true});
+                {stream, random.first + first}, {maxima.data(), factor, true});
     encode(std::span<const double>(elements.data(), count), codes.subspan(first, count),
            format.element());
   };
@@ -204,6 +211,7 @@ double encode_blocks(std::span<const T> in, std::span<Code> codes, std::span<std
 template <class T, class Code>
 void decode_blocks(std::span<const Code> codes, std::span<const std::uint8_t> scales, double factor,
                    std::span<T> out, const BlockLayout& layout, const Format& format) {
+  const DefaultFloatEnvironment environment;
   detail::require_filled(layout, codes.size());
   require_scales(scales.size(), layout, format);
   require_factor(factor, format);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "halp/emu/block_array.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "round_kernels.hpp"
 
 namespace halp {
@@ -80,6 +81,7 @@ std::vector<double> possible_factors(double largest, const Format& format) {
 
 std::optional<std::size_t> find_foreign_block(std::span<const double> values,
                                               const BlockLayout& layout, const Format& format) {
+  const DefaultFloatEnvironment environment;
   detail::require_blocks(format);
   detail::require_filled(layout, values.size());
   if (is_kept_by_rounding(values, layout, format)) return std::nullopt;

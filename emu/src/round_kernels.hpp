@@ -34,11 +34,12 @@ struct RoundJob {
 template <class Visit>
 void for_each_segment(std::size_t size, const Format& format, Rounding mode,
                       const RandomBits& random, const Visit& visit) {
+  const RandomStream stream = given_or_fresh(random.stream, is_stochastic(mode));
   for (std::size_t done = 0; done < size;) {
     const std::uint64_t index = random.first + done;
     const auto within = static_cast<std::uint32_t>(index);
     const std::size_t count = std::min(size - done, (std::size_t{1} << 32) - within);
-    visit(done, count, RoundJob{format, mode, random.stream.segment(index), within});
+    visit(done, count, RoundJob{format, mode, stream.segment(index), within});
     done += count;
   }
 }

@@ -2,15 +2,18 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <limits>
 #include <optional>
 #include <sstream>
 
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "exact_number.hpp"
 #include "format_flags.hpp"
-#include "halp/emu/block_array.hpp"
+#include "halp/emu/block.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/numerics/map_plan.hpp"
@@ -20,13 +23,14 @@ namespace {
 
 /// What --scale asks for.
 struct Scale {
-  double factor = 1;
+  ExactNumber factor{1.0};
   bool from_values = false;
 };
 
 Scale parse_scale(const std::string& text) {
-  if (lower_case(text) == "tensor") return {1, true};
-  return {parse_positive(text)};
+  if (lower_case(text) == "tensor") return {.from_values = true};
+  parse_positive(text);
+  return {ExactNumber(text)};
 }
 
 /// --rounding, --random-bits and --stoc-variant.
@@ -47,10 +51,20 @@ struct ModeFlags {
   }
 };
 
+/// The greatest finite magnitude, rounded to a double in a mode that is `up` or `odd`.
+double largest_finite(std::span<const ExactNumber> values, Rounding mode) {
+  double largest = 0;
+  for (const ExactNumber& x : values) {
+    if (x.is_finite())
+      largest = std::max(largest, x.magnitude().round(formats::fp64.saturating(), mode));
+  }
+  return largest;
+}
+
 class Printer {
  public:
-  Printer(const Format& format, Rounding mode, std::optional<Scale> scale, std::uint64_t seed)
-      : format_(format), mode_(mode), scale_(scale), random_{RandomStream(seed)} {
+  Printer(const Format& format, Rounding mode, std::optional<Scale> scale, RandomStream random)
+      : format_(format), mode_(mode), scale_(scale), random_(random) {
     if (scale && format.blocks) {
       throw InputError(fmt::format("{} chooses its own scales: drop --scale", format_name(format)));
     }
@@ -60,29 +74,56 @@ class Printer {
   bool needs_all() const { return format_.blocks || (scale_ && scale_->from_values); }
 
   /// Rounds and prints the values, and empties the list.
-  void print(std::vector<double>& values) {
-    scale_ ? round_scaled(values, *scale_) : round(values, values, format_, mode_, random_);
-    random_.first += values.size();
-    for (const double value : values) {
-      if (std::isnan(value)) {
-        fmt::print("nan\n");
-        warn_of_nan();
-      } else {
-        fmt::print("{}\n", value);
-      }
-    }
+  void print(std::vector<ExactNumber>& values) {
+    format_.blocks ? print_blocks(values) : print_scaled(values, scale_.value_or(Scale{}));
     values.clear();
   }
 
  private:
-  void round_scaled(std::vector<double>& values, Scale scale) const {
+  void print_scaled(std::span<const ExactNumber> values, Scale scale) {
     if (scale.from_values) {
       const Precision precision{format_, mode_, Scaling::tensor};
-      scale.factor = std::ldexp(1.0, choose_scale(largest_finite(values), precision, true));
+      const int exponent = choose_scale(largest_finite(values, Rounding::up), precision, true);
+      scale.factor = ExactNumber(std::ldexp(1.0, exponent));
     }
-    std::uint64_t index = random_.first;
-    for (double& x : values) {
-      x = divide(x, scale.factor, format_, mode_, random_.stream.bits(index++)) * scale.factor;
+    for (const ExactNumber& x : values) {
+      const ExactNumber element(x.round(format_, mode_, random_.bits(printed_), scale.factor));
+      print_value(element.times(scale.factor).round(formats::fp64, Rounding::near));
+    }
+  }
+
+  // A scale depends on which side of certain doubles the greatest magnitude lies. For
+  // BlockScale::up they are bounds that it may reach, so rounding up keeps the side. For the others
+  // they have under 52 bits, so rounding to odd does.
+  void print_blocks(std::span<const ExactNumber> values) {
+    const Rounding keeps_side =
+        format_.blocks.scale == BlockScale::up ? Rounding::up : Rounding::odd;
+    const double factor = tensor_factor(largest_finite(values, keeps_side), format_);
+    const BlockLayout layout{1, values.size(), 1};
+    for (std::size_t number = 0; number < layout.block_count(format_); ++number) {
+      const auto [first, count] = layout.block(number, format_);
+      const auto block = values.subspan(first, count);
+      const double scale = std::ranges::all_of(block, &ExactNumber::is_finite)
+                               ? block_scale(largest_finite(block, keeps_side), format_, factor)
+                               : std::numeric_limits<double>::quiet_NaN();
+      // Under the scale 0 or NaN, an element gives the result no more than its sign.
+      const ExactNumber divisor(scale > 0 ? scale : 1.0);
+      for (const ExactNumber& x : block) {
+        const double element = x.round(format_, mode_, random_.bits(printed_), divisor);
+        print_value(scale == 0 && !format_.has_negative_zero() ? 0 : element * scale);
+      }
+    }
+  }
+
+  void print_value(double value) {
+    ++printed_;
+    if (std::isnan(value)) {
+      fmt::print("nan
+");
+      warn_of_nan();
+    } else {
+      fmt::print("{}
+", value);
     }
   }
 
@@ -99,11 +140,12 @@ class Printer {
   Format format_;
   Rounding mode_;
   std::optional<Scale> scale_;
-  RandomBits random_;
+  RandomStream random_;
+  std::uint64_t printed_ = 0;
   bool warned_ = false;
 };
 
-void read_line(std::string line, std::size_t number, std::vector<double>& values) {
+void read_line(std::string line, std::size_t number, std::vector<ExactNumber>& values) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (number == 1 && line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
   if (line.find('\0') != std::string::npos) {
@@ -112,7 +154,7 @@ void read_line(std::string line, std::size_t number, std::vector<double>& values
   std::istringstream words(line);
   for (std::string word; words >> word;) {
     try {
-      values.push_back(parse_number(word));
+      values.emplace_back(word);
     } catch (const InputError& error) {
       const bool comma = word.find_first_of(",;") != std::string::npos;
       throw InputError(fmt::format(
@@ -128,7 +170,7 @@ Status round_command(std::span<const std::string> arguments) {
   std::optional<Format> format;
   ModeFlags rounding;
   std::optional<Scale> scale;
-  std::uint64_t seed = 0;
+  std::optional<RandomStream> random;
   std::vector<std::string> words;
   CommandLine line("round", "Round numbers to a format, and print one result a line");
   line.operands("VALUE...", "Decimal or hex-float numbers; without any, standard input", words);
@@ -144,15 +186,16 @@ Status round_command(std::span<const std::string> arguments) {
   line.option("--scale", "S",
               "Round x/S and multiply back (default 1). `tensor` fits a power of two to the values",
               [&](auto& text) { scale = parse_scale(text); });
-  line.option("--seed", "S", "For stochastic rounding (default 0)",
-              [&](auto& text) { seed = parse_seed(text); });
+  line.option("--seed", "S", "Makes stochastic rounding repeatable. Without it the bits are fresh",
+              [&](auto& text) { random = RandomStream(parse_seed(text)); });
   if (!line.parse(arguments)) return Status::done;
   if (!format) throw InputError("--format is required, as in `halp round --format fp16 0.1`");
 
-  Printer printer(changes.apply(*format), rounding.mode(), scale, seed);
-  std::vector<double> values;
+  Printer printer(changes.apply(*format), rounding.mode(), scale,
+                  random ? *random : fresh_stream());
+  std::vector<ExactNumber> values;
   values.reserve(words.size());
-  for (const std::string& word : words) values.push_back(parse_number(word));
+  for (const std::string& word : words) values.emplace_back(word);
   if (words.empty()) {
     // A person gets each line's answer at once; a script gets all of the answers or none.
     const bool interactive = isatty(STDIN_FILENO) != 0 && !printer.needs_all();

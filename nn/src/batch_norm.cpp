@@ -23,13 +23,13 @@ BatchNorm::BatchNorm(const std::string& name, Parameters& parameters, std::size_
 }
 
 Value BatchNorm::output(Pass& pass, const Value& x) {
-  static const Kernel mean([](auto v, auto n) { return column_sums(v * (1 / n)); });
+  const Kernel& mean = Kernel::once([](auto v, auto n) { return column_sums(v * (1 / n)); });
   // About the mean, as E[x²] - E[x]² would cancel.
-  static const Kernel variance(
-      [](auto v, auto m, auto n) { return column_sums((v - m) * (v - m) * (1 / n)); });
+  const Kernel& variance =
+      Kernel::once([](auto v, auto m, auto n) { return column_sums((v - m) * (v - m) * (1 / n)); });
   // A rounded centre plus a rounded delta can come out below zero, which no variance is.
-  static const Kernel invert([](auto var) { return 1 / sqrt(max(var, 0) + epsilon); });
-  static const Kernel normalize(
+  const Kernel& invert = Kernel::once([](auto var) { return 1 / sqrt(max(var, 0) + epsilon); });
+  const Kernel& normalize = Kernel::once(
       [](auto v, auto m, auto r, auto gamma, auto beta) { return (v - m) * (r * gamma) + beta; });
 
   x_ = x;
@@ -50,10 +50,10 @@ Value BatchNorm::output(Pass& pass, const Value& x) {
 
 Value BatchNorm::input_gradient(Pass& pass, const Value& dy) {
   // With x̂ = (x - mean)·r: dβ = Σ dy, dγ = Σ dy·x̂, dx = γ·r·(dy - (dβ + x̂·dγ) / n)
-  static const Kernel sums([](auto g, auto v, auto m, auto r) {
+  const Kernel& sums = Kernel::once([](auto g, auto v, auto m, auto r) {
     return std::array{column_sums(g), column_sums(g * ((v - m) * r))};
   });
-  static const Kernel gradient(
+  const Kernel& gradient = Kernel::once(
       [](auto g, auto v, auto m, auto r, auto gamma, auto dbeta, auto dgamma, auto share) {
         return (g - dbeta * share - (v - m) * (r * dgamma * share)) * (r * gamma);
       });

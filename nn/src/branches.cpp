@@ -42,7 +42,7 @@ Value Residual::input_gradient(Pass& pass, const Value& dy) {
 }
 
 Value Product::output(Pass& pass, const Value& x) {
-  static const Kernel multiply([](auto l, auto r) { return l * r; });
+  const Kernel& multiply = Kernel::once([](auto l, auto r) { return l * r; });
   left_output_ = left_.forward(pass, x);
   right_output_ = right_.forward(pass, x);
   pass.enter(name(), Role::activation);
@@ -50,7 +50,9 @@ Value Product::output(Pass& pass, const Value& x) {
 }
 
 Value Product::input_gradient(Pass& pass, const Value& dy) {
-  static const Kernel split([](auto g, auto l, auto r) { return std::array{g * r, g * l}; });
+  const Kernel& split = Kernel::once([](auto g, auto l, auto r) {
+    return std::array{g * r, g * l};
+  });
   const auto [to_left, to_right] =
       pass.map<2>(split, {dy, std::exchange(left_output_, {}), std::exchange(right_output_, {})});
   const Value left = left_.backward(pass, to_left);

@@ -3,13 +3,11 @@
 namespace halp::kernels {
 
 const Kernel& add() {
-  static const Kernel kernel([](auto a, auto b) { return a + b; });
-  return kernel;
+  return Kernel::once([](auto a, auto b) { return a + b; });
 }
 
 const Kernel& sum_rows() {
-  static const Kernel kernel([](auto x) { return column_sums(x); });
-  return kernel;
+  return Kernel::once([](auto x) { return column_sums(x); });
 }
 
 }  // namespace halp::kernels

@@ -1,10 +1,14 @@
 #include "halp/nn/loss.hpp"
 
+#include <functional>
+
+#include "halp/emu/float_environment.hpp"
+
 namespace halp {
 
 Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch& batch) const {
   // loss = Σ (log Σe^z - z[label]) / count, dz = (softmax z - onehot) / count
-  static const Kernel kernel([](auto z, auto label, auto count) {
+  const Kernel& kernel = Kernel::once([](auto z, auto label, auto count) {
     const auto onehot = equal(column(), label);
     return std::array{total(select(onehot, log_sum_exp(z) - as_stored(z), 0) / count),
                       select(label >= 0, softmax(z) - onehot, 0) / count};
@@ -17,11 +21,12 @@ Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch&
 
 std::optional<double> CrossEntropy::accuracy(Engine& engine, const Tensor& output,
                                              const Batch& batch) const {
-  return engine.value(count_right(engine, output, batch)) / batch.count;
+  const double right = engine.value(count_right(engine, output, batch));
+  return in_default_environment(std::divides(), right, batch.count);
 }
 
 Tensor CrossEntropy::count_right(Engine& engine, const Tensor& output, const Batch& batch) const {
-  static const Program program = Program::trace([](const Expr& z, const Expr& label) {
+  const Program& program = Program::once([](const Expr& z, const Expr& label) {
     return total(equal(column(), label) * equal(row_argmax(z), label));
   });
   Tensor right = engine.measurement();
@@ -31,9 +36,9 @@ Tensor CrossEntropy::count_right(Engine& engine, const Tensor& output, const Bat
 
 Loss::Result SquaredLoss::compare(Pass& pass, const Value& output, const Batch& batch) const {
   // The residual is a value of its own, so that its centre is not a difference of rounded copies.
-  static const Kernel subtract([](auto z, auto y) { return z - y; });
+  const Kernel& subtract = Kernel::once([](auto z, auto y) { return z - y; });
   // loss = Σ r² / (2·count), dz = r / count
-  static const Kernel kernel([](auto r, auto count) {
+  const Kernel& kernel = Kernel::once([](auto r, auto count) {
     return std::array{total(r * r / (2 * count)), r / count};
   });
   const Value targets = pass.input(batch.targets);

@@ -56,7 +56,7 @@ void Lstm::find_widths(const Pass& pass, const Shape& input) {
 
 Value Lstm::output(Pass& pass, const Value& x) {
   // c = f·c_before + i·g, h = o·tanh c
-  static const Kernel cell([](auto zi, auto zf, auto zg, auto zo, auto c_before) {
+  const Kernel& cell = Kernel::once([](auto zi, auto zf, auto zg, auto zo, auto c_before) {
     const auto i = sigmoid(zi), f = sigmoid(zf), g = tanh(zg), o = sigmoid(zo);
     const auto c = f * c_before + i * g;
     return std::array{i, f, g, o, c, tanh(c), o * tanh(c)};
@@ -93,7 +93,7 @@ Value Lstm::output(Pass& pass, const Value& x) {
 }
 
 Value Lstm::gate_gradients(Pass& pass, const Value& dy) {
-  static const Kernel cell(
+  const Kernel& cell = Kernel::once(
       [](auto dh, auto dc_after, auto i, auto f, auto g, auto o, auto tanh_c, auto c_before) {
         const auto dc = dc_after + dh * o * (1 - tanh_c * tanh_c);
         return std::array{dc * g * (i * (1 - i)), dc * c_before * (f * (1 - f)),

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 
 namespace halp {
 
@@ -22,6 +23,7 @@ Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
 }
 
 PendingScore Model::start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted wanted) {
+  const DefaultFloatEnvironment environment;
   pass.set_widths(batch.widths);
   const Value output = network_.forward(pass, pass.input(batch.inputs));
   const auto [loss, gradient] = loss_->compare(pass, output, batch);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/normal.hpp"
 
 namespace halp {
@@ -31,12 +32,14 @@ Slot Parameters::add_buffer(std::string name, const Shape& shape, std::vector<do
 }
 
 std::vector<double> Parameters::normal(std::size_t count) {
+  const DefaultFloatEnvironment environment;
   std::vector<double> values = random_normal(count, RandomStream(generator_()));
   for (double& value : values) value = static_cast<float>(value);
   return values;
 }
 
 std::vector<double> Parameters::uniform(std::size_t count, double low, double high) {
+  const DefaultFloatEnvironment environment;
   const auto start = static_cast<float>(low);
   const float width = static_cast<float>(high) - start;
   std::vector<double> values(count);
@@ -47,6 +50,7 @@ std::vector<double> Parameters::uniform(std::size_t count, double low, double hi
 }
 
 std::vector<double> Parameters::fan_in_uniform(std::size_t count, std::size_t fan_in) {
+  const DefaultFloatEnvironment environment;
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
   return uniform(count, -bound, bound);
 }

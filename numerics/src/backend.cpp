@@ -3,11 +3,13 @@
 #include <cmath>
 
 #include "halp/emu/block.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/map_plan.hpp"
 
 namespace halp {
 
 void Backend::download_numbers(std::span<const Tensor> from, std::span<double> numbers) {
+  const DefaultFloatEnvironment environment;
   for (std::size_t i = 0; i < from.size(); ++i) {
     const int scale = download(from[i], numbers.subspan(i, 1));
     numbers[i] = std::ldexp(numbers[i], scale);
@@ -15,6 +17,7 @@ void Backend::download_numbers(std::span<const Tensor> from, std::span<double> n
 }
 
 void Backend::round_blocks(const BlockCall& call) {
+  const DefaultFloatEnvironment environment;
   const auto& [format, rounding, scaling] = call.to.precision();
   std::vector<double> elements(call.from.size());
   const int from_scale = download(call.from, elements);

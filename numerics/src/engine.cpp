@@ -7,6 +7,7 @@
 
 #include "halp/emu/array.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/numerics/map_plan.hpp"
 
@@ -14,8 +15,7 @@ namespace halp {
 namespace {
 
 const Program& copy_program() {
-  static const Program program = Program::trace([](const Expr& x) { return x; });
-  return program;
+  return Program::once([](const Expr& x) { return x; });
 }
 
 /// Rounds up by at most an eighth, so that nearly equal sizes share their memory.
@@ -159,6 +159,7 @@ Tensor Engine::zeros(const Shape& shape, const Precision& precision) {
 
 Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
                            const Precision& precision, Contents contents, const Site& site) {
+  const DefaultFloatEnvironment environment;
   if (values.size() != shape.size()) {
     throw InputError(fmt::format("{} numbers do not fill shape {}", values.size(), shape.text()));
   }
@@ -169,7 +170,14 @@ Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
   return result;
 }
 
+Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
+                           const Precision& precision, Contents contents) {
+  const RandomStream random = given_or_fresh({}, is_stochastic(precision.rounding));
+  return from_values(values, shape, precision, contents, {{}, {}, random});
+}
+
 std::vector<double> Engine::values(const Tensor& tensor) {
+  const DefaultFloatEnvironment environment;
   std::vector<double> result(tensor.size());
   const int scale = backend_->download(tensor, result);
   for (double& x : result) x = std::ldexp(x, scale);
@@ -177,16 +185,18 @@ std::vector<double> Engine::values(const Tensor& tensor) {
 }
 
 double Engine::value(const Tensor& tensor) {
+  const DefaultFloatEnvironment environment;
   if (tensor.size() != 1) {
     throw InputError(fmt::format("a tensor of shape {} is not one number", tensor.shape().text()));
   }
   double element = 0;
   const int scale = backend_->download(tensor, {&element, 1});
-  return std::ldexp(element, scale);
+  return in_default_environment([](double x, int n) { return std::ldexp(x, n); }, element, scale);
 }
 
 void Engine::map(const Program& program, const Shape& shape, std::span<const Operand> inputs,
                  std::span<const Tensor> outputs, const Precision& narrowing, const Site& site) {
+  const DefaultFloatEnvironment environment;
   if (inputs.size() != program.input_count() || outputs.size() != program.results().size()) {
     throw InputError(fmt::format("a function of {} inputs and {} results was given {} and {}",
                                  program.input_count(), program.results().size(), inputs.size(),
@@ -241,8 +251,7 @@ Tensor Engine::convert(const Tensor& tensor, const Precision& precision, const S
 }
 
 Tensor Engine::total_squares(const Tensor& tensor) {
-  static const Program program =
-      Program::trace([](const Expr& x) { return halp::total_squares(x); });
+  const Program& program = Program::once([](const Expr& x) { return halp::total_squares(x); });
   Tensor result = measurement();
   map(program, {tensor}, {result}, {"a", "norm"});
   return result;
@@ -250,6 +259,7 @@ Tensor Engine::total_squares(const Tensor& tensor) {
 
 void Engine::check(const Tensor& tensor, const Site& site) {
   if (checked_policy_ == nullptr || tensor.contents() == Contents::indices) return;
+  const DefaultFloatEnvironment environment;
   // Examples that are used as they were read must happen to be values of the activations' format.
   const Format format = tensor.contents() == Contents::data
                             ? checked_policy_->at(input_layer, Role::activation).format

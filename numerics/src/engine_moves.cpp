@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/engine.hpp"
 
 namespace halp {
@@ -34,6 +35,7 @@ Shape pooled_shape(const Shape& images, std::size_t window) {
 
 Tensor Engine::move(const MovePlan& plan, const Tensor& from, const Shape& shape,
                     const Tensor& indices) {
+  const DefaultFloatEnvironment environment;
   if (from.contents() != Contents::accumulator) check(from, {"a movement's", "source"});
   const bool adds = plan.kind == Move::sum_pool || plan.kind == Move::scatter_add;
   // Elements that have moved need not be in the blocks that they were rounded in.
@@ -90,6 +92,7 @@ Tensor Engine::swap_axes(const Tensor& tensor) {
 }
 
 Tensor Engine::concatenate(std::span<const Tensor> parts, std::size_t rows) {
+  const DefaultFloatEnvironment environment;
   if (parts.empty() || rows == 0) throw InputError("there is nothing to concatenate");
   std::size_t size = 0;
   bool exact = parts[0].precision().scaling == Scaling::none && !parts[0].precision().format.blocks;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/engine.hpp"
 #include "halp/numerics/map_plan.hpp"
 
@@ -46,6 +47,14 @@ std::optional<AccumulationPlan> plan_for(const Backend& backend, const Accumulat
       backend.description(), accumulation_name(accumulation)));
 }
 
+/// Whether the sums, or the new blocks that a factor may need, are rounded stochastically.
+bool needs_bits(const Tensor& a, const Tensor& b, const Accumulation& accumulation) {
+  const auto draws = [](const Precision& x) {
+    return x.format.blocks && is_stochastic(x.rounding);
+  };
+  return is_stochastic(accumulation.rounding) || draws(a.precision()) || draws(b.precision());
+}
+
 /// The length of the longest sum of a product.
 std::size_t most_terms(const Convolution& convolution, ConvolutionProduct product) {
   const auto& [images, outputs, kernel, stride, padding] = convolution;
@@ -80,6 +89,7 @@ std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, c
   if (accumulation == plain(Accumulator::fp32) || accumulation == plain(Accumulator::fp64)) {
     return std::nullopt;
   }
+  const DefaultFloatEnvironment environment;
   AccumulationPlan plan = plan_accumulation(accumulation, a.format, b.format);
   if (accumulation.cores) return plan;
   terms = std::max<std::size_t>(terms, 1);
@@ -108,7 +118,9 @@ Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& con
 }
 
 Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-                    const Accumulation& accumulation, const RandomStream& random) {
+                    const Accumulation& accumulation, const std::optional<RandomStream>& given) {
+  const DefaultFloatEnvironment environment;
+  const RandomStream random = given_or_fresh(given, needs_bits(a, b, accumulation));
   const Shape shape = product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
   const auto plan = plan_for(*backend_, accumulation, a, b, k);
@@ -123,7 +135,9 @@ Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
 
 Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                         ConvolutionProduct product, const Accumulation& accumulation,
-                        const RandomStream& random) {
+                        const std::optional<RandomStream>& given) {
+  const DefaultFloatEnvironment environment;
+  const RandomStream random = given_or_fresh(given, needs_bits(a, b, accumulation));
   const Shape shape = product_shape(a.shape(), b.shape(), convolution, product);
   const auto plan = plan_for(*backend_, accumulation, a, b, most_terms(convolution, product));
   const auto layouts = summed_axes(a.shape(), b.shape(), product);

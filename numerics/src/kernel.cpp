@@ -1,9 +1,24 @@
 #include "halp/numerics/kernel.hpp"
 
+#include <pthread.h>
+
+#include <mutex>
+
 namespace halp {
+namespace {
+
+/// Guards the forms of all kernels. A fork takes it too, so that the child finds it free and the
+/// forms whole.
+constinit std::mutex forms_mutex;
+void lock_forms() { forms_mutex.lock(); }
+void unlock_forms() { forms_mutex.unlock(); }
+[[maybe_unused]] const int forms_fork_handlers =
+    pthread_atfork(lock_forms, unlock_forms, unlock_forms);
+
+}  // namespace
 
 const Kernel::CenteredForm& Kernel::centered(std::uint64_t moving, DeltaRule rule) const {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(forms_mutex);
   if (const auto form = forms_.find({moving, rule}); form != forms_.end()) return form->second;
 
   const std::size_t count = plain_.input_count();

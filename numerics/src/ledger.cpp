@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "halp/emu/float_environment.hpp"
+
 namespace halp {
 
 Ledger::Entry Ledger::post(const Tensor& number) {
@@ -25,7 +27,7 @@ double Ledger::read(Entry entry) {
   if (entry.first + entry.count > size()) throw std::logic_error("an entry outlived its ledger");
   if (entry.first + entry.count > size() - unread_.size()) fetch();
   const auto terms = std::span(numbers_).subspan(entry.first, entry.count);
-  return std::accumulate(terms.begin(), terms.end(), 0.0);
+  return in_default_environment([&] { return std::accumulate(terms.begin(), terms.end(), 0.0); });
 }
 
 void Ledger::clear() {

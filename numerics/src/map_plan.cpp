@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "halp/emu/block.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -47,10 +48,12 @@ bool formats_need_double(const MapCall& call) {
 
 int choose_scale(double largest, const Precision& precision, bool double_registers) {
   if (precision.scaling == Scaling::none) return 0;
+  const DefaultFloatEnvironment environment;
   return scale_within(largest, scaled_top(precision.format), double_registers);
 }
 
 BlockScales choose_block_scales(double largest, const Precision& precision) {
+  const DefaultFloatEnvironment environment;
   const int exponent = choose_scale(largest, precision, true);
   return {exponent, tensor_factor(std::ldexp(largest, -exponent), precision.format)};
 }

@@ -9,10 +9,12 @@ namespace {
 
 /// The sum of the first `count` of three inputs.
 const Program& sum_program(std::size_t count) {
-  static const std::array programs{
-      Program::trace([](const Expr& a) { return a; }),
-      Program::trace([](const Expr& a, const Expr& b) { return a + b; }),
-      Program::trace([](const Expr& a, const Expr& b, const Expr& c) { return a + b + c; })};
+  const auto& programs = made_once([] {
+    return std::array{
+        Program::trace([](const Expr& a) { return a; }),
+        Program::trace([](const Expr& a, const Expr& b) { return a + b; }),
+        Program::trace([](const Expr& a, const Expr& b, const Expr& c) { return a + b + c; })};
+  });
   return programs.at(count - 1);
 }
 
@@ -202,8 +204,8 @@ Value Pass::constant(const Shape& shape, const std::function<Tensor()>& compute)
 
 // In a delta pass r = r_center + δr, and δr takes the whole of the change.
 void Pass::track(Slot buffer, const Value& statistic, double rate, double gain) {
-  static const Program program =
-      Program::trace([](auto r, auto r_center, auto x, auto x_center, auto step, auto factor) {
+  const Program& program =
+      Program::once([](auto r, auto r_center, auto x, auto x_center, auto step, auto factor) {
         return r + step * ((factor * x_center - r_center) + (factor * x - r));
       });
   record_center(statistic);
@@ -219,7 +221,7 @@ void Pass::track(Slot buffer, const Value& statistic, double rate, double gain) 
 }
 
 Value Pass::scale_gradient(const Value& gradient) {
-  static const Program multiply = Program::trace([](auto g, auto scale) { return g * scale; });
+  const Program& multiply = Program::once([](auto g, auto scale) { return g * scale; });
   if (!std::exchange(awaits_scale_, false)) return gradient;
   enter(loss_layer, Role::gradient);
   Value result = make(gradient.shape_, gradient.moves_);

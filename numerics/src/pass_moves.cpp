@@ -9,8 +9,7 @@ namespace halp {
 namespace {
 
 const Program& difference() {
-  static const Program program = Program::trace([](auto a, auto b) { return a - b; });
-  return program;
+  return Program::once([](auto a, auto b) { return a - b; });
 }
 
 }  // namespace
@@ -69,7 +68,7 @@ Value Pass::concatenate(std::span<const Value> parts, const Shape& shape, std::s
 }
 
 Tensor Pass::share(const Tensor& tensor, std::size_t window) {
-  static const Program divide = Program::trace([](auto x, auto count) { return x / count; });
+  const Program& divide = Program::once([](auto x, auto count) { return x / count; });
   Tensor result = storage_for(tensor.shape());
   engine_.map(divide, {tensor, static_cast<double>(window * window)}, {result}, site());
   return result;
@@ -89,7 +88,7 @@ Value Pass::average_unpool(const Value& dy, const Shape& images, std::size_t win
 // δmax = max(gap + δ), where gap = x - max x at the centre. The gaps are what is cached, as copies
 // of x itself would tie wherever they differ by less than an ulp. The subtracting rule does use x.
 Pass::Maxima Pass::max_pool(const Value& x, std::size_t window) {
-  static const Program sum = Program::trace([](auto a, auto b) { return a + b; });
+  const Program& sum = Program::once([](auto a, auto b) { return a + b; });
   const Shape shape = pooled_shape(x.shape_, window);
   Maxima result{make(shape, x.moves_), make(shape, x.moves_)};
   const bool stable = policy_.delta_rule == DeltaRule::stable;
@@ -137,7 +136,7 @@ Pass::Maxima Pass::max_pool(const Value& x, std::size_t window) {
 // δdx = δg at the new place; and where the place has changed, g leaves the old for the new.
 Value Pass::max_unpool(const Value& dy, const Value& places, const Shape& images,
                        std::size_t window) {
-  static const Program split = Program::trace([](auto g, auto delta, auto before, auto now) {
+  const Program& split = Program::once([](auto g, auto delta, auto before, auto now) {
     const Expr leaving = select(equal(before, now), 0, g);
     return std::array{delta + leaving, leaving};
   });

@@ -2,7 +2,9 @@ halp_test(emu
   accumulate_test.cpp
   array_test.cpp
   block_test.cpp
+  float_environment_test.cpp
   format_test.cpp
+  fresh_bits_test.cpp
   low_float_test.cpp
   oracle.cpp
   rounding_test.cpp

@@ -54,7 +54,7 @@ std::vector<T> round_each(const std::vector<T>& in, const Format& format, Roundi
                           const RandomBits& random) {
   std::vector<T> out(in.size());
   for (std::size_t i = 0; i < in.size(); ++i) {
-    out[i] = static_cast<T>(round(in[i], format, mode, random.stream.bits(random.first + i)));
+    out[i] = static_cast<T>(round(in[i], format, mode, random.stream->bits(random.first + i)));
   }
   return out;
 }
@@ -77,7 +77,7 @@ std::vector<T> hard_values(const Format& format, const RandomBits& random, Engin
   std::vector<T> result = probes<T>(format, engine, 8);
   for (const Gap& gap : gaps(format, engine, 8)) {
     for (int i = 0; i < 4; ++i) {
-      const std::uint32_t draw = random.stream.bits(random.first + result.size()) / 2;
+      const std::uint32_t draw = random.stream->bits(random.first + result.size()) / 2;
       const auto x = static_cast<T>(gap.low + (1 - draw * 0x1p-31) * gap.width);
       result.push_back(i % 2 == 0 ? x : -std::nextafter(x, T{0}));
     }
@@ -99,7 +99,7 @@ void check_encode(std::vector<T> in, const Format& format, Rounding mode,
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (std::isnan(in[i]) && !format.has_nan()) in[i] = 0;
     expected[i] =
-        static_cast<Code>(encode(in[i], format, mode, random.stream.bits(random.first + i)));
+        static_cast<Code>(encode(in[i], format, mode, random.stream->bits(random.first + i)));
   }
   for_each_simd_target([&] {
     std::vector<Code> codes(in.size(), 0x55);

@@ -137,7 +137,7 @@ TEST(Flushing, DropsWhatWouldRoundToASubnormal) {
 template <class T>
 void check_scalar_format(const Format& format, Rounding mode, Engine& engine) {
   const RandomBits random{RandomStream(engine()), (1ULL << 32) - engine() % 300};
-  const auto draw = [&random](std::size_t i) { return random.stream.bits(random.first + i); };
+  const auto draw = [&random](std::size_t i) { return random.stream->bits(random.first + i); };
   std::vector<T> in;
   for (const Gap& gap : gaps(format, engine, 4)) {
     for (int i = 0; i < 6; ++i) {
@@ -228,7 +228,7 @@ std::vector<T> round_by_definition(const std::vector<T>& in, const BlockLayout& 
     const double scale = block_scale(largest, format, tensor_factor(top, format));
     for (auto i = first; i < end; i += layout.inner) {
       out[i] = static_cast<T>(
-          round_in_block(in[i], scale, format, mode, random.stream.bits(random.first + i)));
+          round_in_block(in[i], scale, format, mode, random.stream->bits(random.first + i)));
     }
   }
   return out;
@@ -321,7 +321,7 @@ TEST(Blocks, Nvfp4DividesOnceBesideTheThresholdsOfItsDraws) {
   std::size_t traps = 0;
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (i % 16 == 0) continue;
-    const double turn = 2 + threshold(Rounding::stoc, random.stream.bits(i), false);
+    const double turn = 2 + threshold(Rounding::stoc, random.stream->bits(i), false);
     in[i] = turn * scale;
     traps += in[i] / scale == turn && std::fma(turn, scale, -in[i]) > 0 ? 1 : 0;
   }
@@ -330,7 +330,7 @@ TEST(Blocks, Nvfp4DividesOnceBesideTheThresholdsOfItsDraws) {
     std::vector<double> out(in.size());
     round(in, out, formats::nvfp4, Rounding::stoc, random);
     for (std::size_t i = 0; i < in.size(); ++i) {
-      const double turn = 2 + threshold(Rounding::stoc, random.stream.bits(i), false);
+      const double turn = 2 + threshold(Rounding::stoc, random.stream->bits(i), false);
       const double element = std::fma(turn, scale, -in[i]) > 0 ? 2 : 3;
       ASSERT_EQ(out[i], (i % 16 == 0 ? 6 : element) * scale) << i;
     }

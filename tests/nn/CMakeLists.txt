@@ -4,6 +4,7 @@ target_link_libraries(nn_workload PUBLIC halp::solvers)
 
 halp_test(nn
   allocations.cpp
+  float_environment_test.cpp
   layer_test.cpp
   model_test.cpp
   probe.cpp)

@@ -2,6 +2,7 @@ halp_test(numerics
   accumulator_test.cpp
   backend_test.cpp
   block_test.cpp
+  caller_state_test.cpp
   centered_test.cpp
   engine_test.cpp
   math_test.cpp

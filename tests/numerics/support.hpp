@@ -73,13 +73,15 @@ class Random {
 /// A tensor of numbers in [-bound, bound).
 inline Tensor random_tensor(Engine& engine, Random& random, const Shape& shape,
                             const Precision& precision, double bound = 1) {
-  return engine.from_values(random.numbers(shape.size(), bound), shape, precision);
+  return engine.from_values(random.numbers(shape.size(), bound), shape, precision, Contents::values,
+                            {});
 }
 
 /// A tensor of these numbers: one row, unless a shape is given.
 inline Tensor tensor_of(Engine& engine, const std::vector<double>& values,
                         const Precision& precision = fp64, const Shape& shape = {}) {
-  return engine.from_values(values, shape.rank() == 0 ? Shape{values.size()} : shape, precision);
+  return engine.from_values(values, shape.rank() == 0 ? Shape{values.size()} : shape, precision,
+                            Contents::values, {});
 }
 
 inline Tensor indices_of(Engine& engine, const std::vector<double>& values) {

@@ -9,6 +9,7 @@
 #include "cpu/move.hpp"
 #include "cpu/small_convolve.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/simd.hpp"
 #include "halp/numerics/map_plan.hpp"
 
@@ -39,27 +40,32 @@ class CpuBackend final : public Backend {
   }
 
   void upload(std::span<const double> from, int scale, const Tensor& to) override {
+    const DefaultFloatEnvironment environment;
     with_elements(to, [from](auto* first) { std::copy(from.begin(), from.end(), first); });
     host(to).scale = scale;
   }
 
   int download(const Tensor& from, std::span<double> to) override {
+    const DefaultFloatEnvironment environment;
     with_elements(from, [&](const auto* first) { std::copy_n(first, from.size(), to.begin()); });
     return host(from).scale;
   }
 
   void map(const MapCall& call) override {
+    const DefaultFloatEnvironment environment;
     const std::optional<std::size_t> result = mapper_.run(call);
     if (!result || overflow_ || call.site.may_overflow) return;
     overflow_ = store_name(call.site, call.outputs[*result]);
   }
 
   void round_blocks(const BlockCall& call) override {
+    const DefaultFloatEnvironment environment;
     if (cpu::round_blocks(call, team_) || overflow_ || call.site.may_overflow) return;
     overflow_ = store_name(call.site, call.to);
   }
 
   void gemm(const GemmCall& call) override {
+    const DefaultFloatEnvironment environment;
     const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
     const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
     with_elements(call.out, [&]<class T>(T* c) {
@@ -69,12 +75,19 @@ class CpuBackend final : public Backend {
   }
 
   void convolve(const ConvolutionCall& call) override {
+    const DefaultFloatEnvironment environment;
     if (!convolve_small(call, team_)) convolver_.run(call);
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }
 
-  void move(const MoveCall& call) override { cpu::move(call, team_); }
-  void concatenate(const ConcatenateCall& call) override { cpu::concatenate(call); }
+  void move(const MoveCall& call) override {
+    const DefaultFloatEnvironment environment;
+    cpu::move(call, team_);
+  }
+  void concatenate(const ConcatenateCall& call) override {
+    const DefaultFloatEnvironment environment;
+    cpu::concatenate(call);
+  }
 
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 

@@ -1,6 +1,7 @@
 #include "cpu/team.hpp"
 
 #include <hwy/cache_control.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -8,11 +9,18 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <tuple>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/threads.hpp"
 
 namespace halp::cpu {
 namespace {
+
+/// How many forks lie between the program's start and this process.
+constinit unsigned fork_depth = 0;
+[[maybe_unused]] const int team_fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
 
 /// Polls in `turns` turns of `spins` pauses, some 20 ns each, and offers the core to others
 /// between.
@@ -73,6 +81,7 @@ class alignas(64) Team::Helper {
   }
 
   void serve() {
+    const DefaultFloatEnvironment environment;  // A thread starts with its creator's state.
     const auto is_called = [this] {
       const State state = state_;
       return state == State::offered || state == State::dismissed;
@@ -98,13 +107,23 @@ class alignas(64) Team::Helper {
   std::thread thread_;  // Last, as it starts at once.
 };
 
-Team::Team(std::size_t threads) : scratch_(threads) {
-  for (std::size_t part = 1; part < threads; ++part) {
+Team::Team(std::size_t threads) : scratch_(threads), forks_(fork_depth) { start_helpers(); }
+
+Team::~Team() { forget_helpers_after_fork(); }
+
+void Team::start_helpers() {
+  for (std::size_t part = helpers_.size() + 1; part < size(); ++part) {
     helpers_.push_back(std::make_unique<Helper>(part));
   }
 }
 
-Team::~Team() = default;
+// The helpers are leaked, as destroying one would wait for a thread that stayed in the parent.
+void Team::forget_helpers_after_fork() {
+  if (forks_ == fork_depth) return;
+  for (auto& helper : helpers_) std::ignore = helper.release();
+  helpers_.clear();
+  forks_ = fork_depth;
+}
 
 std::size_t Team::default_size() {
   if (const char* text = std::getenv("OMP_NUM_THREADS")) {
@@ -121,6 +140,8 @@ std::size_t Team::default_size() {
 }
 
 void Team::run(std::size_t parts, Job job) {
+  forget_helpers_after_fork();
+  if (parts > helpers_.size() + 1) start_helpers();
   for (std::size_t i = 1; i < parts; ++i) helpers_[i - 1]->offer(job);
   job.call(job.context, 0);
   for (std::size_t i = 1; i < parts; ++i) helpers_[i - 1]->take();

@@ -16,6 +16,8 @@ namespace halp::cpu {
 /// every thread must reach, so where another program shares the cores, each operation waits for a
 /// time slice and a run takes tens of times longer. Here the caller does any part that its thread
 /// has not yet begun, and never waits for a thread that is not working.
+///
+/// The child of a fork has none of the threads, and starts its own when it first needs them.
 class Team {
  public:
   explicit Team(std::size_t threads);
@@ -55,10 +57,13 @@ class Team {
   };
   class Helper;
 
+  void start_helpers();
+  void forget_helpers_after_fork();
   void run(std::size_t parts, Job job);
 
   std::vector<Buffer> scratch_;
   std::vector<std::unique_ptr<Helper>> helpers_;  // Helper i takes part i + 1.
+  unsigned forks_;  // How many forks lay behind the process that started the helpers.
 };
 
 }  // namespace halp::cpu

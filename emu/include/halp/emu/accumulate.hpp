@@ -99,8 +99,8 @@ HALP_HOST_DEVICE double sum_in_steps(const AccumulationPlan& plan, const A& a, c
                                      std::size_t begin, std::size_t end, double c,
                                      const Draw& draw) {
   for (std::size_t p = begin; p < end; ++p) {
-    auto x = static_cast<double>(a(p));
-    auto y = static_cast<double>(b(p));
+    auto x = widen(a(p));
+    auto y = widen(b(p));
     if (!plan.fused) {
       x = multiply(x, y, plan.format, plan.rounding, draw(p, TermBits::Use::product));
       y = 1;
@@ -117,17 +117,19 @@ HALP_HOST_DEVICE double sum_in_steps(const AccumulationPlan& plan, const A& a, c
 /// `a(p)` and `b(p)` give values of the formats for which the plan was made, and may be called more
 /// than once. With chunks, `c` starts their total, and on tensor cores it must be a `float`.
 /// Stochastic modes take their bits from `random` and `element`, the sum's place in its product.
+/// Without `random` they draw from this thread's stream.
 ///
 /// Infinities and zeros behave as in IEEE 754, and overflow as in halp::round. A NaN stays NaN
 /// even in a format that has none, and its sign and payload mean nothing.
 template <class A, class B>
 HALP_HOST_DEVICE double dot_product(const AccumulationPlan& plan, std::size_t count, const A& a,
                                     const B& b, double c = 0,
-                                    const RandomStream& random = RandomStream(),
+                                    const std::optional<RandomStream>& random = {},
                                     std::uint64_t element = 0) {
-  const std::uint32_t key = TermBits::key(random, element);
+  const RandomStream stream = given_or_fresh(random, is_stochastic(plan.rounding));
+  const std::uint32_t key = TermBits::key(stream, element);
   const auto draw = [&](std::size_t term, TermBits::Use use) {
-    return TermBits::of(random, term, use).word(key);
+    return TermBits::of(stream, term, use).word(key);
   };
   const std::size_t run = plan.core.block != 0 ? plan.core.block : plan.chunk;
   if (run == 0) return detail::sum_in_steps(plan, a, b, 0, count, c, draw);

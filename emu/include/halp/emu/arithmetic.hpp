@@ -128,7 +128,7 @@ HALP_HOST_DEVICE inline Unpacked root(double a) {
 
 /// The value that `x` rounds to. NaN stays NaN in every format.
 HALP_HOST_DEVICE constexpr double settle(const Unpacked& x, const Format& format, Rounding mode,
-                                         std::uint32_t random) {
+                                         RandomWord random) {
   if (x.kind == Unpacked::Kind::nan) return std::numeric_limits<double>::quiet_NaN();
   return decode(encode(x, format, mode, random), format);
 }
@@ -137,39 +137,37 @@ HALP_HOST_DEVICE constexpr double settle(const Unpacked& x, const Format& format
 
 /// a·b + c, rounded once.
 HALP_HOST_DEVICE constexpr double fma(double a, double b, double c, const Format& format,
-                                      Rounding mode = Rounding::near, std::uint32_t random = 0) {
+                                      Rounding mode = Rounding::near, RandomWord random = {}) {
   return detail::settle(detail::fused(a, b, c, mode), format, mode, random);
 }
 
 /// a + b, rounded once.
 HALP_HOST_DEVICE constexpr double add(double a, double b, const Format& format,
-                                      Rounding mode = Rounding::near, std::uint32_t random = 0) {
+                                      Rounding mode = Rounding::near, RandomWord random = {}) {
   return fma(a, 1.0, b, format, mode, random);
 }
 
 /// a - b, rounded once.
 HALP_HOST_DEVICE constexpr double subtract(double a, double b, const Format& format,
-                                           Rounding mode = Rounding::near,
-                                           std::uint32_t random = 0) {
+                                           Rounding mode = Rounding::near, RandomWord random = {}) {
   return add(a, -b, format, mode, random);
 }
 
 /// a·b, rounded once.
 HALP_HOST_DEVICE constexpr double multiply(double a, double b, const Format& format,
-                                           Rounding mode = Rounding::near,
-                                           std::uint32_t random = 0) {
+                                           Rounding mode = Rounding::near, RandomWord random = {}) {
   return detail::settle(detail::cut(detail::product(a, b)), format, mode, random);
 }
 
 /// a / b, rounded once.
 HALP_HOST_DEVICE constexpr double divide(double a, double b, const Format& format,
-                                         Rounding mode = Rounding::near, std::uint32_t random = 0) {
+                                         Rounding mode = Rounding::near, RandomWord random = {}) {
   return detail::settle(detail::quotient(a, b), format, mode, random);
 }
 
 /// The square root of a, rounded once.
 HALP_HOST_DEVICE inline double sqrt(double a, const Format& format, Rounding mode = Rounding::near,
-                                    std::uint32_t random = 0) {
+                                    RandomWord random = {}) {
   return detail::settle(detail::root(a), format, mode, random);
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "halp/emu/random.hpp"
@@ -14,10 +15,11 @@
 
 namespace halp {
 
-/// The random bits of an array: element i gets `stream.bits(first + i)`. An array can therefore be
+/// The random bits of an array: element i gets `stream->bits(first + i)`. An array can therefore be
 /// rounded in pieces, in any order, with the same result.
 struct RandomBits {
-  RandomStream stream{};    ///< Use a different stream for each array.
+  /// Use a different stream for each array. Without one, each call takes a fresh_stream().
+  std::optional<RandomStream> stream{};
   std::uint64_t first = 0;  ///< The index of the first element.
 };
 

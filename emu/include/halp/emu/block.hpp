@@ -11,8 +11,8 @@
 /// Elements saturate, and would otherwise pass an infinity off as a number.
 #pragma once
 
+#include <bit>
 #include <cstdint>
-#include <limits>
 
 #include "halp/emu/arithmetic.hpp"
 #include "halp/emu/block_layout.hpp"
@@ -21,9 +21,11 @@ namespace halp {
 
 /// The greater of `largest` and |x|, where NaN counts as infinite.
 HALP_INLINE constexpr double greater_magnitude(double largest, double x) {
-  const double magnitude = x < 0 ? -x : x;
-  if (magnitude <= largest) return largest;
-  return magnitude > largest ? magnitude : std::numeric_limits<double>::infinity();
+  // Magnitudes are in the order of their bits, which compare right even if subnormals are flushed.
+  constexpr std::uint64_t infinity = std::uint64_t{0x7FF} << 52;
+  const std::uint64_t magnitude = std::bit_cast<std::uint64_t>(x) << 1 >> 1;
+  if (magnitude <= std::bit_cast<std::uint64_t>(largest) << 1 >> 1) return largest;
+  return std::bit_cast<double>(magnitude < infinity ? magnitude : infinity);
 }
 
 /// The format of a block format's scales: `e8m0`, or `e4m3fn` saturating.
@@ -81,7 +83,7 @@ HALP_HOST_DEVICE constexpr double block_scale(double largest, const Format& form
 HALP_HOST_DEVICE constexpr std::uint64_t encode_in_block(double x, double scale,
                                                          const Format& format,
                                                          Rounding mode = Rounding::near,
-                                                         std::uint32_t random = 0) {
+                                                         RandomWord random = {}) {
   using Kind = detail::Unpacked::Kind;
   const detail::Unpacked divisor = detail::unpack(scale);
   if (divisor.kind == Kind::nan) return 0;
@@ -99,7 +101,7 @@ HALP_HOST_DEVICE constexpr std::uint64_t encode_in_block(double x, double scale,
 /// The value of that code times the scale, which is exact.
 HALP_HOST_DEVICE constexpr double round_in_block(double x, double scale, const Format& format,
                                                  Rounding mode = Rounding::near,
-                                                 std::uint32_t random = 0) {
+                                                 RandomWord random = {}) {
   return decode(encode_in_block(x, scale, format, mode, random), format) * scale;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/portability.hpp"
 
 namespace halp {
@@ -66,6 +67,16 @@ namespace detail {
 HALP_INLINE constexpr double pow2(int exponent) {
   return std::bit_cast<double>(exponent >= -1022 ? static_cast<std::uint64_t>(exponent + 1023) << 52
                                                  : std::uint64_t{1} << (exponent + 1074));
+}
+
+/// integer·2^exponent, which must be a double. Subnormal numbers are assembled from their bits, as
+/// the processor may have been told to flush them.
+HALP_INLINE constexpr double compose(std::uint64_t integer, int exponent) {
+  const auto whole = static_cast<double>(static_cast<std::int64_t>(integer));
+  if (exponent >= -1022) return whole * pow2(exponent);
+  const auto bits = std::bit_cast<std::int64_t>(whole) + exponent * (std::int64_t{1} << 52);
+  return bits >> 52 > 0 ? std::bit_cast<double>(bits)
+                        : std::bit_cast<double>(integer << (exponent + 1074));
 }
 
 }  // namespace detail
@@ -152,7 +163,9 @@ struct Format {
   }
   /// The bits that a value takes, with its share of a full block's scale.
   HALP_HOST_DEVICE constexpr double bits_per_value() const {
-    return bits() + (blocks ? 8.0 / blocks.size : 0);
+    if (!blocks) return bits();
+    return in_default_environment([](int own, int size) { return own + 8.0 / size; }, bits(),
+                                  blocks.size);
   }
   /// The bit above the magnitude.
   HALP_HOST_DEVICE constexpr std::uint64_t sign_bit() const {
@@ -182,12 +195,11 @@ struct Format {
     const std::uint64_t hidden = std::uint64_t{1} << mantissa_bits;
     const int field = static_cast<int>(magnitude >> mantissa_bits);
     if (field > 0 || !is_signed()) {
-      return static_cast<double>(hidden | (magnitude & (hidden - 1))) *
-             detail::pow2(field - bias - mantissa_bits);
+      return detail::compose(hidden | (magnitude & (hidden - 1)), field - bias - mantissa_bits);
     }
     return subnormals != Subnormals::gradual
                ? 0.0
-               : static_cast<double>(magnitude) * detail::pow2(min_exponent() - mantissa_bits);
+               : detail::compose(magnitude, min_exponent() - mantissa_bits);
   }
 
   /// The largest finite value.

@@ -21,6 +21,9 @@ namespace halp {
 /// take any mode. Conversions are explicit, so that precision never changes unseen. An operation
 /// whose result is NaN throws std::domain_error if the format has no code for it.
 ///
+/// A stochastic mode that is given no random bits draws from this thread's stream, or in CUDA
+/// device code stops the kernel with an error.
+///
 /// In CUDA device code, fp16 and bf16 convert, compare and round to nearest with the GPU's own
 /// instructions. Only the bits within a NaN may then differ from the host's.
 template <Format F>
@@ -46,7 +49,7 @@ class BasicFloat {
   /// `x`, rounded once.
   template <Roundable T>
   HALP_HOST_DEVICE constexpr explicit BasicFloat(T x, Rounding mode = Rounding::near,
-                                                 std::uint32_t random = 0)
+                                                 RandomWord random = {})
       : code_(code_of(x, mode, random)) {}
 
   /// The same bits as CUDA's type.
@@ -62,7 +65,7 @@ class BasicFloat {
   /// A value of another format, rounded once.
   template <Format G>
   HALP_HOST_DEVICE constexpr explicit BasicFloat(BasicFloat<G> x, Rounding mode = Rounding::near,
-                                                 std::uint32_t random = 0)
+                                                 RandomWord random = {})
       : BasicFloat(x.value(), mode, random) {}
 
   /// The number with this code. Bits above the format's width are dropped.
@@ -83,34 +86,38 @@ class BasicFloat {
   template <class T>
   requires std::is_arithmetic_v<T> HALP_HOST_DEVICE constexpr explicit operator T() const {
     HALP_ON_NATIVE(true, static_cast<T>(static_cast<float>(native())))
-    return static_cast<T>(value());
+    const double x = value();
+    const auto convert = [](double y) { return static_cast<T>(y); };
+    // Only a result that is inexact or subnormal depends on the floating-point state.
+    const bool is_plain = own().template fits_in<float>() && detail::unpack(x).exponent >= -126;
+    return std::same_as<T, double> || is_plain ? convert(x) : in_default_environment(convert, x);
   }
 
   /// \cond Operators and functions with the meanings that they have for `float`.
   using X = BasicFloat;
 
-  HALP_HOST_DEVICE friend constexpr X add(X a, X b, Rounding mode, std::uint32_t random = 0) {
+  HALP_HOST_DEVICE friend constexpr X add(X a, X b, Rounding mode, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, __hadd_rn(a.native(), b.native()))
     return of(detail::fused(a.value(), 1.0, b.value(), mode), mode, random);
   }
-  HALP_HOST_DEVICE friend constexpr X subtract(X a, X b, Rounding mode, std::uint32_t random = 0) {
+  HALP_HOST_DEVICE friend constexpr X subtract(X a, X b, Rounding mode, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, __hsub_rn(a.native(), b.native()))
     return of(detail::fused(a.value(), 1.0, -b.value(), mode), mode, random);
   }
-  HALP_HOST_DEVICE friend constexpr X multiply(X a, X b, Rounding mode, std::uint32_t random = 0) {
+  HALP_HOST_DEVICE friend constexpr X multiply(X a, X b, Rounding mode, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, __hmul_rn(a.native(), b.native()))
     return of(detail::cut(detail::product(a.value(), b.value())), mode, random);
   }
-  HALP_HOST_DEVICE friend constexpr X divide(X a, X b, Rounding mode, std::uint32_t random = 0) {
+  HALP_HOST_DEVICE friend constexpr X divide(X a, X b, Rounding mode, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, detail::native_quotient(a.native(), b.native()))
     return of(detail::quotient(a.value(), b.value()), mode, random);
   }
-  HALP_HOST_DEVICE friend X sqrt(X a, Rounding mode = Rounding::near, std::uint32_t random = 0) {
+  HALP_HOST_DEVICE friend X sqrt(X a, Rounding mode = Rounding::near, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, detail::native_root(a.native()))
     return of(detail::root(a.value()), mode, random);
   }
   HALP_HOST_DEVICE friend constexpr X fma(X a, X b, X c, Rounding mode = Rounding::near,
-                                          std::uint32_t random = 0) {
+                                          RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, __hfma(a.native(), b.native(), c.native()))
     return of(detail::fused(a.value(), b.value(), c.value(), mode), mode, random);
   }
@@ -128,18 +135,18 @@ class BasicFloat {
 
   HALP_HOST_DEVICE friend constexpr bool operator==(X a, X b) {
     HALP_ON_NATIVE(true, __heq(a.native(), b.native()))
-    return a.value() == b.value();
+    return compare([](double x, double y) { return x == y; }, a.value(), b.value());
   }
   HALP_HOST_DEVICE friend constexpr std::partial_ordering operator<=>(X a, X b) {
-    return a.value() <=> b.value();
+    return compare([](double x, double y) { return x <=> y; }, a.value(), b.value());
   }
   HALP_HOST_DEVICE friend constexpr bool operator<(X a, X b) {
     HALP_ON_NATIVE(true, __hlt(a.native(), b.native()))
-    return a.value() < b.value();
+    return compare([](double x, double y) { return x < y; }, a.value(), b.value());
   }
   HALP_HOST_DEVICE friend constexpr bool operator<=(X a, X b) {
     HALP_ON_NATIVE(true, __hle(a.native(), b.native()))
-    return a.value() <= b.value();
+    return compare([](double x, double y) { return x <= y; }, a.value(), b.value());
   }
   HALP_HOST_DEVICE friend constexpr bool operator>(X a, X b) { return b < a; }
   HALP_HOST_DEVICE friend constexpr bool operator>=(X a, X b) { return b <= a; }
@@ -148,7 +155,8 @@ class BasicFloat {
   HALP_HOST_DEVICE friend constexpr bool isinf(X a) { return a.kind() == Kind::infinite; }
   HALP_HOST_DEVICE friend constexpr bool isfinite(X a) { return !isnan(a) && !isinf(a); }
   HALP_HOST_DEVICE friend constexpr bool isnormal(X a) {
-    return isfinite(a) && abs(a).value() >= own().min_normal();
+    const detail::Unpacked exact = detail::unpack(a.value());
+    return exact.kind == Kind::finite && exact.exponent >= own().min_exponent();
   }
   HALP_HOST_DEVICE friend constexpr bool signbit(X a) {
     return own().has_negative_zero() ? (a.code_ & own().sign_bit()) != 0
@@ -179,10 +187,15 @@ class BasicFloat {
 
 // These are evaluated in double and then rounded, so they are correct unless the true value lies
 // within the C library's error, about 2^-52 of it, of a midpoint.
-#define HALP_UNARY(name) \
-  HALP_HOST_DEVICE friend X name(X a) { return X(std::name(a.value())); }
-#define HALP_BINARY(name) \
-  HALP_HOST_DEVICE friend X name(X a, X b) { return X(std::name(a.value(), b.value())); }
+#define HALP_UNARY(name)                                                                \
+  HALP_HOST_DEVICE friend X name(X a) {                                                 \
+    return X(in_default_environment([](double x) { return std::name(x); }, a.value())); \
+  }
+#define HALP_BINARY(name)                                                                          \
+  HALP_HOST_DEVICE friend X name(X a, X b) {                                                       \
+    return X(in_default_environment([](double x, double y) { return std::name(x, y); }, a.value(), \
+                                    b.value()));                                                   \
+  }
   // clang-format off
   HALP_UNARY(exp) HALP_UNARY(exp2) HALP_UNARY(expm1) HALP_UNARY(cbrt) HALP_UNARY(erf)
   HALP_UNARY(log) HALP_UNARY(log2) HALP_UNARY(log10) HALP_UNARY(log1p) HALP_UNARY(erfc)
@@ -195,6 +208,7 @@ class BasicFloat {
 
   template <class Char, class Traits>
   friend std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& out, X a) {
+    const DefaultFloatEnvironment environment;
     return out << a.value();
   }
   // clang-format on
@@ -212,7 +226,7 @@ class BasicFloat {
   HALP_INLINE auto native() const { return std::bit_cast<Native>(code_); }
 
   template <Roundable T>
-  HALP_HOST_DEVICE static constexpr Code code_of(T x, Rounding mode, std::uint32_t random) {
+  HALP_HOST_DEVICE static constexpr Code code_of(T x, Rounding mode, RandomWord random) {
     if constexpr (std::floating_point<T>) {
       HALP_ON_NATIVE(mode == Rounding::near, std::bit_cast<Code>(Native(x)))
     }
@@ -220,8 +234,15 @@ class BasicFloat {
   }
 
   HALP_HOST_DEVICE static constexpr BasicFloat of(const detail::Unpacked& exact, Rounding mode,
-                                                  std::uint32_t random) {
+                                                  RandomWord random) {
     return from_code(detail::encode(exact, own(), mode, random));
+  }
+
+  /// A processor that flushes subnormal doubles compares them as zeros. Few formats have any.
+  template <class Comparison>
+  HALP_HOST_DEVICE static constexpr auto compare(const Comparison& comparison, double x, double y) {
+    constexpr bool has_any = own().min_exponent() - own().mantissa_bits < -1022;
+    return has_any ? in_default_environment(comparison, x, y) : comparison(x, y);
   }
 
   HALP_HOST_DEVICE constexpr Kind kind() const { return detail::unpack(value()).kind; }

@@ -11,6 +11,7 @@ template <halp::Format F>
 struct fmt::formatter<halp::BasicFloat<F>> : fmt::formatter<double> {
   template <class Context>
   auto format(halp::BasicFloat<F> x, Context& context) const {
+    const halp::DefaultFloatEnvironment environment;
     return fmt::formatter<double>::format(x.value(), context);
   }
 };

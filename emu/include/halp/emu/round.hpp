@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "halp/emu/format.hpp"
+#include "halp/emu/fresh_bits.hpp"
 
 namespace halp {
 
@@ -93,11 +94,23 @@ HALP_INLINE constexpr Unpacked unpack(bool negative, std::uint64_t integer, int 
   return {Unpacked::Kind::finite, negative, exponent + 63 - spare, integer << spare};
 }
 
+/// `x` as a double. Unlike a cast, it keeps a subnormal float where the processor flushes them.
+template <class T>
+HALP_INLINE constexpr double widen(const T& x) {
+  if constexpr (std::same_as<T, float>) {
+    if (const auto bits = std::bit_cast<std::uint32_t>(x); (bits & 0x7F800000) == 0) {
+      const double magnitude = compose(bits & 0x7FFFFF, -149);
+      return bits >> 31 != 0 ? -magnitude : magnitude;
+    }
+  }
+  return static_cast<double>(x);
+}
+
 /// The exact value of `x`.
 template <Roundable T>
 HALP_INLINE constexpr Unpacked unpack(T x) {
   if constexpr (std::floating_point<T>) {
-    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(x));
+    const auto bits = std::bit_cast<std::uint64_t>(widen(x));
     const bool negative = (bits >> 63) != 0;
     const int field = static_cast<int>((bits >> 52) & 0x7FF);
     const std::uint64_t hidden = std::uint64_t{1} << 52;
@@ -202,8 +215,9 @@ HALP_INLINE constexpr std::uint64_t integer_code(const Unpacked& x, std::uint64_
 
 /// The code that `x` rounds to.
 HALP_INLINE constexpr std::uint64_t encode(const Unpacked& x, const Format& format, Rounding mode,
-                                           std::uint32_t random) {
+                                           RandomWord word) {
   using Kind = Unpacked::Kind;
+  const std::uint32_t random = word.get(is_stochastic(mode));
   if (!format.is_signed() && (x.negative || x.kind == Kind::zero)) return format.nan_code();
   const std::uint64_t sign = x.negative ? format.sign_bit() : 0;
   if (x.kind == Kind::nan) {
@@ -234,8 +248,10 @@ HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
   using Limits = std::numeric_limits<double>;
   const std::uint64_t magnitude = code & (format.sign_bit() - 1);
   const bool negative = format.is_signed() && (code & format.sign_bit()) != 0;
-  if (format.is_integer())
-    return format.magnitude_value(magnitude) + (negative ? format.lowest() : 0);
+  if (format.is_integer()) {
+    return negative ? -format.magnitude_value(format.sign_bit() - magnitude)
+                    : format.magnitude_value(magnitude);
+  }
   if (negative && magnitude == 0 && !format.has_negative_zero()) return Limits::quiet_NaN();
   double value = Limits::quiet_NaN();
   if (magnitude <= format.max_code()) {
@@ -246,7 +262,8 @@ HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
   return negative ? -value : value;
 }
 
-/// The code of `x` rounded once to `format`. Only stochastic modes read `random`.
+/// The code of `x` rounded once to `format`. Only stochastic modes read `random`, and
+/// without it they draw from this thread's stream: see fresh_bits.hpp.
 ///
 /// Rounding comes first and the test for overflow second. Overflow gives ±max if the format clamps
 /// or the mode leads toward zero, else infinity if the format has one, else NaN.
@@ -254,8 +271,7 @@ HALP_INLINE constexpr double decode(std::uint64_t code, const Format& format) {
 /// \throws std::domain_error if `x` is NaN and the format has no NaN.
 template <Roundable T>
 HALP_INLINE constexpr std::uint64_t encode(T x, const Format& format,
-                                           Rounding mode = Rounding::near,
-                                           std::uint32_t random = 0) {
+                                           Rounding mode = Rounding::near, RandomWord random = {}) {
   return detail::encode(detail::unpack(x), format, mode, random);
 }
 
@@ -264,7 +280,7 @@ HALP_INLINE constexpr std::uint64_t encode(T x, const Format& format,
 /// `x` even if the format's has none.
 template <Roundable T>
 HALP_INLINE constexpr double round(T x, const Format& format, Rounding mode = Rounding::near,
-                                   std::uint32_t random = 0) {
+                                   RandomWord random = {}) {
   const detail::Unpacked exact = detail::unpack(x);
   if (exact.kind == detail::Unpacked::Kind::nan) {
     return std::bit_cast<double>(std::bit_cast<std::uint64_t>(static_cast<double>(x)) |

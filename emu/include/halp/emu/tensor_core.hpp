@@ -48,8 +48,8 @@ HALP_HOST_DEVICE double sum_block(const TensorCore& core, const Format& format, 
   int greatest = c != 0 ? coded_exponent(c, addend_min_exponent) : below_all;
   double rough = c;  // Finite if all the terms are, since no input type exceeds a float.
   for (std::size_t p = begin; p < end; ++p) {
-    const auto x = static_cast<double>(a(p));
-    const auto y = static_cast<double>(b(p));
+    const auto x = widen(a(p));
+    const auto y = widen(b(p));
     rough += x * y;
     const int exponent =
         coded_exponent(x, core.a_min_exponent) + coded_exponent(y, core.b_min_exponent);
@@ -60,8 +60,7 @@ HALP_HOST_DEVICE double sum_block(const TensorCore& core, const Format& format, 
   const double to_units = pow2(core.aligned_bits - greatest);
   auto units = static_cast<std::int64_t>(c * to_units);
   for (std::size_t p = begin; p < end; ++p) {
-    units +=
-        static_cast<std::int64_t>(static_cast<double>(a(p)) * static_cast<double>(b(p)) * to_units);
+    units += static_cast<std::int64_t>(widen(a(p)) * widen(b(p)) * to_units);
   }
   const double sum = static_cast<double>(units) * pow2(greatest - core.aligned_bits);
   if (sum >= 0x1p128 || sum <= -0x1p128) return sum * infinity;

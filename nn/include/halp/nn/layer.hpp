@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/nn/parameters.hpp"
 #include "halp/numerics/pass.hpp"
 
@@ -23,6 +24,7 @@ class Layer {
 
   /// The output for input `x`.
   Value forward(Pass& pass, const Value& x) {
+    const DefaultFloatEnvironment environment;
     pass.enter(name_, Role::activation);
     return output(pass, x);
   }
@@ -30,6 +32,7 @@ class Layer {
   /// From the loss's gradient `dy` at the output of the last forward(), sets the parameters'
   /// gradients, and returns that at the input. It may return no value if the input does not move.
   Value backward(Pass& pass, const Value& dy) {
+    const DefaultFloatEnvironment environment;
     pass.enter(name_, Role::gradient);
     return input_gradient(pass, dy);
   }

@@ -2,9 +2,11 @@
 /// A network with its parameters and its loss: all that a solver knows of what it trains.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/nn/layer.hpp"
 #include "halp/nn/loss.hpp"
 
@@ -25,7 +27,8 @@ struct PendingScore {
 
   /// The score.
   Score read(Ledger& ledger) const {
-    return {ledger.read(loss), right.count > 0 ? ledger.read(right) / count : accuracy};
+    if (right.count == 0) return {ledger.read(loss), accuracy};
+    return {ledger.read(loss), in_default_environment(std::divides(), ledger.read(right), count)};
   }
 };
 

@@ -41,7 +41,10 @@ class Engine {
   Tensor measurement() { return empty({}, {formats::fp64}, Contents::measurement); }
   /// A tensor of these numbers, each rounded to `precision`.
   Tensor from_values(std::span<const double> values, const Shape& shape, const Precision& precision,
-                     Contents contents = Contents::values, const Site& site = {});
+                     Contents contents, const Site& site);
+  /// The same, where stochastic rounding draws from this thread's stream.
+  Tensor from_values(std::span<const double> values, const Shape& shape, const Precision& precision,
+                     Contents contents = Contents::values);
   /// The numbers in a tensor, scale included.
   std::vector<double> values(const Tensor& tensor);
   /// The number in a tensor of one element.
@@ -68,14 +71,15 @@ class Engine {
 
   /// The sums of a matrix product as that accumulator leaves them: see plan_product. A factor in a
   /// block format whose blocks do not run along the sums is first rounded again, so that they do.
+  /// Without `random`, stochastic rounding draws from this thread's stream.
   /// \throws InputError if it cannot take these factors.
   Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-              const Accumulation& accumulation, const RandomStream& random = RandomStream());
+              const Accumulation& accumulation, const std::optional<RandomStream>& random = {});
   /// The same for a product of a convolution. Blocks run along the input's channels for the output,
   /// the output's channels for the input's gradient, and the images for the weights' gradient.
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                   ConvolutionProduct product, const Accumulation& accumulation,
-                  const RandomStream& random = RandomStream());
+                  const std::optional<RandomStream>& random = {});
 
   /// The greatest element of each window, and its place there.
   struct Maxima {

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 
 #include "halp/numerics/centered.hpp"
 #include "halp/numerics/program.hpp"
@@ -14,7 +13,7 @@ namespace halp {
 /// A generic function of numbers, written once, from which the plain and the centred programs both
 /// follow. Make it once and keep it:
 ///
-///     static const Kernel swish([](auto x) { return x * sigmoid(x); });
+///     const Kernel& swish = Kernel::once([](auto x) { return x * sigmoid(x); });
 class Kernel {
  public:
   /// The programs for one choice of which inputs move.
@@ -34,6 +33,12 @@ class Kernel {
         on_centered_(
             [function](std::span<const Centered> x) { return detail::call(function, x); }) {}
 
+  /// The kernel of a lambda, made at the first call and kept: see made_once().
+  template <class Function>
+  static const Kernel& once(const Function& function) {
+    return made_once([&] { return Kernel(function); });
+  }
+
   /// The function itself.
   const Program& plain() const { return plain_; }
   /// Its centred form, where bit i of `moving` is set if input i has a delta.
@@ -43,7 +48,6 @@ class Kernel {
   Program plain_;
   std::function<std::vector<Expr>(std::span<const Expr>)> on_exprs_;
   std::function<std::vector<Centered>(std::span<const Centered>)> on_centered_;
-  mutable std::mutex mutex_;
   mutable std::map<std::pair<std::uint64_t, DeltaRule>, CenteredForm> forms_;
 };
 

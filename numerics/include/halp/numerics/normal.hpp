@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/emu/random.hpp"
 #include "halp/numerics/math.hpp"
 
@@ -12,6 +13,7 @@ namespace halp {
 
 /// `count` standard normal numbers, by Marsaglia's polar method.
 inline std::vector<double> random_normal(std::size_t count, RandomStream random) {
+  const DefaultFloatEnvironment environment;
   std::vector<double> result;
   result.reserve(count);
   for (std::uint64_t i = 0; result.size() < count; i += 2) {

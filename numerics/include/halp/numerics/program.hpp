@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "halp/emu/float_environment.hpp"
 #include "halp/numerics/expr.hpp"
+#include "halp/numerics/made_once.hpp"
 
 namespace halp {
 
@@ -38,6 +40,7 @@ constexpr std::size_t arity() {
 /// Calls `function` on the numbers, and lists the one or several that it returns.
 template <class X, class Function>
 std::vector<X> call(const Function& function, std::span<const X> arguments) {
+  const DefaultFloatEnvironment environment;  // For the constants that it computes.
   const auto result = [&]<std::size_t... I>(std::index_sequence<I...>) {
     return function(arguments[I]...);
   }
@@ -94,6 +97,12 @@ class Program {
   static Program trace(const Function& function) {
     const std::vector<Expr> inputs = detail::inputs(detail::arity<Function, Expr>());
     return {detail::call<Expr>(function, inputs), inputs.size()};
+  }
+
+  /// The trace() of a lambda, made at the first call and kept: see made_once().
+  template <class Function>
+  static const Program& once(const Function& function) {
+    return made_once([&] { return trace(function); });
   }
 
   /// A number that only this program and its copies have, by which back ends can keep their plans.
