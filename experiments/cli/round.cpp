@@ -55,15 +55,16 @@ struct ModeFlags {
 double largest_finite(std::span<const ExactNumber> values, Rounding mode) {
   double largest = 0;
   for (const ExactNumber& x : values) {
-    if (x.is_finite())
-      largest = std::max(largest, x.magnitude().round(formats::fp64.saturating(), mode));
+    if (!x.is_finite()) continue;
+    largest = std::max(largest, x.magnitude().round(formats::fp64.saturating(), mode));
   }
   return largest;
 }
 
 class Printer {
  public:
-  Printer(const Format& format, Rounding mode, std::optional<Scale> scale, RandomStream random)
+  Printer(const Format& format, Rounding mode, const std::optional<Scale>& scale,
+          RandomStream random)
       : format_(format), mode_(mode), scale_(scale), random_(random) {
     if (scale && format.blocks) {
       throw InputError(fmt::format("{} chooses its own scales: drop --scale", format_name(format)));
@@ -118,12 +119,10 @@ class Printer {
   void print_value(double value) {
     ++printed_;
     if (std::isnan(value)) {
-      fmt::print("nan
-");
+      fmt::print("nan\n");
       warn_of_nan();
     } else {
-      fmt::print("{}
-", value);
+      fmt::print("{}\n", value);
     }
   }
 

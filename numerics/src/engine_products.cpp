@@ -118,33 +118,33 @@ Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& con
 }
 
 Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-                    const Accumulation& accumulation, const std::optional<RandomStream>& given) {
+                    const Accumulation& accumulation, const std::optional<RandomStream>& random) {
   const DefaultFloatEnvironment environment;
-  const RandomStream random = given_or_fresh(given, needs_bits(a, b, accumulation));
+  const RandomStream stream = given_or_fresh(random, needs_bits(a, b, accumulation));
   const Shape shape = product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
   const auto plan = plan_for(*backend_, accumulation, a, b, k);
   const auto left_blocks = transposes.a ? along_columns(a.shape()) : along_rows(a.shape());
   const auto right_blocks = transposes.b ? along_rows(b.shape()) : along_columns(b.shape());
-  const Tensor left = as_factor(a, left_blocks, random, Side::left);
-  const Tensor right = as_factor(b, right_blocks, random, Side::right);
+  const Tensor left = as_factor(a, left_blocks, stream, Side::left);
+  const Tensor right = as_factor(b, right_blocks, stream, Side::right);
   Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
-  backend_->gemm({left, right, transposes, out, shape[0], shape[1], k, plan, random});
+  backend_->gemm({left, right, transposes, out, shape[0], shape[1], k, plan, stream});
   return out;
 }
 
 Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                         ConvolutionProduct product, const Accumulation& accumulation,
-                        const std::optional<RandomStream>& given) {
+                        const std::optional<RandomStream>& random) {
   const DefaultFloatEnvironment environment;
-  const RandomStream random = given_or_fresh(given, needs_bits(a, b, accumulation));
+  const RandomStream stream = given_or_fresh(random, needs_bits(a, b, accumulation));
   const Shape shape = product_shape(a.shape(), b.shape(), convolution, product);
   const auto plan = plan_for(*backend_, accumulation, a, b, most_terms(convolution, product));
   const auto layouts = summed_axes(a.shape(), b.shape(), product);
-  const Tensor left = as_factor(a, layouts[0], random, Side::left);
-  const Tensor right = as_factor(b, layouts[1], random, Side::right);
+  const Tensor left = as_factor(a, layouts[0], stream, Side::left);
+  const Tensor right = as_factor(b, layouts[1], stream, Side::right);
   Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
-  backend_->convolve({left, right, convolution, product, out, plan, random});
+  backend_->convolve({left, right, convolution, product, out, plan, stream});
   return out;
 }
 

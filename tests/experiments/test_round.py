@@ -125,8 +125,16 @@ def test_agrees_with_numpy_in_digits_that_read_back_exactly(halp, name, dtype):
         ("fp16", "-0 0 inf -inf nan -1e-30", "-0 0 inf -inf nan -0"),
         ("fp16", "-Infinity NaN +1.5 1E1", "-inf nan 1.5 10"),
         ("fp16", "1.00048828125000000001 1.00048828125", "1.0009765625 1"),
-        ("fp16 --rounding up", "0x1.00000000000000000001p0 1e-400 -1e400", "1.0009765625 5.960464477539063e-08 -65504"),
-        ("fp64 --rounding odd", f"1e{'9' * 30} -1e-{'9' * 30} 0e999", "1.7976931348623157e+308 -5e-324 0"),
+        (
+            "fp16 --rounding up",
+            "0x1.00000000000000000001p0 1e-400 -1e400",
+            "1.0009765625 5.960464477539063e-08 -65504",
+        ),
+        (
+            "fp64 --rounding odd",
+            f"1e{'9' * 30} -1e-{'9' * 30} 0e999",
+            "1.7976931348623157e+308 -5e-324 0",
+        ),
         ("e8m0", "1e-400 0.000", "5.877471754111438e-39 nan"),
         ("int8 --scale 0.1 --rounding zero", "0.1 0.3 0.29999999999999999999", "0.1 0.3 0.2"),
         ("int4 --scale tensor", "7.00000000000000000001", "8"),
@@ -172,7 +180,9 @@ def test_nan_is_not_passed_off_as_a_number(halp):
 )
 def test_stochastic_rounding_is_unbiased(halp, name, low, high, share):
     n = 20000
-    results = rounded(halp, f"--format {name} --rounding stoc --seed 0", [low + share * (high - low)] * n)
+    results = rounded(
+        halp, f"--format {name} --rounding stoc --seed 0", [low + share * (high - low)] * n
+    )
     assert set(results) == {low, high}
     # Five standard deviations of a binomial: a fair generator fails for one seed in two million.
     assert abs(results.count(high) - n * share) < 5 * math.sqrt(n * share * (1 - share))
