@@ -1,6 +1,7 @@
 // Stochastic rounding that is given no random bits.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
 #include <set>
 #include <thread>
