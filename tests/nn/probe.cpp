@@ -200,7 +200,8 @@ Point Probe::rounded(const Point& point, const Precision& precision) {
 Probe::Tensors Probe::upload(Engine& engine, const Point& point, const Precision& precision) const {
   Tensors tensors;
   for (std::size_t i = 0; i < point.size(); ++i) {
-    tensors.push_back(engine.from_values(point[i], parameters_.list()[i].shape, precision));
+    tensors.push_back(
+        engine.from_values(point[i], parameters_.list()[i].shape, precision, Contents::values, {}));
   }
   return tensors;
 }
@@ -209,8 +210,8 @@ Probe::Tensors Probe::buffers(Engine& engine, const Precision& precision) const 
   Parameters draws(6);
   Tensors tensors;
   for (const Parameter& buffer : parameters_.buffers()) {
-    tensors.push_back(
-        engine.from_values(draws.uniform(buffer.shape.size(), 0.25, 1), buffer.shape, precision));
+    tensors.push_back(engine.from_values(draws.uniform(buffer.shape.size(), 0.25, 1), buffer.shape,
+                                         precision, Contents::values, {}));
   }
   return tensors;
 }

@@ -169,7 +169,7 @@ Tensor hard_factor(Engine& engine, Random& random, const Shape& shape, const Pre
       x = random.one_of({infinity, -infinity, not_a_number});
     }
   }
-  return engine.from_values(values, shape, precision);
+  return engine.from_values(values, shape, precision, Contents::values, {});
 }
 
 /// The engines last from case to case, so that stale scratch memory takes part.

@@ -87,7 +87,7 @@ Tensor random_input(Trial& trial, const Shape& shape, bool wide, Inputs numbers)
       values[place] = random.one_of({0.0, -0.0, 1e-40, 240.0, 65519.0, -65520.0, 3e38,
                                      random.one_of({infinity, -infinity, not_a_number})});
     }
-    return trial.engine.from_values(values, shape, precision);
+    return trial.engine.from_values(values, shape, precision, Contents::values, {});
   }
   int exponent = random.one_of({0, 0, 1, -8});
   if (numbers == Inputs::extreme) {
