@@ -66,11 +66,11 @@ constexpr std::array<std::string_view, 7> specials_names{
 constexpr std::array<std::string_view, 3> subnormals_suffixes{"", " without subnormals",
                                                               ", flushing to zero"};
 
-constexpr auto all_rows = [] {
-  std::array<NamedFormat, table.size() + block_table.size()> both{};
-  std::ranges::copy(block_table, std::ranges::copy(table, both.begin()).out);
+std::vector<NamedFormat> all_rows() {
+  std::vector<NamedFormat> both(table.begin(), table.end());
+  both.insert(both.end(), block_table.begin(), block_table.end());
   return both;
-}();
+}
 
 /// Takes `prefix` and the digits after it off the front of `text`.
 std::optional<int> take_number(std::string_view& text, std::string_view prefix) {
@@ -121,7 +121,7 @@ std::optional<Format> parse_integer(const std::string_view name) {
 /// The format of a name without modifiers.
 Format parse_base(std::string_view name) {
   const std::string lower = lower_case(name);
-  for (const NamedFormat& row : all_rows) {
+  for (const NamedFormat& row : all_rows()) {
     if (lower == row.name || (!row.alias.empty() && lower == row.alias)) return row.format;
   }
   if (const auto format = parse_ieee(lower)) return *format;
@@ -131,7 +131,7 @@ Format parse_base(std::string_view name) {
   std::string_view meant = lower;
   for (const auto& [word, usual] : usual_meanings) meant = lower == word ? usual : meant;
   std::vector<std::string_view> names{"binary8p4se", "binary8p4sf", "int8"};
-  for (const NamedFormat& row : all_rows) {
+  for (const NamedFormat& row : all_rows()) {
     names.push_back(row.name);
     if (!row.alias.empty()) names.push_back(row.alias);
   }
@@ -143,7 +143,7 @@ Format parse_base(std::string_view name) {
 
 /// The name without modifiers that is exactly this format, if there is one.
 std::optional<std::string> exact_name(const Format& format) {
-  for (const NamedFormat& row : all_rows) {
+  for (const NamedFormat& row : all_rows()) {
     if (row.format == format) return std::string(row.name);
   }
   if (!format.valid()) return std::nullopt;

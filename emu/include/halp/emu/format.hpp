@@ -74,9 +74,9 @@ HALP_INLINE constexpr double pow2(int exponent) {
 HALP_INLINE constexpr double compose(std::uint64_t integer, int exponent) {
   const auto whole = static_cast<double>(static_cast<std::int64_t>(integer));
   if (exponent >= -1022) return whole * pow2(exponent);
-  const auto bits = std::bit_cast<std::int64_t>(whole) + exponent * (std::int64_t{1} << 52);
-  return bits >> 52 > 0 ? std::bit_cast<double>(bits)
-                        : std::bit_cast<double>(integer << (exponent + 1074));
+  const bool is_subnormal = integer >> (-1022 - exponent) == 0;
+  return is_subnormal ? std::bit_cast<double>(integer << (exponent + 1074))
+                      : whole * pow2(exponent + 64) * 0x1p-64;
 }
 
 }  // namespace detail
