@@ -66,13 +66,10 @@ constexpr std::array<std::string_view, 7> specials_names{
 constexpr std::array<std::string_view, 3> subnormals_suffixes{"", " without subnormals",
                                                               ", flushing to zero"};
 
-const std::vector<NamedFormat>& all_rows() {
-  static const std::vector<NamedFormat> rows = [] {
-    std::vector<NamedFormat> both(table.begin(), table.end());
-    both.insert(both.end(), block_table.begin(), block_table.end());
-    return both;
-  }();
-  return rows;
+std::vector<NamedFormat> all_rows() {
+  std::vector<NamedFormat> both(table.begin(), table.end());
+  both.insert(both.end(), block_table.begin(), block_table.end());
+  return both;
 }
 
 /// Takes `prefix` and the digits after it off the front of `text`.
