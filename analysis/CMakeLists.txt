@@ -1,11 +1,12 @@
 find_package(HDF5 REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 halp_layer(analysis ${sources})
 target_link_libraries(halp_analysis
   PUBLIC halp::solvers HDF5::HDF5
-  PRIVATE halp::support $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE halp::support $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
 
 # The audit. Boost and Eigen are each in one source, and in no header.
 find_package(Boost 1.74 REQUIRED CONFIG)

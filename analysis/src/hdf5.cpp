@@ -10,6 +10,10 @@
 #include <cstring>
 #include <limits>
 #include <stdexcept>
+#include <system_error>
+
+#include "support/descriptor.hpp"
+#include "support/fork_safety.hpp"
 
 namespace halp::hdf5 {
 namespace {
@@ -50,6 +54,12 @@ std::string shorten(const std::string& message) {
   if (found == std::string::npos) return message;
   const std::size_t start = found + marker.size();
   return message.substr(start, message.find('\'', start) - start);
+}
+
+bool is_system_failure(const H5E_error2_t& error) {
+  return error.maj_num == H5E_IO || error.min_num == H5E_CANTOPENFILE ||
+         error.min_num == H5E_BADFILE || error.min_num == H5E_CANTLOCKFILE ||
+         error.min_num == H5E_NOSPACE || error.min_num == H5E_CANTALLOC;
 }
 
 std::vector<hsize_t> dimensions_of(hid_t data_set) {
@@ -141,21 +151,79 @@ void initialize() {
 
 hid_t check(hid_t result, std::string_view action) {
   if (result >= 0) return result;
-  std::string cause = "unknown error";
-  const auto keep_innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
-    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+  struct Cause {
+    std::string text = "unknown error";
+    bool of_system = false;
+  } cause;
+  const auto keep_innermost = [](unsigned depth, const H5E_error2_t* error, void* kept) -> herr_t {
+    if (depth == 0 && error->desc != nullptr) {
+      *static_cast<Cause*>(kept) = {error->desc, is_system_failure(*error)};
+    }
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
-  throw std::runtime_error(fmt::format("could not {}: {}", action, shorten(cause)));
+  const std::string message = fmt::format("could not {}: {}", action, shorten(cause.text));
+  if (cause.of_system) throw SystemFailure(message);
+  throw std::runtime_error(message);
 }
 
-Reservation::Reservation(hid_t file, std::size_t bytes) : file_(file) {
+Handle file_access() {
+  initialize();
+  Handle access(H5Pcreate(H5P_FILE_ACCESS), "describe the file");
+  check(H5Pset_file_locking(access, false, true), "describe the file");
+  return access;
+}
+
+Handle open_to_read(const std::filesystem::path& path) {
+  const Handle access = file_access();
+  // HDF5 shares one state among a process's handles to a file, if they have the same driver. So a
+  // reader takes another than the writer's: this is the default one, with a log that is off.
+  check(H5Pset_fapl_log(access, nullptr, 0, 0), "describe the file");
+  const hid_t closed = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
+  if (closed >= 0) return {closed, "open it"};
+  // HDF5 doubles its pause, from 1 ns, each time that a checksum fails: 100 times by default.
+  check(H5Pset_metadata_read_attempts(access, 24), "describe the file");
+  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access), "open it"};
+}
+
+int descriptor_of(hid_t file) {
   void* descriptor = nullptr;
-  hsize_t size = 0;
   check(H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor), "find the file");
+  return *static_cast<int*>(descriptor);
+}
+
+Likeness likeness(const std::filesystem::path& path,
+                  std::initializer_list<const char*> attributes) {
+  std::string page;
+  try {
+    if (!std::filesystem::is_regular_file(path)) return Likeness::other;
+    page = Descriptor(path, O_RDONLY).read_at(0, 4096);
+  } catch (const std::system_error& error) {
+    throw SystemFailure("could not read it: " + error.code().message());
+  }
+  if (page.empty()) return Likeness::same;
+  if (page.find_first_not_of('\0') == std::string::npos) return Likeness::damaged;
+  if (!signature.starts_with(page.substr(0, signature.size()))) return Likeness::other;
+  try {
+    const ForkGuard guard;
+    const Handle file = open_to_read(path);
+    const auto is_there = [&file](const char* name) {
+      return check(H5Aexists(file, name), "read its attributes") > 0;
+    };
+    return std::ranges::all_of(attributes, is_there) ? Likeness::same : Likeness::other;
+  } catch (const SystemFailure&) {
+    throw;
+  } catch (const std::runtime_error&) {
+    // The root's attributes lie near the start, so their names outlast most damage.
+    const auto is_left = [&page](const char* name) { return page.find(name) != std::string::npos; };
+    return std::ranges::all_of(attributes, is_left) ? Likeness::same : Likeness::damaged;
+  }
+}
+
+Reservation::Reservation(hid_t file, std::size_t bytes)
+    : file_(file), descriptor_(descriptor_of(file)) {
+  hsize_t size = 0;
   check(H5Fget_filesize(file, &size), "measure the file");
-  descriptor_ = *static_cast<int*>(descriptor);
   const int error =
       posix_fallocate(descriptor_, static_cast<off_t>(size), static_cast<off_t>(bytes));
   if (error != ENOSPC && error != EDQUOT && error != EFBIG) return;  // Any other: it cannot tell.

@@ -2,14 +2,16 @@
 #pragma once
 
 #include <deque>
+#include <filesystem>
 #include <functional>
-#include <optional>
+#include <string>
 
-#include "trace_file.hpp"
+#include "halp/analysis/hdf5.hpp"
 #include "trace_schema.hpp"
 
 namespace halp {
 
+/// Hold a ForkGuard while making, using or destroying one.
 class LiveFile {
  public:
   /// More than the index of a data set grows by for one more chunk.
@@ -18,8 +20,10 @@ class LiveFile {
   /// A data set that grows by rows. Readers see an append as soon as it returns, and never in part.
   class Array {
    public:
-    Array(hdf5::Handle handle, std::size_t width, std::size_t chunk_rows, std::size_t element_bytes)
-        : handle_(std::move(handle)),
+    Array(const char* path, hdf5::Handle handle, std::size_t width, std::size_t chunk_rows,
+          std::size_t element_bytes)
+        : path_(path),
+          handle_(std::move(handle)),
           width_(width),
           chunk_rows_(chunk_rows),
           element_bytes_(element_bytes) {}
@@ -31,8 +35,10 @@ class LiveFile {
     void append(std::span<const std::string> texts);
 
    private:
+    friend LiveFile;
     void publish(std::size_t elements);
 
+    const char* path_;
     hdf5::Handle handle_;
     std::size_t width_;
     std::size_t chunk_rows_;
@@ -40,8 +46,11 @@ class LiveFile {
     std::size_t rows_ = 0;
   };
 
-  /// Creates the file, which must not exist.
+  /// Creates the file, or empties it.
   explicit LiveFile(const std::filesystem::path& path);
+  LiveFile(const LiveFile&) = delete;
+  LiveFile& operator=(const LiveFile&) = delete;
+  ~LiveFile();
 
   hid_t root() const { return handle_; }
 
@@ -55,10 +64,12 @@ class LiveFile {
   void go_live();
   /// Calls `write`, which makes the file grow by at most `bytes`; but not if there is no room.
   void with_room(std::size_t bytes, const std::function<void()>& write);
+  /// Closes the file now, so that a failure is seen.
+  void close();
 
  private:
   std::filesystem::path path_;
-  std::optional<WriterMark> mark_;  // It outlasts the handles.
+  int descriptor_ = -1;  // HDF5's, once the file is live.
   hdf5::Handle handle_;
   std::deque<Array> arrays_;
 };

@@ -2,6 +2,9 @@
 
 #include <bit>
 #include <map>
+#include <system_error>
+
+#include "trace_file.hpp"
 
 namespace halp {
 namespace {
@@ -13,28 +16,41 @@ Key key_of(std::span<const double> index, std::size_t row) {
   return {index[2 * row], std::bit_cast<std::uint64_t>(index[2 * row + 1])};
 }
 
-/// The snapshots of a trace that may be missing or damaged, and then has none or fewer.
+/// Calls `read`, which may stop at damage. A file that only cannot be read just now is no such
+/// case: to go on would lose its snapshots.
+template <class Read>
+void unless_damaged(const Read& read) {
+  try {
+    read();
+  } catch (const hdf5::SystemFailure&) {
+    throw;
+  } catch (const std::system_error&) {
+    throw;
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const InputError&) {          // NOLINT(bugprone-empty-catch)
+  }
+}
+
+/// The snapshots of a trace that may be missing or damaged, and then has none or fewer. Each has
+/// deflate's checksum, so one flipped bit need not cost them all.
 class OldSnapshots {
  public:
   explicit OldSnapshots(const std::filesystem::path& path) {
-    try {
+    unless_damaged([&] {
       file_ = open_trace(path);
       const auto index = hdf5::read_array(hdf5::open(file_, schema::snapshot_index.path)).values;
       for (std::size_t row = 0; row < index.size() / 2; ++row) rows_[key_of(index, row)] = row;
-    } catch (const std::exception&) {
-      rows_.clear();
-    }
+    });
   }
 
   std::optional<FlatSnapshot> find(const Key& key) const {
-    try {
-      const auto part = [&](std::size_t i) {
-        return hdf5::read_row(hdf5::open(file_, schema::snapshot_parts.at(i)), rows_.at(key));
-      };
-      return FlatSnapshot{0, part(0), part(1), part(2)};
-    } catch (const std::exception&) {
-      return std::nullopt;
-    }
+    if (!rows_.contains(key)) return std::nullopt;
+    const auto part = [&](std::size_t i) {
+      return hdf5::read_row(hdf5::open(file_, schema::snapshot_parts.at(i)), rows_.at(key));
+    };
+    std::optional<FlatSnapshot> snapshot;
+    unless_damaged([&] { snapshot = FlatSnapshot{0, part(0), part(1), part(2)}; });
+    return snapshot;
   }
 
  private:

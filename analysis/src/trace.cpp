@@ -10,8 +10,12 @@
 #include "halp/emu/error.hpp"
 #include "live_file.hpp"
 #include "snapshot_writer.hpp"
+#include "support/file_lock.hpp"
+#include "support/fork_safety.hpp"
+#include "support/staged_file.hpp"
 #include "trace_file.hpp"
 #include "trace_schema.hpp"
+#include "trace_seal.hpp"
 
 namespace halp {
 namespace {
@@ -19,37 +23,42 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-/// Gives a file its name, unless another has taken that since it was last looked at.
-void publish(const fs::path& fresh, const fs::path& target, bool replacing) {
-  if (!replacing && link(fresh.c_str(), target.c_str()) == 0) {
-    fs::remove(fresh);
-  } else if (replacing || errno != EEXIST) {  // Some file systems have no links.
-    fs::rename(fresh, target);
-  } else {
-    throw std::runtime_error("it already exists");
+InputError unwritable_trace(const fs::path& path, std::string_view cause) {
+  return InputError(fmt::format("cannot write the trace '{}': {}", path.string(), cause));
+}
+
+void require_replaceable(const fs::path& path, IfExists if_exists) try {
+  const auto refuse = [&path](std::string_view cause) { throw unwritable_trace(path, cause); };
+  if (std::error_code error; !fs::is_regular_file(path, error)) {
+    refuse("it exists and is not a regular file");
   }
+  if (is_being_written(path)) refuse("another run is writing it");
+  const hdf5::Likeness likeness = likeness_to_trace(path);
+  if (likeness == hdf5::Likeness::other ||
+      (likeness == hdf5::Likeness::damaged && if_exists != IfExists::rebuild)) {
+    refuse("it already exists and is not a trace, so not even --force replaces it");
+  }
+  if (if_exists == IfExists::refuse) refuse("it already exists. Pass --force to replace it");
+} catch (const hdf5::SystemFailure& error) {
+  throw unwritable_trace(path, fmt::format("it already exists, and halp {}", error.what()));
 }
 
 }  // namespace
 
-void require_writable_trace(const fs::path& path, IfExists if_exists) {
-  const auto refuse = [&path](std::string_view cause) {
-    throw InputError(fmt::format("cannot write the trace '{}': {}", path.string(), cause));
-  };
-  if (!path.has_filename()) refuse("it needs a file name");
+TracePlace require_writable_trace(const fs::path& path, IfExists if_exists) {
+  if (!path.has_filename()) throw unwritable_trace(path, "it needs a file name");
+  TracePlace place{path, file_stamp(path)};  // First, so that any change from here on shows.
   std::error_code error;
-  if (fs::exists(fs::symlink_status(path, error))) {
-    if (!fs::is_regular_file(path, error)) refuse("it exists and is not a regular file");
-    if (if_exists == IfExists::refuse) refuse("it already exists. Pass --force to replace it");
-    if (is_being_written(path)) refuse("another run is writing it");
-  }
+  if (fs::exists(fs::symlink_status(path, error))) require_replaceable(path, if_exists);
   const fs::path folder = fs::absolute(path).parent_path();
-  if (!fs::is_directory(folder, error)) refuse("its folder does not exist");
-  if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(std::strerror(errno));
+  if (!fs::is_directory(folder, error)) throw unwritable_trace(path, "its folder does not exist");
+  if (access(folder.c_str(), W_OK | X_OK) != 0) throw unwritable_trace(path, std::strerror(errno));
+  return place;
 }
 
 std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
   try {
+    const ForkGuard guard;
     const hdf5::Handle file = open_trace(path);
     const hdf5::Handle column(H5Dopen2(file, "/epochs/epoch", H5P_DEFAULT), "open a column");
     const hdf5::Handle space(H5Dget_space(column), "measure a column");
@@ -64,6 +73,7 @@ struct TraceWriter::File {
   fs::path path;
   Watch watch;
   TraceRows waiting;
+  std::optional<StagedFile> staged{};  // It marks the trace as being written.
   std::optional<LiveFile> file{};
   std::optional<SnapshotWriter> snapshots{};
   std::size_t snapshots_lost = 0;
@@ -74,20 +84,17 @@ struct TraceWriter::File {
   std::vector<std::pair<LiveFile::Array*, std::vector<double>*>> tables;
 
   /// A trace is made beside its place, so that whatever is found there is whole.
-  void open(const std::string& config, IfExists if_exists, const Model* model) {
-    require_writable_trace(path, if_exists);
-    const bool replacing = if_exists == IfExists::replace && fs::exists(path);
-    const fs::path target = replacing ? fs::canonical(path) : path;
-    const fs::path fresh =
-        target.parent_path() / fmt::format(".halp-{}-{}.tmp", getpid(), gettid());
+  void open(const std::string& stamp, const std::string& config, const Model* model) {
+    const ForkGuard guard;
     try {
-      fs::remove(fresh);
-      create(fresh, config, model);
-      publish(fresh, target, replacing);
+      staged.emplace(stamp.empty() ? path : fs::canonical(path));
+      create(staged->path(), config, model);
+      if (!staged->commit_over(stamp)) {
+        throw std::runtime_error("another run has written it since this one began");
+      }
     } catch (const std::runtime_error& error) {
-      std::error_code ignored;
-      fs::remove(fresh, ignored);
-      throw InputError(fmt::format("cannot write the trace '{}': {}", path.string(), error.what()));
+      file.reset();
+      throw unwritable_trace(path, error.what());
     }
   }
 
@@ -136,38 +143,67 @@ struct TraceWriter::File {
     flushed = Clock::now();
   }
 
-  template <class Write>
-  void naming_the_file(const Write& write) const {
+  template <class Action>
+  void naming_the_file(const Action& action) const {
     try {
-      write();
+      action();
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("trace '{}': {}", path.string(), error.what()));
     }
   }
 
+  template <class Write>
+  void writing(const Write& write) const {
+    naming_the_file([&] {
+      if (!file) throw std::runtime_error("it is closed, as its run has ended");
+      const ForkGuard guard;
+      write();
+    });
+  }
+
+  void close() {
+    writing([this] {
+      file->close();
+      file.reset();
+    });
+    naming_the_file([this] {
+      seal_trace(staged->descriptor());
+      if (staged->descriptor().is_unlinked()) {
+        throw std::runtime_error("it was removed or replaced during the run");
+      }
+    });
+    staged.reset();
+  }
+
   void flush() {
-    naming_the_file([this] { write_waiting(); });
+    writing([this] { write_waiting(); });
   }
 };
 
 TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
                          const TraceRows& earlier)
     : file_(new File{path, {}, earlier}) {
-  file_->open(config, if_exists, nullptr);
+  file_->open(require_writable_trace(path, if_exists).stamp, config, nullptr);
 }
 
 TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
                          const TraceRows& earlier, const Watch& extras, const Model& model)
-    : file_(new File{path, extras, earlier}) {
-  file_->open(config, if_exists, &model);
+    : TraceWriter(require_writable_trace(path, if_exists), config, earlier, extras, model) {}
+
+TraceWriter::TraceWriter(const TracePlace& place, const std::string& config,
+                         const TraceRows& earlier, const Watch& extras, const Model& model)
+    : file_(new File{place.path, extras, earlier}) {
+  file_->open(place.stamp, config, &model);
 }
 
 TraceWriter::~TraceWriter() {
+  const ForkGuard guard;
   try {
-    file_->flush();
+    if (file_->file) file_->flush();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // After on_end nothing is left to write, and without it an error is already on its way.
+    // The run has not come to on_end, so an error is already on its way.
   }
+  file_->file.reset();
 }
 
 std::size_t TraceWriter::snapshots_lost() const { return file_->snapshots_lost; }
@@ -180,7 +216,7 @@ Watch TraceWriter::watch() const {
 
 void TraceWriter::on_statistics(const StatisticsEvent& event) {
   if (event.snapshot && file_->snapshots) {
-    file_->naming_the_file([&] { file_->snapshots->append(*event.snapshot); });
+    file_->writing([&] { file_->snapshots->append(*event.snapshot); });
   }
   file_->waiting.on_statistics(event);
   if (event.snapshot) file_->flush();  // A checkpoint that lists it may be next.
@@ -204,8 +240,8 @@ void TraceWriter::on_epoch(const EpochEvent& event) {
 
 void TraceWriter::on_end(const Summary& summary) {
   file_->flush();
-  LiveFile& file = *file_->file;
-  file_->naming_the_file([&] {
+  file_->writing([&] {
+    LiveFile& file = *file_->file;
     file.with_room(LiveFile::index_bytes + summary.divergence.size(), [&] {
       if (!summary.divergence.empty()) {
         hdf5::set_attribute(file.root(), "divergence", summary.divergence);
@@ -214,6 +250,7 @@ void TraceWriter::on_end(const Summary& summary) {
                                 std::string(outcome_names.name(summary.outcome)));
     });
   });
+  file_->close();
 }
 
 }  // namespace halp

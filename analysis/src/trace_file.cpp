@@ -2,32 +2,24 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "halp/analysis/trace.hpp"
+#include "support/descriptor.hpp"
 
 namespace halp {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+using hdf5::signature;
 
 /// Fewer, if the file ends before them.
 std::string bytes_at(const fs::path& path, std::uint64_t first, std::uint64_t count) {
-  std::string bytes(count, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.seekg(static_cast<std::streamoff>(first));
-  bytes.resize(static_cast<std::size_t>(file.read(bytes.data(), std::ssize(bytes)).gcount()));
-  return bytes;
+  return Descriptor(path, O_RDONLY).read_at(first, count);
 }
-
-/// Enough of a file to hold the addresses in HDF5's superblock.
-std::string first_bytes(const fs::path& path) { return bytes_at(path, 0, 48); }
 
 std::uint64_t little_endian(std::string_view bytes) {
   std::uint64_t number = 0;
@@ -81,13 +73,13 @@ void require_whole_hdf5(const fs::path& path) {
   if (!fs::is_regular_file(path)) {
     throw unreadable_trace(path, "it is not a trace, nor even a regular file");
   }
-  const std::string start = first_bytes(path);
+  const std::string start = bytes_at(path, 0, superblock_bytes);
   if (start.empty()) throw unreadable_trace(path, "it is empty: not a trace, or one cut short");
   if (!signature.starts_with(start.substr(0, signature.size()))) {
     throw unreadable_trace(path, "it is not a trace, nor any HDF5 file. See halp train --trace");
   }
   const std::uint64_t length = fs::file_size(path);
-  if (start.size() < 48) {
+  if (start.size() < superblock_bytes) {
     throw unreadable_trace(path, fmt::format("it is cut short, at {} bytes", length));
   }
   if (const std::uint64_t declared = declared_length(start); length < declared) {
@@ -96,47 +88,21 @@ void require_whole_hdf5(const fs::path& path) {
   }
 }
 
-hdf5::Handle open_in_any_state(const fs::path& path) {
-  const hdf5::Handle access(H5Pcreate(H5P_FILE_ACCESS), "describe the file");
-  // HDF5 shares one state among a process's handles to a file, if they have the same driver. So a
-  // reader takes another than the writer's: this is the default one, with a log that is off.
-  hdf5::check(H5Pset_fapl_log(access, nullptr, 0, 0), "describe the file");
-  hdf5::check(H5Pset_file_locking(access, false, true), "describe the file");
-  const hid_t closed = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
-  if (closed >= 0) return {closed, "open it"};
-  // HDF5 doubles its pause, from 1 ns, each time that a checksum fails: 100 times by default.
-  hdf5::check(H5Pset_metadata_read_attempts(access, 24), "describe the file");
-  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access), "open it"};
-}
-
 bool has_attribute(hid_t file, const char* name) {
   return hdf5::check(H5Aexists(file, name), "read its attributes") > 0;
 }
 
 }  // namespace
 
-// A shared lock of this kind keeps out no reader, as HDF5's own does.
-WriterMark::WriterMark(const fs::path& path)
-    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-  struct flock lock = {.l_type = F_RDLCK};
-  fcntl(descriptor_, F_OFD_SETLK, &lock);  // A file system without locks is trusted.
+std::uint64_t closed_length(const std::string& superblock) {
+  // Version 3 has flags in byte 11, which are set while the file is open for writing.
+  const bool closed =
+      superblock.starts_with(signature) && superblock[8] == 3 && superblock[11] == 0;
+  return closed ? declared_length(superblock) : 0;
 }
 
-WriterMark::~WriterMark() { close(descriptor_); }
-
-bool is_being_written(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe waits.
-  if (descriptor < 0) return false;
-  struct flock lock = {.l_type = F_WRLCK};
-  const bool marked = fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  const bool locked_by_hdf5 = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  close(descriptor);
-  return marked || locked_by_hdf5;
-}
-
-bool could_be_trace(const fs::path& path) {
-  const std::string start = first_bytes(path).substr(0, signature.size());
-  return signature.starts_with(start) || start.find_first_not_of('\0') == std::string::npos;
+hdf5::Likeness likeness_to_trace(const fs::path& path) {
+  return hdf5::likeness(path, {"schema_version", "config", "outcome"});
 }
 
 InputError unreadable_trace(const fs::path& path, std::string_view cause) {
@@ -145,8 +111,7 @@ InputError unreadable_trace(const fs::path& path, std::string_view cause) {
 
 hdf5::Handle open_trace(const fs::path& path) {
   require_whole_hdf5(path);
-  hdf5::initialize();
-  hdf5::Handle file = open_in_any_state(path);
+  hdf5::Handle file = hdf5::open_to_read(path);
   if (!has_attribute(file, "schema_version")) {
     throw unreadable_trace(path, has_attribute(file, "checkpoint_version")
                                      ? "it is a checkpoint, not a trace"

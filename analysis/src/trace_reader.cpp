@@ -5,11 +5,16 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <system_error>
 #include <thread>
 
 #include "halp/analysis/trace_rows.hpp"
+#include "support/file_lock.hpp"
+#include "support/fork_safety.hpp"
+#include "support/staged_file.hpp"
 #include "trace_file.hpp"
 #include "trace_schema.hpp"
+#include "trace_seal.hpp"
 
 namespace halp {
 namespace {
@@ -173,6 +178,10 @@ Snapshot read_snapshot_row(hid_t file, const Table& index, std::size_t row) {
   return snapshot;
 }
 
+/// The stamp of the file whose seal this thread checked last. Without it, reading a trace's
+/// snapshots one by one would read all of the file for each.
+thread_local std::string verified_stamp;
+
 /// Calls `read` on the open file. A live file can be caught between two writes, so it gets more
 /// than one try.
 template <class Read>
@@ -180,7 +189,16 @@ auto with_trace(const fs::path& path, const Read& read) {
   for (int tries_left = 4;; --tries_left) {
     const bool live = is_being_written(path);
     try {
+      if (std::string stamp = file_stamp(path); stamp != verified_stamp) {
+        verify_seal(path);
+        verified_stamp = std::move(stamp);
+      }
+      const ForkGuard guard;
       return read(open_trace(path), live);
+    } catch (const std::system_error& error) {
+      throw unreadable_trace(path, error.code().message());
+    } catch (const hdf5::SystemFailure& error) {
+      if (!live || tries_left == 0) throw unreadable_trace(path, error.what());
     } catch (const std::runtime_error& error) {
       if (!live || tries_left == 0) {
         throw unreadable_trace(path, fmt::format("it is damaged ({})", error.what()));
@@ -199,6 +217,7 @@ std::span<const double> Table::operator[](std::string_view name) const {
 }
 
 Trace read_trace(const fs::path& path) {
+  verified_stamp.clear();
   return with_trace(path, [](hid_t file, bool live) {
     Trace trace = read_contents(file);
     trace.live = live && trace.outcome == "unfinished";

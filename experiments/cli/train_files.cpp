@@ -9,8 +9,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-IfExists trace_rule(const TrainRequest& request) {
-  return request.force || request.resume ? IfExists::replace : IfExists::refuse;
+IfExists trace_rule(const TrainRequest& request, const std::optional<CheckpointFolder>& folder) {
+  if (!request.force && !request.resume) return IfExists::refuse;
+  return folder && folder->expects_trace(*request.trace) ? IfExists::rebuild : IfExists::replace;
+}
+
+InputError name_is_needed(const fs::path& trace, std::string_view flag) {
+  return InputError(
+      fmt::format("cannot write the trace '{}': {} needs that name", trace.string(), flag));
+}
+
+/// An input is never replaced, whatever its kind and under whichever of its names.
+void require_no_input(const fs::path& output, const TrainConfig& config) {
+  std::vector<fs::path> inputs{config.data.file.test_data};
+  if (is_data_file(config.data.name)) inputs.emplace_back(config.data.name);
+  if (config.resnet.load) {
+    inputs.push_back(resnet_checkpoint_path(config.resnet, config.resnet.load_epoch.value()));
+  }
+  for (const fs::path& input : inputs) {
+    if (std::error_code ignored; fs::equivalent(output, input, ignored)) {
+      throw InputError(fmt::format("cannot write '{}': it is the run's input '{}'", output.string(),
+                                   input.string()));
+    }
+  }
 }
 
 }  // namespace
@@ -28,18 +49,20 @@ void require_valid_extras(const TrainRequest& request) {
 
 RunFiles::RunFiles(const TrainRequest& request) : request_(request) {
   require_valid_extras(request);
+  if (!request.checkpoint_dir && !request.trace) return;
+  TrainConfig config = request.config;
+  resolve(config);  // Bad options are to leave no folder behind.
   if (request.checkpoint_dir) {
-    TrainConfig config = request.config;
-    resolve(config);  // Bad options are to leave no folder behind.
     const IfSaved fresh = request.force ? IfSaved::replace : IfSaved::refuse;
     folder_.emplace(*request.checkpoint_dir, request.resume ? IfSaved::resume : fresh);
+    require_no_input(folder_->path(), config);
   }
   if (!request.trace) return;
-  require_writable_trace(*request.trace, trace_rule(request));
+  require_no_input(*request.trace, config);
   if (folder_ && folder_->uses(*request.trace)) {
-    throw InputError(fmt::format("cannot write the trace '{}': --checkpoint-dir needs that name",
-                                 request.trace->string()));
+    throw name_is_needed(*request.trace, "--checkpoint-dir");
   }
+  trace_place_ = require_writable_trace(*request.trace, trace_rule(request, folder_));
 }
 
 std::optional<SolverState> RunFiles::open(const Experiment& experiment,
@@ -61,16 +84,20 @@ std::optional<SolverState> RunFiles::open(const Experiment& experiment,
     const IfSaved gentle = request_.resume ? IfSaved::resume : IfSaved::refuse;
     observers.push_back(&resnet_.emplace(resnet, config, epochs_done_, epochs,
                                          request_.force ? IfSaved::replace : gentle));
+    if (request_.trace && resnet_->uses(*request_.trace)) {
+      throw name_is_needed(*request_.trace, "--resnet-save-ckpt");
+    }
+    if (resumed) resnet_->catch_up(*resumed);
+  }
+  if (trace_place_) {
+    trace_.emplace(*trace_place_, config, folder_ ? folder_->rows() : TraceRows(), request_.watch,
+                   experiment.model());
   }
   if (folder_) {
     folder_->begin(request_.trace);
     observers.push_back(&*folder_);
   }
-  if (request_.trace) {
-    observers.push_back(&trace_.emplace(*request_.trace, config, trace_rule(request_),
-                                        folder_ ? folder_->rows() : TraceRows(), request_.watch,
-                                        experiment.model()));
-  }
+  if (trace_) observers.push_back(&*trace_);
   return resumed;
 }
 

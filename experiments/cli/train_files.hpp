@@ -16,6 +16,11 @@ class RunFiles {
   /// Refuses what it can without loading the data.
   explicit RunFiles(const TrainRequest& request);
 
+  /// The edition of the defaults in the checkpoint to resume, or nothing if there is none.
+  std::optional<int> stored_edition() const {
+    return folder_ ? folder_->stored_edition() : std::nullopt;
+  }
+
   /// Refuses the rest, and adds the writers to `observers`. Returns the state to resume from.
   std::optional<SolverState> open(const Experiment& experiment, std::vector<Observer*>& observers);
   /// What the user must be told, if --resume has cost the trace something.
@@ -29,6 +34,7 @@ class RunFiles {
   const TrainRequest& request_;
   std::optional<CheckpointFolder> folder_;
   std::optional<ResnetSaver> resnet_;
+  std::optional<TracePlace> trace_place_;
   std::optional<TraceWriter> trace_;
   std::size_t epochs_done_ = 0;
 };

@@ -5,10 +5,13 @@
 #include <zlib.h>
 
 #include <cstring>
+#include <system_error>
 
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
-#include "support/durable_file.hpp"
+#include "row_log.hpp"
+#include "support/fork_safety.hpp"
+#include "support/staged_file.hpp"
 
 namespace halp {
 namespace {
@@ -83,10 +86,7 @@ void read_statistics(hid_t file, TraceRows& rows) {
   }
 }
 
-void write_contents(hid_t file, const std::string& config, const SolverState& state,
-                    const TraceRows& rows) {
-  hdf5::set_attribute(file, "checkpoint_version", checkpoint_version);
-  hdf5::set_attribute(file, "checksum", checksum_of(config, state, rows));
+void write_state(hid_t file, const std::string& config, const SolverState& state) {
   hdf5::set_fixed_attribute(file, "config", config);
   hdf5::set_attribute(file, "epochs", static_cast<std::int64_t>(state.epochs));
   hdf5::write_array(file, "momentum_factor", {}, {&state.momentum_factor, 1});
@@ -104,11 +104,58 @@ void write_contents(hid_t file, const std::string& config, const SolverState& st
                           tensor.scale);
     }
   }
+}
+
+void write_rows(hid_t file, const TraceRows& rows) {
   for (const TraceRows::Column& column : rows.columns()) {
     const hsize_t length = column.values.size();
     hdf5::write_array(file, in_trace(column.path), {&length, 1}, column.values);
   }
   write_statistics(file, rows);
+}
+
+void write_extent(hid_t file, const RowLogExtent& log) {
+  hdf5::set_attribute(file, "rows_number", log.number);
+  hdf5::set_attribute(file, "rows_bytes", static_cast<std::int64_t>(log.bytes));
+  hdf5::set_attribute(file, "rows_checksum", log.checksum);
+}
+
+RowLogExtent read_extent(hid_t file) {
+  return {hdf5::integer_attribute(file, "rows_number"),
+          static_cast<std::uint64_t>(hdf5::integer_attribute(file, "rows_bytes")),
+          static_cast<std::uint32_t>(hdf5::integer_attribute(file, "rows_checksum"))};
+}
+
+/// `rows` are empty if there is a `log`.
+void save(const fs::path& path, const std::string& config, const SolverState& state,
+          const TraceRows& rows, const std::optional<RowLogExtent>& log) try {
+  const std::uint32_t checksum = checksum_of(config, state, rows);
+  StagedFile staged(path);
+  {
+    const ForkGuard guard;
+    // From the format of 1.8 on, HDF5's own structures have checksums. Without them, damage there
+    // can crash the library before the contents are ever checked.
+    const Handle access = hdf5::file_access();
+    hdf5::check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "describe the file");
+    Handle file(H5Fcreate(staged.path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access),
+                "create the file");
+    hdf5::set_attribute(file, "checkpoint_version", log ? 2 : 1);
+    hdf5::set_attribute(file, "checksum", checksum);
+    write_state(file, config, state);
+    if (log) {
+      write_extent(file, *log);
+    } else {
+      write_rows(file, rows);
+    }
+    hdf5::check(H5Fflush(file, H5F_SCOPE_LOCAL), "write the file");
+    file.close("close the file");
+  }
+  staged.commit();
+} catch (const std::system_error& error) {
+  throw std::runtime_error(
+      fmt::format("cannot save '{}': {}", path.string(), error.code().message()));
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error(fmt::format("cannot save '{}': {}", path.string(), error.what()));
 }
 
 Shape shape_of(const std::vector<hsize_t>& d) {
@@ -122,7 +169,7 @@ Shape shape_of(const std::vector<hsize_t>& d) {
   }
 }
 
-Checkpoint read_contents(hid_t file) {
+Checkpoint read_contents(hid_t file, std::int64_t version) {
   Checkpoint result{hdf5::text_attribute(file, "config")};
   SolverState& state = result.state;
   state.epochs = static_cast<std::size_t>(hdf5::integer_attribute(file, "epochs"));
@@ -138,10 +185,14 @@ Checkpoint read_contents(hid_t file) {
                                    static_cast<int>(hdf5::integer_attribute(tensor, "scale"))};
     }
   }
-  for (TraceRows::Column& column : result.rows.columns()) {
-    column.values = hdf5::read_array(hdf5::open(file, in_trace(column.path))).values;
+  if (version == 1) {
+    for (TraceRows::Column& column : result.rows.columns()) {
+      column.values = hdf5::read_array(hdf5::open(file, in_trace(column.path))).values;
+    }
+    read_statistics(file, result.rows);
+  } else {
+    result.log = read_extent(file);
   }
-  read_statistics(file, result.rows);
   result.checksum = checksum_of(result.config, state, result.rows);
   if (result.checksum != hdf5::integer_attribute(file, "checksum")) {
     throw std::runtime_error("its contents do not match its checksum");
@@ -151,41 +202,56 @@ Checkpoint read_contents(hid_t file) {
 
 }  // namespace
 
+void require_checkpoint_or_nothing(const fs::path& path) {
+  const auto refusal = [&path](std::string_view cause) {
+    return InputError(fmt::format("cannot save a checkpoint as '{}': {}", path.string(), cause));
+  };
+  try {
+    if (fs::exists(path) && hdf5::likeness(path, {"checkpoint_version"}) == hdf5::Likeness::other) {
+      throw refusal("it already exists and is no checkpoint, so not even --force replaces it");
+    }
+  } catch (const hdf5::SystemFailure& error) {
+    throw refusal(fmt::format("it already exists, and halp {}", error.what()));
+  }
+}
+
 void save_checkpoint(const fs::path& path, const std::string& config, const SolverState& state,
                      const TraceRows& rows) {
-  hdf5::initialize();
-  replace_durably(path, [&](const fs::path& temporary) {
-    // From the format of 1.8 on, HDF5's own structures have checksums. Without them, damage there
-    // can crash the library before the contents are ever checked.
-    const Handle access(H5Pcreate(H5P_FILE_ACCESS), "describe the file");
-    hdf5::check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "describe the file");
-    Handle file(H5Fcreate(temporary.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access), "create the file");
-    write_contents(file, config, state, rows);
-    hdf5::check(H5Fflush(file, H5F_SCOPE_LOCAL), "write the file");
-    file.close("close the file");
-  });
+  require_checkpoint_or_nothing(path);
+  save(path, config, state, rows, std::nullopt);
+}
+
+void save_checkpoint(const fs::path& path, const std::string& config, const SolverState& state,
+                     const RowLogExtent& log) {
+  save(path, config, state, {}, log);
 }
 
 Checkpoint load_checkpoint(const fs::path& path) {
-  const auto refusal = [&path](std::string_view cause) {
-    return InputError(fmt::format("cannot load the checkpoint '{}': {}", path.string(), cause));
+  const auto because = [&path](std::string_view cause) {
+    return fmt::format("cannot load the checkpoint '{}': {}", path.string(), cause);
   };
-  if (access(path.c_str(), R_OK) != 0) throw refusal(std::strerror(errno));
-  if (!fs::is_regular_file(path)) throw refusal("it is not a regular file");
-  hdf5::initialize();
+  if (access(path.c_str(), R_OK) != 0) throw InputError(because(std::strerror(errno)));
   try {
-    const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open it");
+    if (!fs::is_regular_file(path)) throw InputError(because("it is not a regular file"));
+    const ForkGuard guard;
+    const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::file_access()), "open it");
     const std::int64_t version = hdf5::integer_attribute(file, "checkpoint_version");
     if (version < 1) throw std::runtime_error(fmt::format("its version is {}", version));
     if (version > checkpoint_version) {
-      throw refusal(
+      throw InputError(because(
           fmt::format("its version is {}, but this halp reads up to {}. A newer one wrote it",
-                      version, checkpoint_version));
+                      version, checkpoint_version)));
     }
-    return read_contents(file);
+    Checkpoint result = read_contents(file, version);
+    if (result.log) result.rows = read_row_log(fs::canonical(path).parent_path(), *result.log);
+    return result;
+  } catch (const hdf5::SystemFailure& error) {
+    throw InputError(because(error.what()));
+  } catch (const std::system_error& error) {
+    throw InputError(because(error.code().message()));
   } catch (const std::runtime_error& error) {
-    throw refusal(fmt::format("it is damaged, or is no checkpoint ({}). To start again, remove it",
-                              error.what()));
+    throw DamagedCheckpoint(because(fmt::format(
+        "it is damaged, or is no checkpoint ({}). To start again, remove it", error.what())));
   }
 }
 

@@ -8,7 +8,7 @@
 
 #include "halp/emu/error.hpp"
 #include "same_run.hpp"
-#include "support/durable_file.hpp"
+#include "support/staged_file.hpp"
 
 namespace halp {
 namespace {
@@ -49,10 +49,12 @@ ResnetSaver::ResnetSaver(ResnetOptions options, std::string config, std::size_t 
                          std::size_t last_epoch, IfSaved if_saved)
     : options_(std::move(options)), config_(std::move(config)) {
   require_writable_folder(options_.folder.value());
-  if (if_saved == IfSaved::replace) return;
   for (const std::size_t epoch : options_.save_epochs) {
     const fs::path path = resnet_checkpoint_path(options_, epoch);
     if (epoch <= first_epoch || epoch > last_epoch || !fs::exists(path)) continue;
+    stamps_[epoch] = file_stamp(path);
+    require_checkpoint_or_nothing(path);
+    if (if_saved == IfSaved::replace) continue;
     if (if_saved == IfSaved::resume &&
         run_differences(load_checkpoint(path).config, config_).empty()) {
       continue;
@@ -62,12 +64,29 @@ ResnetSaver::ResnetSaver(ResnetOptions options, std::string config, std::size_t 
   }
 }
 
+bool ResnetSaver::uses(const fs::path& file) const {
+  const auto place = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)); };
+  return std::ranges::any_of(options_.save_epochs, [&](std::size_t epoch) {
+    return place(resnet_checkpoint_path(options_, epoch)) == place(file);
+  });
+}
+
+void ResnetSaver::catch_up(const SolverState& state) {
+  const fs::path path = resnet_checkpoint_path(options_, state.epochs);
+  if (wants_state(state.epochs) && !fs::exists(path)) save_checkpoint(path, config_, state);
+}
+
 bool ResnetSaver::wants_state(std::size_t epochs) {
   return std::ranges::count(options_.save_epochs, epochs) > 0;
 }
 
 void ResnetSaver::on_state(const EpochEvent& /*event*/, const SolverState& state) {
-  save_checkpoint(resnet_checkpoint_path(options_, state.epochs), config_, state);
+  const fs::path path = resnet_checkpoint_path(options_, state.epochs);
+  if (file_stamp(path) != stamps_[state.epochs]) {
+    throw std::runtime_error(fmt::format(
+        "cannot save '{}': another run has written it since this one began", path.string()));
+  }
+  save_checkpoint(path, config_, state);
 }
 
 }  // namespace halp

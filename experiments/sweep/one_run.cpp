@@ -43,20 +43,15 @@ std::vector<EpochEvent> epochs_of(const TraceRows& rows) {
   return epochs;
 }
 
-/// Whose a checkpoint is, and how far it goes. Nothing if there is none, or it is damaged.
+/// The options of a checkpoint's run, and its length. Nothing if there is none, or it is damaged.
+/// One that only cannot be read now fails the run, and is there for the next attempt.
 std::optional<TraceOutline> outline_of(const fs::path& checkpoint) {
+  if (!fs::exists(checkpoint)) return std::nullopt;
   try {
     const Checkpoint saved = load_checkpoint(checkpoint);
     return TraceOutline{saved.config, saved.state.epochs};
-  } catch (const InputError&) {
+  } catch (const DamagedCheckpoint&) {
     return std::nullopt;
-  }
-}
-
-/// A kill can leave a half-made trace, under a name that no later process would use.
-void remove_leftovers(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() == ".tmp") fs::remove(entry.path());
   }
 }
 
@@ -81,7 +76,6 @@ void train_and_record(const RunPaths& paths, const std::string& id, const TrainR
   request.resume = request.force = true;
   if (request.config.resnet.save) request.config.resnet.folder = paths.folder;
   take_share(share, request.config);
-  remove_leftovers(paths.folder);
   const std::optional<TraceOutline> saved = outline_of(paths.checkpoint);
   // A longer run that was cut short may have passed the end of this one.
   std::size_t& epochs = request.config.solver.epochs;
@@ -95,7 +89,7 @@ void train_and_record(const RunPaths& paths, const std::string& id, const TrainR
   if (fs::exists(paths.checkpoint) &&
       (!saved || !run_differences(saved->config, description).empty())) {
     fmt::print(stderr, "halp: warning: the checkpoint cannot be used, so the run starts afresh\n");
-    fs::remove(paths.checkpoint);
+    request.resume = false;
   }
 
   RunFiles files(request);

@@ -6,6 +6,9 @@ import pytest
 
 from support import idx
 from support.own_data import assert_refused
+from support.traces import RELEASED
+
+EARLIER = (RELEASED / "trace-v1.h5").read_bytes()
 
 
 @pytest.fixture
@@ -19,9 +22,9 @@ def refuses_to_train(halp, data, tmp_path):
 
     def check(flags, cause):
         trace = tmp_path / "earlier.h5"
-        trace.write_bytes(b"earlier")
+        trace.write_bytes(EARLIER)
         assert_refused(halp("train --data-dir", data, "--force --trace", trace, flags), cause)
-        assert trace.read_bytes() == b"earlier"
+        assert trace.read_bytes() == EARLIER
         assert set(tmp_path.iterdir()) == {data, trace}
 
     return check
@@ -124,9 +127,9 @@ def test_a_missing_data_file(refuses_to_train, data, file):
 
 def test_an_existing_trace(halp, data, tmp_path):
     trace = tmp_path / "earlier.h5"
-    trace.write_bytes(b"earlier")
+    trace.write_bytes(EARLIER)
     assert_refused(halp("train --data-dir", data, "--trace", trace), "earlier.h5.*exists.*--force")
-    assert trace.read_bytes() == b"earlier"
+    assert trace.read_bytes() == EARLIER
 
 
 @pytest.mark.parametrize(

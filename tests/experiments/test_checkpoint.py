@@ -111,7 +111,12 @@ def test_resuming_after_signals(halp, flags, folder, trace, name):
         epochs = file.attrs["epochs"] + 2
     assert len(halp.train(*flags, f"--resume -e {epochs}")) == 2
     assert_as_if_unbroken(halp, folder, trace, f"-e {epochs}")
-    assert {path.name for path in folder.iterdir()} == {"checkpoint.h5", "lock", "trace-path"}
+    assert {path.name for path in folder.iterdir()} == {
+        "checkpoint.h5",
+        "checkpoint-1.rows",
+        "lock",
+        "trace-path",
+    }
 
 
 @pytest.mark.usefixtures("saved")
@@ -183,7 +188,7 @@ def test_no_flipped_bit_changes_a_result(halp, saved, folder):
     assert refusals > 0
 
 
-@pytest.mark.parametrize("part", ["state/delta/linear.bias", "trace/steps/loss"])
+@pytest.mark.parametrize("part", ["state/delta/linear.bias", "state/weights/linear.weight"])
 def test_changed_contents_are_refused(halp, flags, saved, part):
     with h5py.File(saved, "r+") as file:
         file[part][0] += 1
@@ -222,7 +227,8 @@ def test_resume_spares_files_that_are_not_its_trace(halp, flags, saved, trace, t
     halp.train(RUN, "-e 1 -a 0.2 --force --trace", trace)
     for path in (notes, longer, trace):
         args = *flags, "--resume -e 3 --trace", path
-        assert_refused(halp, "not this run's", *args, untouched=[path, saved])
+        cause = "not a trace" if path == notes else "not this run's"
+        assert_refused(halp, cause, *args, untouched=[path, saved])
     halp.train(*flags, "--resume -e 3 --force")
     assert read_trace(trace)["epochs"]["epoch"].tolist() == [1, 2, 3]
 
@@ -231,7 +237,7 @@ def test_resume_spares_what_has_taken_its_traces_place(halp, flags, saved, trace
     halp.train(RUN, "-e 9 --force --trace", trace)
     assert_refused(halp, "not this run's", *flags, "--resume -e 20", untouched=[trace, saved])
     trace.write_text("notes")
-    assert_refused(halp, "not this run's", *flags, "--resume -e 20", untouched=[trace, saved])
+    assert_refused(halp, "not a trace", *flags, "--resume -e 20", untouched=[trace, saved])
 
 
 def test_resume_without_a_checkpoint_spares_a_finished_trace(halp, flags, trace):
@@ -258,7 +264,7 @@ def test_a_failed_save_leaves_the_last_checkpoint(halp, saved, folder):
     assert process.returncode == 1
     assert "cannot save" in errors
     assert saved.read_bytes() == before
-    assert not list(folder.glob("*.tmp"))
+    assert not list(folder.glob("*.part"))
 
 
 def test_bad_places_are_refused(halp, folder, trace):

@@ -102,6 +102,18 @@ def test_fine_tuning_moves_only_the_last_layer(halp, resnet, saved, tmp_path, so
     assert read_group(tmp_path / "checkpoint.h5", "momentum").keys() == moved
 
 
+def test_a_resumed_run_saves_its_new_last_epoch(halp, resnet, tmp_path):
+    flags = *resnet, "--train-limit 2 --resume --checkpoint-dir", tmp_path
+    halp.train(*flags, "-e 1", *save(tmp_path, 9))
+    assert not halp.train(*flags, "-e 1", *save(tmp_path, 1))  # It has only the model left to save.
+    first = (tmp_path / "model_e_1_i_0.h5").read_bytes()
+    halp.train(*flags, "-e 2", *save(tmp_path, "1,2"))
+    assert (tmp_path / "model_e_1_i_0.h5").read_bytes() == first
+    np.testing.assert_equal(
+        read_weights(tmp_path / "model_e_2_i_0.h5"), read_weights(tmp_path / "checkpoint.h5")
+    )
+
+
 def test_a_model_saved_without_momentum_loads_with_it(halp, resnet, tmp_path):
     halp.train(*resnet, "-m 0 -e 1 --train-limit 2", *save(tmp_path, 1))
     assert not read_group(tmp_path / "model_e_1_i_0.h5", "momentum")

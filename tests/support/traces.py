@@ -4,10 +4,13 @@ import json
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import h5py
 
 from support.program import HANG_SECONDS
+
+RELEASED = Path(__file__).parents[1] / "analysis/fixtures"  # Files that halp 0.1.0 wrote.
 
 
 def rows_of(path, table, **wanted):

@@ -7,15 +7,16 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
 import matplotlib.style
 
-from . import _report_sweep, _report_traces
+from . import _report_file, _report_sweep, _report_traces
 from ._core import InputError, __version__
 from ._html import Html, tag
+from ._report_privacy import shareable_sweep, shareable_trace, short_names
 from ._sweep import Sweep, load_sweep
 from ._trace import Trace, load_trace
 
@@ -26,11 +27,16 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def render(traces: Mapping[str, Trace | Sweep]) -> str:
-    """The page for these traces and sweeps, by their names. The sweeps come first."""
+    """The page for these traces and sweeps, by their names. The sweeps come first.
+
+    It holds no absolute path, and no text of the lines that were skipped in a data file.
+    """
     if not traces:
         raise InputError("a report needs at least one trace or sweep")
-    sweeps = {name: each for name, each in traces.items() if isinstance(each, Sweep)}
-    runs = {name: each for name, each in traces.items() if not isinstance(each, Sweep)}
+    short = short_names(traces)
+    traces = {short.get(name, name): each for name, each in traces.items()}
+    sweeps = {name: shareable_sweep(x) for name, x in traces.items() if isinstance(x, Sweep)}
+    runs = {name: shareable_trace(x) for name, x in traces.items() if not isinstance(x, Sweep)}
     with matplotlib.style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The captions have the names too.
         sections = [_report_sweep.section(name, sweep) for name, sweep in sweeps.items()]
@@ -53,20 +59,15 @@ def _load(path: Path) -> Trace | Sweep:
     return load_sweep(path) if of_sweep else load_trace(path)
 
 
-def _names(paths: Sequence[Path]) -> Iterable[str]:
-    """The files' names, with as much of their folders as tells them apart."""
-    whole = [Path(os.path.normpath(path.absolute())) for path in paths]
-    common = os.path.commonpath([path.parent for path in whole])
-    return (os.fsencode(path.relative_to(common)).decode(errors="replace") for path in whole)
+def _name(path: Path) -> str:
+    return os.fsencode(os.path.normpath(path.absolute())).decode(errors="replace")
 
 
-def _write(page: str, output: Path) -> None:
+def _report(paths: Sequence[Path], output: Path) -> None:
+    traces = {_name(path): _load(path) for path in paths}
     try:
-        if output.is_file():
-            with output.open("rb") as file:
-                if file.read(4) == b"\x89HDF":
-                    raise InputError(f"cannot write the report over '{output}', an HDF5 file")
-        output.write_text(page, encoding="utf-8", errors="replace")
+        _report_file.require_replaceable(output)
+        _report_file.write(render(traces), output)
     except OSError as error:
         raise InputError(f"cannot write the report '{output}': {error.strerror}") from None
 
@@ -82,8 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", metavar="FILE", required=True, type=Path)
     options = parser.parse_args(arguments)
     try:
-        traces = dict(zip(_names(options.paths), map(_load, options.paths), strict=True))
-        _write(render(traces), options.output)
+        _report(options.paths, options.output)
     except InputError as error:
         print(f"halp: error: {error}", file=sys.stderr)
         return 2

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "data/staged_file.hpp"
 #include "halp/experiments/fetch.hpp"
+#include "support/staged_file.hpp"
 
 namespace halp {
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "data/staged_file.hpp"
+#include "support/staged_file.hpp"
 
 struct archive;
 

@@ -200,7 +200,9 @@ def test_a_run_that_diverged_at_once_is_reported(program, tmp_path):
     assert trace.diagnosis.findings[0].evidence in Page(report.render({"a": trace})).text
 
 
-@pytest.mark.parametrize(("output", "message"), [("run.h5", "an HDF5 file"), ("no/x", "No such")])
+@pytest.mark.parametrize(
+    ("output", "message"), [("run.h5", "not a halp report"), ("no/x", "No such")]
+)
 def test_the_report_is_not_written_over_a_trace(output, message, tmp_path, capsys):
     path = Path(shutil.copy(OLD, tmp_path / "run.h5"))
     assert report.main([str(path), "-o", str(tmp_path / output)]) == 2

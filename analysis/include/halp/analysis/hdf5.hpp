@@ -5,7 +5,10 @@
 #include <hdf5.h>
 
 #include <cstdint>
+#include <filesystem>
+#include <initializer_list>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,11 +16,22 @@
 
 namespace halp::hdf5 {
 
+/// The bytes with which an HDF5 file begins.
+inline constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+
 /// Stops HDF5 from printing its errors, which check() reports instead. Call it before other calls.
 void initialize();
 
+/// A call failed for want of memory, or because the system would not open or read a file. That says
+/// nothing about the file's contents.
+class SystemFailure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// Returns the result of an HDF5 call that was meant to do `action`.
-/// \throws std::runtime_error with HDF5's innermost message if it is negative.
+/// \throws std::runtime_error with HDF5's innermost message if it is negative: a SystemFailure,
+/// if that is the cause.
 hid_t check(hid_t result, std::string_view action);
 
 /// Owns an identifier of any kind.
@@ -49,6 +63,24 @@ class Handle {
  private:
   hid_t id_ = H5I_INVALID_HID;
 };
+
+/// The properties with which to open or create a file. They turn off HDF5's own locking, which
+/// fails on some clusters' file systems.
+Handle file_access();
+/// Opens a file to read, whether it is closed, is being written for readers, or was left by a kill.
+Handle open_to_read(const std::filesystem::path& path);
+/// The descriptor of a file that is open for writing.
+int descriptor_of(hid_t file);
+
+/// How a file compares with one kind of HDF5 file.
+enum class Likeness : std::uint8_t {
+  same,     ///< It is of that kind, or is empty.
+  damaged,  ///< It begins as HDF5 does, or with zeros, but too little is left to tell its kind.
+  other,    ///< It is something else.
+};
+/// Compares a file with the kind whose root has these attributes.
+/// \throws SystemFailure if it cannot be read.
+Likeness likeness(const std::filesystem::path& path, std::initializer_list<const char*> attributes);
 
 /// While it lives, a file has room to grow. HDF5 leaves a file unreadable if the disk fills up in
 /// the middle of a write, so it is better to find out before.

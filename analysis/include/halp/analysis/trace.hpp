@@ -16,13 +16,23 @@ namespace halp {
 inline constexpr int trace_schema_version = 1;
 
 /// What to do about a file that is already where a trace is to go.
-enum class IfExists : std::uint8_t { refuse, replace };
+enum class IfExists : std::uint8_t {
+  refuse,   ///< Leave it.
+  replace,  ///< Replace it if it is a trace, or is empty.
+  rebuild,  ///< Also if it is damaged past recognition: the caller knows that a trace was there.
+};
+
+/// A place where a trace may be written, as long as the file there stays as it was found.
+struct TracePlace {
+  std::filesystem::path path;  ///< As it was given.
+  std::string stamp;           ///< Tells that file from any later one. Empty if there was none.
+};
 
 /// Checks, without touching it, that a trace can be written at `path`.
 /// \throws InputError if it exists and may not be replaced, is being written, or has no folder.
-void require_writable_trace(const std::filesystem::path& path, IfExists if_exists);
+TracePlace require_writable_trace(const std::filesystem::path& path, IfExists if_exists);
 
-/// Whose a trace is, and how far it goes.
+/// The options of a trace's run, and its length.
 struct TraceOutline {
   std::string config;  ///< The attribute of that name.
   std::size_t epochs;  ///< The rows of `/epochs`.
@@ -31,11 +41,9 @@ struct TraceOutline {
 /// The outline of a trace, or nothing if the file cannot be read as one.
 std::optional<TraceOutline> read_trace_outline(const std::filesystem::path& path);
 
-/// Whether a file could be what a kill left of a trace: it begins as HDF5 does, or is still blank.
-bool could_be_trace(const std::filesystem::path& path);
-
 /// An observer that writes a row for every recentering, step and epoch, and the run's statistics.
-/// read_trace can read the file meanwhile, and after a kill.
+/// read_trace can read the file meanwhile, and after a kill. on_end closes it, adds a checksum and
+/// syncs it, and throws std::runtime_error if any of that fails.
 class TraceWriter final : public Observer {
  public:
   /// Creates the trace, with `config` as the attribute of that name and `earlier` as its first
@@ -47,6 +55,10 @@ class TraceWriter final : public Observer {
   /// snapshots that `earlier` lists are carried over from the file that is replaced.
   TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
               const TraceRows& earlier, const Watch& extras, const Model& model);
+  /// The same, at a place that was checked earlier. \throws InputError if another run has written
+  /// there since.
+  TraceWriter(const TracePlace& place, const std::string& config, const TraceRows& earlier,
+              const Watch& extras, const Model& model);
   /// Writes the rows that are left, if it can.
   ~TraceWriter() override;
 

@@ -2,6 +2,8 @@
 /// The checkpoints of the `--resnet-*` flags, which hand a model from one run to another.
 #pragma once
 
+#include <map>
+
 #include "halp/experiments/checkpoint_folder.hpp"
 #include "halp/experiments/train_config.hpp"
 
@@ -29,12 +31,18 @@ class ResnetSaver final : public Observer {
   ResnetSaver(ResnetOptions options, std::string config, std::size_t first_epoch,
               std::size_t last_epoch, IfSaved if_saved);
 
+  /// Whether `file` is one of those that the run is to save.
+  bool uses(const std::filesystem::path& file) const;
+  /// Saves the state that a run is resumed from, if its epoch is a chosen one that has no file yet.
+  void catch_up(const SolverState& state);
+
   bool wants_state(std::size_t epochs) override;
   void on_state(const EpochEvent& event, const SolverState& state) override;
 
  private:
   ResnetOptions options_;
   std::string config_;
+  std::map<std::size_t, std::string> stamps_;  // By epoch, of the files that may be replaced.
 };
 
 }  // namespace halp
