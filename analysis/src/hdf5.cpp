@@ -75,6 +75,7 @@ std::size_t plausible_size(hid_t data_set, std::span<const hsize_t> dimensions,
                            std::size_t element_bytes = 1) {
   constexpr double best_deflation = 1032;
   const auto stored = static_cast<double>(H5Dget_storage_size(data_set));
+  if (H5Eget_num(H5E_DEFAULT) > 0) check(-1, "measure an array");  // That call fails with 0.
   double size = 1;
   for (const hsize_t dimension : dimensions) size *= static_cast<double>(dimension);
   if (size * static_cast<double>(element_bytes) > best_deflation * stored) {

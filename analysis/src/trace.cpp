@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <system_error>
 
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
@@ -64,6 +65,10 @@ std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
     const hdf5::Handle space(H5Dget_space(column), "measure a column");
     return TraceOutline{hdf5::text_attribute(file, "config"),
                         static_cast<std::size_t>(H5Sget_simple_extent_npoints(space))};
+  } catch (const hdf5::SystemFailure& error) {
+    throw unreadable_trace(path, error.what());
+  } catch (const std::system_error& error) {
+    throw unreadable_trace(path, error.code().message());
   } catch (const std::exception&) {
     return std::nullopt;
   }

@@ -218,7 +218,8 @@ def test_the_bytes_written_grow_as_the_epochs_do(halp, tmp_path):
         return int(re.search(r"wrote (\d+) bytes", result.stderr)[1])
 
     # Seven epochs are five periods, so the runs save the same rows, once and four times over.
-    assert 3.5 * written(14) < written(56) <= 4 * written(14)
+    short, long = written(14), written(56)
+    assert 3.5 * short < long <= 4 * short
 
 
 def test_damaged_rows_are_refused(halp, folder):
@@ -306,16 +307,19 @@ def test_a_file_system_without_locks_serves(halp, folder, trace, error):
     assert (json.loads(result.stdout)["epochs"], "fault in" in result.stderr) == (3, True)
 
 
-@pytest.mark.parametrize("call", ["fsync", "close", "pread"])
-def test_a_fault_in_closing_a_trace_fails_the_run(halp, trace, call):
-    result = halp("train", RUN, "-e 1 --trace", trace, env=faults(call, errno.EIO, trace.name))
+@pytest.mark.parametrize(("call", "only"), [("fsync", 0), ("close", 0), ("pread", 2)])
+def test_a_fault_in_closing_a_trace_fails_the_run(halp, trace, call, only):
+    trace.touch()  # A file that is renamed over another has its new name in /proc/self/fd.
+    env = faults(call, errno.EIO, trace.name, only)
+    result = halp("train", RUN, "-e 1 --force --trace", trace, env=env)
     assert result.status == 1
     assert re.search(r"error: trace '.*run.h5'.*Input/output error", result.stderr)
 
 
 def test_a_trace_that_was_removed_meanwhile_fails_the_run(halp, trace):
+    trace.touch()
     env = faults("fsync", STOP, trace.name, 1)
-    process = halp.start("train", RUN, "-e 1 --trace", trace, env=env, stderr=subprocess.PIPE)
+    process = halp.start("train", RUN, "-e 1 --force --trace", trace, env=env, stderr=subprocess.PIPE)
     os.waitpid(process.pid, os.WUNTRACED)
     trace.unlink()
     process.send_signal(signal.SIGCONT)
