@@ -49,7 +49,8 @@ std::string Descriptor::read_at(std::uint64_t offset, std::size_t count) const {
   std::string bytes(count, '\0');
   std::size_t done = 0;
   while (done < count) {
-    const ssize_t got = pread(number_, &bytes[done], count - done, static_cast<off_t>(offset + done));
+    const ssize_t got =
+        pread(number_, &bytes[done], count - done, static_cast<off_t>(offset + done));
     if (got == 0) break;
     if (got < 0 && errno != EINTR) fail();
     if (got > 0) done += static_cast<std::size_t>(got);

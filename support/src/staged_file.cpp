@@ -40,7 +40,8 @@ void remove_abandoned_files(const fs::path& folder) {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (name.size() != name_length || !name.starts_with(prefix) || !name.ends_with(suffix)) continue;
+    if (name.size() != name_length || !name.starts_with(prefix) || !name.ends_with(suffix))
+      continue;
     try {
       const Descriptor file(entry.path(), O_WRONLY | O_NOFOLLOW);
       const Claim outcome = claim(file);

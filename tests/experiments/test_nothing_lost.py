@@ -319,7 +319,9 @@ def test_a_fault_in_closing_a_trace_fails_the_run(halp, trace, call, only):
 def test_a_trace_that_was_removed_meanwhile_fails_the_run(halp, trace):
     trace.touch()
     env = faults("fsync", STOP, trace.name, 1)
-    process = halp.start("train", RUN, "-e 1 --force --trace", trace, env=env, stderr=subprocess.PIPE)
+    process = halp.start(
+        "train", RUN, "-e 1 --force --trace", trace, env=env, stderr=subprocess.PIPE
+    )
     os.waitpid(process.pid, os.WUNTRACED)
     trace.unlink()
     process.send_signal(signal.SIGCONT)

@@ -51,7 +51,7 @@ def _flags(command: str) -> list[tuple[str, str]]:
 def shareable_sweep(sweep: Sweep) -> Sweep:
     """The sweep with short names for its paths. Settings that differ in a path stay apart."""
     runs = sweep.runs.copy()
-    columns = [name for name in runs if name not in ("command", "message")]
+    columns = [name for name in runs.columns if name not in ("command", "message")]
     texts = [x for name in columns for x in runs[name] if isinstance(x, str)]
     values = [value for command in runs["command"] for _, value in _flags(command)]
     names = short_names({*texts, *values})
