@@ -1,6 +1,7 @@
 #include "live_file.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace halp {
 namespace {

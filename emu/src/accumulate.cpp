@@ -1,6 +1,7 @@
 #include "halp/emu/accumulate.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

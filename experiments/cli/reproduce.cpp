@@ -11,7 +11,7 @@
 #include "reproduce/differences.hpp"
 #include "reproduce/tables.hpp"
 #include "stop_signal.hpp"
-#include "sweep/columns.hpp"
+#include "support/shell.hpp"
 #include "sweep/slurm.hpp"
 #include "sweep/summary.hpp"
 
@@ -122,7 +122,7 @@ class Reproduction {
         study_(make_study(request)),
         out_(fs::current_path() /
              request.out.value_or(fmt::format("reproduce-{}", study_.paper.name))),
-        warm_{std::string(study_.paper.title), Planner().plan(study_.warm_starts())} {
+        warm_{std::string(study_.paper.title), Planner(out_).plan(study_.warm_starts())} {
     for (const PlannedRun& run : warm_.runs) warm_folders_.push_back(run_folder(out_, run.id));
   }
 
@@ -184,7 +184,7 @@ class Reproduction {
 
   /// The study's runs, and then the warm starts.
   Plan whole_plan() const {
-    Plan plan{warm_.name, Planner().plan(study_.runs(warm_folders_))};
+    Plan plan{warm_.name, Planner(out_).plan(study_.runs(warm_folders_))};
     plan.runs.insert(plan.runs.end(), warm_.runs.begin(), warm_.runs.end());
     return plan;
   }

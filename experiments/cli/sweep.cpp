@@ -36,7 +36,7 @@ Status sweep_command(std::span<const std::string> arguments) {
   if (out.empty() && !dry_run) throw InputError("halp sweep needs --out DIR, for its results");
   if (dry_run && only_gather) throw InputError("--dry-run and --gather exclude each other");
 
-  const Plan plan = plan_sweep_file(files[0]);
+  const Plan plan = plan_sweep_file(files[0], out);
   if (only_gather) return gather(out, plan);
   const std::vector<RunResult> earlier =
       out.empty() ? std::vector<RunResult>(plan.runs.size()) : read_results(out, plan.runs);

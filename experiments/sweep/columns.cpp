@@ -1,12 +1,24 @@
 #include "sweep/columns.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
 namespace halp::cli {
 namespace {
+
+constexpr std::array first_names{"solver", "format", "exponent_bits", "mantissa_bits",
+                                 "bits",   "seed",   "n_epochs"};
+constexpr std::array last_names{"train_seconds", "message", "id", "trace", "command"};
+
+/// The cause of a failure is not for sharing if it may hold a path, or quote a file.
+std::string shared_message(const PlannedRun& run, const RunResult& result) {
+  const bool is_private = result.status == RunStatus::failed &&
+                          result.message.find_first_of("/'\"") != std::string::npos;
+  return is_private ? "see " + RunPaths("", run.id).failure.string() : result.message;
+}
 
 Cell text_cell(std::string_view text) {
   return text.empty() ? Cell() : Cell{Cell::text, std::string(text)};
@@ -46,27 +58,13 @@ Cell setting(const PlannedRun& run, std::string_view axis) {
   return axis == "n_epochs" ? number_cell(run.epochs) : Cell();
 }
 
-std::string shell_words(std::span<const std::string> words) {
-  const auto is_plain = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-           std::string_view("-_=+.,:/").find(c) != std::string_view::npos;
-  };
-  std::string text;
-  for (const std::string& word : words) {
-    if (!text.empty()) text += ' ';
-    if (!word.empty() && std::ranges::all_of(word, is_plain)) {
-      text += word;
-      continue;
-    }
-    text += '\'';
-    for (const char c : word) text += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-    text += '\'';
-  }
-  return text;
+bool is_summary_heading(std::string_view line) {
+  return line.starts_with(fmt::format("{},", fmt::join(first_names, ","))) &&
+         line.ends_with(fmt::format(",{}", fmt::join(last_names, ",")));
 }
 
 Columns::Columns(const Plan& plan)
-    : names_{"solver", "format", "exponent_bits", "mantissa_bits", "bits", "seed", "n_epochs"} {
+    : names_(first_names.begin(), first_names.end()), shared_labels_(shared_labels(plan)) {
   for (const PlannedRun& run : plan.runs) {
     for (const Label& label : run.labels) add_once(axes_, label.axis);
   }
@@ -76,23 +74,27 @@ Columns::Columns(const Plan& plan)
   settings_ = names_.size();
   names_.insert(names_.end(), {"status", "epochs_done"});
   for (const Metric& metric : metrics) names_.emplace_back(metric.name);
-  names_.insert(names_.end(), {"train_seconds", "message", "id", "trace", "command"});
+  names_.insert(names_.end(), last_names.begin(), last_names.end());
 }
 
 std::vector<Cell> Columns::row(const PlannedRun& run, const RunResult& result) const {
   std::vector<Cell> cells;
   cells.reserve(names_.size());
-  for (std::size_t i = 0; i < settings_; ++i) cells.push_back(setting(run, names_[i]));
+  for (std::size_t i = 0; i < settings_; ++i) {
+    Cell& cell = cells.emplace_back(setting(run, names_[i]));
+    const auto shared = shared_labels_.find({names_[i], cell.value});
+    if (shared != shared_labels_.end()) cell.value = shared->second;
+  }
   cells.push_back(text_cell(run_status_names.name(result.status)));
   cells.push_back(number_cell(result.epochs.size()));
   for (const Metric& metric : metrics) cells.push_back(number_cell(final_value(metric, result)));
   double seconds = 0;
   for (const EpochEvent& epoch : result.epochs) seconds += epoch.train_seconds;
   cells.push_back(result.is_done() ? number_cell(seconds) : Cell());
-  cells.push_back(text_cell(result.message));
+  cells.push_back(text_cell(shared_message(run, result)));
   cells.push_back(text_cell(run.id));
   cells.push_back(result.is_done() ? text_cell(RunPaths("", run.id).trace.string()) : Cell());
-  cells.push_back(text_cell("halp train " + shell_words(run.flags)));
+  cells.push_back(text_cell(shared_command(run)));
   return cells;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sweep/results.hpp"
+#include "sweep/shared_paths.hpp"
 
 namespace halp::cli {
 
@@ -38,8 +39,8 @@ std::optional<double> final_value(const Metric& metric, const RunResult& result)
 /// meant.
 Cell setting(const PlannedRun& run, std::string_view axis);
 
-/// Words as a POSIX shell reads them back, quoted only where they must be.
-std::string shell_words(std::span<const std::string> words);
+/// Whether a line is the first of a summary.csv, whatever its axes.
+bool is_summary_heading(std::string_view line);
 
 class Columns {
  public:
@@ -54,6 +55,7 @@ class Columns {
  private:
   std::vector<std::string> axes_;
   std::vector<std::string> names_;
+  SharedLabels shared_labels_;
   std::size_t settings_;  // How many of the names, from the first, are of settings.
 };
 

@@ -90,7 +90,7 @@ class Expander {
 
  private:
   /// A section's options take the places of those that they replace. The format and the bits
-  /// replace each other.
+  /// replace each other, as do shuffle and no-shuffle.
   void overlay(SpecOptions& options, const SpecSection* section) const {
     if (section == nullptr) return;
     SpecOptions own;
@@ -102,6 +102,13 @@ class Expander {
     }
     if (format != nullptr) std::erase_if(options, is_bits);
     if (bits) std::erase_if(options, is_format);
+    const SpecOption* shuffle = find_option(own, "--shuffle");
+    const SpecOption* no_shuffle = find_option(own, "--no-shuffle");
+    if (shuffle != nullptr && no_shuffle != nullptr) {
+      spec_.refuse(no_shuffle->line, "no-shuffle cannot be set beside shuffle");
+    }
+    if (shuffle != nullptr) std::erase(options, find_option(options, "--no-shuffle"));
+    if (no_shuffle != nullptr) std::erase(options, find_option(options, "--shuffle"));
     for (const SpecOption* option : own) {
       const auto place = std::ranges::find(options, option->flag, &SpecOption::flag);
       if (place == options.end()) {
@@ -187,6 +194,8 @@ class Expander {
     OptionChoice choice{text, {}, {axis_of(flag), text}};
     if (text.empty()) {
       choice.label.value = flag.value.empty() ? "false" : "default";
+      // Left out, it would be true for the user's own data.
+      if (flag.name == "--shuffle") choice.flags = {"--no-shuffle"};
     } else if (flag.value.empty()) {
       choice.flags = {flag.name};
     } else if (is_path(flag, text, spec_.path.parent_path())) {

@@ -8,12 +8,14 @@
 #include <map>
 #include <set>
 
+#include "counted.hpp"
 #include "halp/analysis/printable.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/experiment.hpp"
 #include "progress.hpp"
 #include "sweep/options.hpp"
+#include "sweep/records.hpp"
 #include "sweep/spec.hpp"
 #include "train_files.hpp"
 #include "train_flags.hpp"
@@ -67,6 +69,8 @@ std::vector<std::string> portable_flags(const CommandLine& line, const TrainConf
   }
   flags.push_back("--data-dir=" + fs::absolute(resolved.data.directory).string());
   problem += flags.back();
+  // The seed of a shuffle decides which examples a limit keeps.
+  if (resolved.data.shuffle_seed) problem += '\0' + std::to_string(resolved.solver.seed);
   return flags;
 }
 
@@ -109,6 +113,17 @@ std::string read_sweep_file(const fs::path& path) {
   return text;
 }
 
+bool chooses_edition(const RunRequest& request) {
+  const auto is_edition = [](const std::string& word) { return word.starts_with("--edition"); };
+  return std::ranges::any_of(request.flags, is_edition) ||
+         std::ranges::count(request.labels, "edition", &Label::axis) > 0;
+}
+
+RunRequest in_edition_1(RunRequest request) {
+  request.flags.emplace(request.flags.begin(), edition_1_flag);
+  return request;
+}
+
 template <class Work>
 auto naming_the_run(const RunRequest& request, const Work& work) {
   try {
@@ -148,13 +163,43 @@ struct Planner::Known {
   }
 };
 
-Planner::Planner() : known_(std::make_unique<Known>()) {}
+Planner::Planner(fs::path out) : out_(std::move(out)), known_(std::make_unique<Known>()) {}
 
 Planner::~Planner() = default;
 
-PlannedRun Planner::plan(const RunRequest& request) { return known_->name(check_run(request)); }
+// Edition 1 is tried first, as the current one may refuse the data. What edition 1 refuses was
+// never stored, and is left for the current one to judge.
+void Planner::keep_stored_editions(std::vector<RunRequest>& requests) {
+  std::map<std::string, std::vector<std::size_t>> by_problem;
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    if (chooses_edition(requests[i])) continue;
+    try {
+      const std::string problem = check_run(in_edition_1(requests[i])).problem;
+      by_problem[problem].push_back(i);
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  std::size_t kept = 0;
+  for (const auto& group : by_problem) {
+    try {
+      for (const std::size_t i : group.second) {
+        RunRequest request = in_edition_1(requests[i]);
+        if (!fs::exists(run_folder(out_, known_->name(check_run(request)).id))) continue;
+        requests[i] = std::move(request);
+        ++kept;
+      }
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  if (kept == 0) return;
+  fmt::print(stderr, "halp: keeping the defaults of halp 0.1 ({}) for {} that it stored here\n",
+             edition_1_flag, counted(kept, "run"));
+}
 
 std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
+  if (!out_.empty() && first_edition_of(out_) == 1) keep_stored_editions(requests);
   ProgressBar bar;
   std::size_t steps = 0;
   const auto step = [&] {
@@ -181,13 +226,13 @@ std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   return runs;
 }
 
-Plan plan_sweep_file(const fs::path& path) {
+Plan plan_sweep_file(const fs::path& path, const fs::path& out) {
   Grid grid = parse_grid(read_sweep_file(path), path);
   for (const std::string& warning : grid.warnings) {
     fmt::print(stderr, "halp: warning: {}\n", printable(warning));
   }
   try {
-    return {grid.name, Planner().plan(std::move(grid.runs))};
+    return {grid.name, Planner(out).plan(std::move(grid.runs))};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
   }

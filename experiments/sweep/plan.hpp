@@ -15,6 +15,9 @@ struct TrainRequest;
 /// The most runs that a sweep may have.
 inline constexpr std::size_t most_runs = 100'000;
 
+/// Gives a run the defaults of halp 0.1.
+inline constexpr std::string_view edition_1_flag = "--edition=1";
+
 /// A run's value on one axis of a sweep.
 struct Label {
   std::string axis;     // A column of the summary, such as "alpha" or "variant".
@@ -56,18 +59,22 @@ struct Plan {
 /// Checks runs and names them. It loads each distinct data set once, on the CPU.
 class Planner {
  public:
-  Planner();
+  /// A run that halp 0.1 left in the sweep's folder `out` is planned with edition_1_flag, so that
+  /// it keeps its id, its results and its bits.
+  explicit Planner(std::filesystem::path out = {});
   ~Planner();
 
   /// \throws InputError for whatever halp train would refuse before its first step, the lack of a
   /// GPU aside.
-  PlannedRun plan(const RunRequest& request);
-  /// The same for many. It checks every run's options before it loads any data, names the labels of
+  /// It checks every run's options before it loads any data, names the labels of
   /// a run that it refuses, and prints each distinct warning once.
   std::vector<PlannedRun> plan(std::vector<RunRequest> requests);
 
  private:
+  void keep_stored_editions(std::vector<RunRequest>& requests);
+
   struct Known;
+  std::filesystem::path out_;
   std::unique_ptr<Known> known_;
 };
 

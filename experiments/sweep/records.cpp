@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 
 #include <cmath>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "halp/emu/error.hpp"
@@ -135,6 +136,8 @@ std::string run_id(const std::string& description, const TrainRequest& request) 
     if (!identity.contains(key)) continue;
     identity[key] = fs::path(identity[key].get<std::string>()).filename().string();
   }
+  // A run of edition 1 keeps the id that it had under the release with those defaults.
+  if (!identity.contains("edition")) identity["version"] = "0.1.0";
   if (identity["solver"] == "halp") identity["solver"] = "bc-svrg";
   // These two change only the times, which whoever gives them may want to compare.
   identity["threads"] = request.config.threads;
@@ -176,9 +179,11 @@ std::optional<RunResult> parse_result_record(std::string_view text, const std::s
   return std::nullopt;
 }
 
-std::string plan_record(const Plan& plan) {
-  std::string text = record_text(
-      {{"sweep_version", sweep_version}, {"name", plan.name}, {"runs", plan.runs.size()}});
+std::string plan_record(const Plan& plan, int first_edition) {
+  std::string text = record_text({{"sweep_version", sweep_version},
+                                  {"name", plan.name},
+                                  {"runs", plan.runs.size()},
+                                  {"first_edition", first_edition}});
   for (const PlannedRun& run : plan.runs) text += '\n' + record_text(run_json(run));
   return text += '\n';
 }
@@ -204,12 +209,34 @@ Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only) {
       const std::string_view line = next_line();
       if (!only || i == *only) plan.runs.push_back(run_from(read_record(line)));
     }
+    if (!heading.contains("first_edition")) {  // Written by halp 0.1, so its defaults are meant.
+      for (PlannedRun& run : plan.runs) run.flags.emplace(run.flags.begin(), edition_1_flag);
+    }
     return plan;
   } catch (const Record::exception&) {
     throw InputError(fmt::format("line {} is damaged", number));
   } catch (const InputError& error) {
     throw InputError(fmt::format("line {}: {}", number, error.what()));
   }
+}
+
+std::optional<PlanHeading> read_plan_heading(const fs::path& path) try {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  const Record heading = read_record(line);
+  if (heading.at("sweep_version") != sweep_version) return std::nullopt;
+  return PlanHeading{heading.at("name").get<std::string>(), heading.value("first_edition", 1)};
+} catch (const Record::exception&) {
+  return std::nullopt;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+int first_edition_of(const fs::path& out) {
+  std::error_code error;
+  if (fs::is_empty(out / "runs", error) || error) return current_edition;
+  const std::optional<PlanHeading> heading = read_plan_heading(plan_path(out));
+  return heading ? heading->first_edition : 1;
 }
 
 void save_plan(const fs::path& path, const Plan& plan) { write_file(path, plan_record(plan)); }

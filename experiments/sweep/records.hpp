@@ -2,10 +2,12 @@
 // compile.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "halp/experiments/dataset.hpp"
 #include "sweep/results.hpp"
 
 namespace halp::cli {
@@ -19,8 +21,22 @@ std::string result_record(const std::string& id, const RunResult& result);
 std::optional<RunResult> parse_result_record(std::string_view text, const std::string& id);
 
 /// The text of a saved plan: a line about the plan, and one for each run.
-std::string plan_record(const Plan& plan);
+/// `first_edition` is that of the halp that made the folder.
+std::string plan_record(const Plan& plan, int first_edition = current_edition);
 /// With `only`, the plan has that run alone. \throws InputError with the number of a damaged line.
 Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only = {});
+
+/// The first line of a saved plan.
+struct PlanHeading {
+  std::string name;
+  int first_edition;
+};
+
+/// Nothing unless the file begins as a plan of this sweep_version does.
+std::optional<PlanHeading> read_plan_heading(const std::filesystem::path& path);
+
+/// The edition of the halp that made the sweep's folder `out`, or the current one if it has no
+/// runs.
+int first_edition_of(const std::filesystem::path& out);
 
 }  // namespace halp::cli

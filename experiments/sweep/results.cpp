@@ -57,10 +57,6 @@ void make_sweep_folder(const fs::path& out) {
     throw InputError(fmt::format("cannot keep a sweep in '{}': {}", out.string(), cause));
   };
   std::error_code error;
-  if (fs::exists(out / "summary.csv", error) && !fs::exists(out / "runs", error) &&
-      !fs::exists(plan_path(out), error)) {
-    refuse("it holds a summary.csv that is not a sweep's, which would be replaced");
-  }
   for (const fs::path& folder : {out, out / "runs"}) {
     fs::create_directories(folder, error);
     if (!error && access(folder.c_str(), R_OK | W_OK | X_OK) != 0) {

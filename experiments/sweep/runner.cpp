@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,6 +20,7 @@
 #include "halp/numerics/threads.hpp"
 #include "progress.hpp"
 #include "stop_signal.hpp"
+#include "support/process.hpp"
 #include "sweep/files.hpp"
 #include "sweep/one_run.hpp"
 
@@ -32,57 +32,32 @@ namespace fs = std::filesystem;
 /// Each job takes two descriptors, of which a process may usually have 1024.
 constexpr std::size_t most_jobs = 500;
 
+[[noreturn]] void fail_to_start() {
+  throw std::system_error(errno, std::generic_category(), "cannot start a run");
+}
+
 /// A run's process. It is killed if this ends first.
-class Child {
- public:
+struct Child {
   /// The child inherits the lock, so the run stays locked for as long as either process lives.
-  Child(std::vector<std::string> words, const fs::path& log, Descriptor lock)
-      : lock_(std::move(lock)) {
+  Child(std::vector<std::string> words, const fs::path& log, Descriptor run_lock)
+      : lock(std::move(run_lock)) {
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail(errno);
-    output_ = Descriptor(ends[0]);
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_start();
+    output = Descriptor(ends[0]);
     const Descriptor theirs(ends[1]);
-    std::vector<char*> arguments(words.size() + 1);
-    std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, theirs.number(), STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(),
-                                     O_WRONLY | O_CREAT | O_TRUNC, 0666);
-    posix_spawn_file_actions_adddup2(&actions, lock_.number(), STDERR_FILENO + 1);
+    const Descriptor errors(open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (errors.number() < 0) fail_to_start();
     // This is the running program even if its file has been replaced since.
-    const int error =
-        posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) fail(error);
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    if (pid_ == 0) return;
-    signal(SIGKILL);
-    wait();
+    process = std::make_unique<Process>(ProcessOptions{.program = "/proc/self/exe",
+                                                       .words = std::move(words),
+                                                       .output = theirs.number(),
+                                                       .errors = errors.number(),
+                                                       .inherited = lock.number()});
   }
 
-  int output() const { return output_.number(); }
-  void signal(int number) const { kill(pid_, number); }
-  /// Returns its status, as waitpid gives it.
-  int wait() {
-    int status = 0;
-    while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;
-    pid_ = 0;
-    return status;
-  }
-
- private:
-  [[noreturn]] static void fail(int error) {
-    throw std::system_error(error, std::generic_category(), "cannot start a run");
-  }
-
-  Descriptor lock_;
-  Descriptor output_;
-  pid_t pid_ = 0;
+  Descriptor lock;
+  Descriptor output;
+  std::unique_ptr<Process> process;
 };
 
 /// Why a process ended without a result, or nothing if it was told to stop.
@@ -123,7 +98,7 @@ class Runner {
       if (stop_signalled() && !std::exchange(stopping_, true)) {
         waiting_.clear();
         // Not SIGTERM: they may have had that too, and a second would end them at once.
-        for (const Active& active : active_) active.child->signal(SIGUSR1);
+        for (const Active& active : active_) active.child->process->signal(SIGUSR1);
       }
       for (std::size_t tries = waiting_.size(); tries > 0 && active_.size() < jobs_; --tries) {
         start_next();
@@ -167,7 +142,9 @@ class Runner {
   /// Waits a moment for the runs to report epochs, or to end.
   void listen() {
     std::vector<pollfd> outputs;
-    for (const Active& active : active_) outputs.push_back({active.child->output(), POLLIN, 0});
+    for (const Active& active : active_) {
+      outputs.push_back({active.child->output.number(), POLLIN, 0});
+    }
     if (poll(outputs.data(), outputs.size(), 100) <= 0) return;
     auto next = active_.begin();
     for (const pollfd& output : outputs) {
@@ -187,7 +164,7 @@ class Runner {
   }
 
   void finish(Active& active) {
-    const int status = active.child->wait();
+    const int status = active.child->process->wait();
     const PlannedRun& run = *active.run;
     const RunPaths paths(out_, run.id);
     ++ended_;
@@ -247,7 +224,6 @@ std::vector<RunResult> run_locally(const fs::path& out, std::span<const PlannedR
   for (const std::size_t i : pending_runs(out, runs)) waiting.push_back(&runs[i]);
   if (!waiting.empty() && !stop_signalled()) {
     catch_stop_signals({SIGINT, SIGTERM, SIGHUP});
-    std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no child's status can be had.
     Runner(out, std::move(waiting), options).run();
   }
   return read_results(out, runs);

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 #include <fstream>
+#include <limits>
 #include <set>
 #include <thread>
 
@@ -15,6 +16,7 @@
 #include "halp/emu/error.hpp"
 #include "progress.hpp"
 #include "stop_signal.hpp"
+#include "support/shell.hpp"
 #include "sweep/slurm_client.hpp"
 #include "sweep/slurm_folder.hpp"
 
@@ -67,28 +69,32 @@ std::string after_any(const std::set<std::string>& arrays) {
   return option;
 }
 
-/// Why a task's log ends, in halp's words or in Slurm's, as of a time limit. It may not say.
-std::string last_error(const fs::path& log) {
-  std::string error;
+/// A task's log ends with the cause of its failure, from halp or, as for a time limit, from Slurm.
+std::string last_line(const fs::path& log) {
+  std::string last;
   std::ifstream file(log);
   for (std::string line; std::getline(file, line);) {
-    for (const char* mark :
-         {"halp: error: ", "*** JOB ", "oom-kill", "oom_kill", "slurm_script: "}) {
-      if (line.find(mark) != std::string::npos) error = line;
-    }
+    if (!line.empty()) last = line;
   }
-  return error;
+  return last;
 }
+
+/// The 12 of the task "12_3". Slurm numbers jobs in the order of their submission.
+std::size_t array_of(const std::string& id) { return std::stoul(id); }
 
 /// The jobs of one folder, from their submission to their end.
 class Submission {
  public:
   Submission(const fs::path& out, std::span<const PlannedRun> runs) : runs_(runs), folder_(out) {
+    if (const std::string& name = cluster_.name; name != slurm::Cluster::from_environment().name) {
+      tell_user(fmt::format("this folder has jobs on {}, so the sweep stays there",
+                            name.empty() ? "the local cluster" : "the cluster " + name));
+    }
     // A task that is being cleared away may be ending or be requeued. That soon shows.
     const auto completing = [](const auto& job) { return job.second.state == "COMPLETING"; };
     for (const auto end = Clock::now() + 30s; Clock::now() < end;
          std::this_thread::sleep_for(500ms)) {
-      jobs_ = slurm::find_jobs(folder_.job_name());
+      jobs_ = cluster_.find_jobs(folder_.job_name());
       if (std::none_of(jobs_.begin(), jobs_.end(), completing)) break;
     }
     // After the queue, or a task that ended in between would be taken for lost.
@@ -109,7 +115,7 @@ class Submission {
     folder_.unlock();
   }
 
-  /// Returns false if it was told to stop first.
+  /// Waits until no task is left that can run. Returns false if it was told to stop first.
   bool wait() {
     tell_user("waiting for the jobs. Ctrl-C leaves them running");
     ProgressBar bar;
@@ -128,6 +134,18 @@ class Submission {
         return true;
       }
       explain_delays(bar);
+      if (is_stalled()) {
+        bar.clear();
+        tell_user(fmt::format(
+            "{} cannot start, so the wait ends. Release or cancel the jobs, and repeat the "
+            "command\n"
+            "  to release: {}\n  to cancel:  {}",
+            counted(left, "task"),
+            shell_words(cluster_.command({"scontrol", "release", "jobname=" + folder_.job_name()})),
+            for_all_jobs("scancel")));
+        wait_for_files();
+        return true;
+      }
       bar.show(fmt::format("{} running, {} waiting", running, left - running),
                static_cast<double>(pending_.size() - left), static_cast<double>(pending_.size()));
       pause_for(interval());
@@ -138,8 +156,8 @@ class Submission {
   std::string advice() const {
     return fmt::format(
         "the jobs go on, and the last writes the summary. Repeat the command to wait for them\n"
-        "  to watch:  squeue --name={0}\n  to cancel: scancel --name={0}",
-        folder_.job_name());
+        "  to watch:  {}\n  to cancel: {}",
+        for_all_jobs("squeue"), for_all_jobs("scancel"));
   }
 
   /// Names each task that has ended without a result, and how it ended.
@@ -152,17 +170,21 @@ class Submission {
       std::string end = started ? "ended without a result" : "never started, as when cancelled";
       if (jobs_.contains(task.id)) end = "ended as " + jobs_.at(task.id).state;
       if (started) end += ". See " + task.log.string();
-      if (const std::string error = last_error(task.log); !error.empty()) end += ": " + error;
+      if (const std::string error = last_line(task.log); !error.empty()) end += ": " + error;
       const std::string name = runs_[i].labels.empty() ? runs_[i].id : labels_text(runs_[i].labels);
       tell_user(one_line(fmt::format("{}task {} ({}) {}", when, task.id, name, end)));
     }
   }
 
  private:
+  std::string for_all_jobs(const std::string& program) const {
+    return shell_words(cluster_.command({program, "--name=" + folder_.job_name()}));
+  }
+
   void submit_arrays(std::span<const PlannedRun> runs, const RunnerOptions& runner,
                      const SlurmOptions& options, std::set<std::string>& arrays) {
     const std::size_t size =
-        options.array_size > 0 ? options.array_size : slurm::most_array_tasks();
+        options.array_size > 0 ? options.array_size : cluster_.most_array_tasks();
     // Slurm limits each array by itself. So under a limit, an array waits for all before it.
     for (std::size_t first = 0; first < runs.size(); first += size) {
       const auto part = runs.subspan(first, std::min(size, runs.size() - first));
@@ -179,8 +201,8 @@ class Submission {
         if (first == 0) throw;
         throw std::runtime_error(fmt::format(
             "{}\n{} of {} runs were submitted, and go on. Repeat the command later for the rest, "
-            "or cancel them: scancel --name={}",
-            error.what(), first, runs.size(), folder_.job_name()));
+            "or cancel them: {}",
+            error.what(), first, runs.size(), for_all_jobs("scancel")));
       }
     }
   }
@@ -221,6 +243,21 @@ class Submission {
     });
   }
 
+  /// Whether each task that is left is stuck, or waits for an earlier array with one that is.
+  bool is_stalled() const {
+    std::size_t first_stuck = std::numeric_limits<std::size_t>::max();
+    for (const auto& [id, job] : jobs_) {
+      const bool is_task = id.find('_') != std::string::npos;
+      if (is_task && job.is_stuck()) first_stuck = std::min(first_stuck, array_of(id));
+    }
+    return std::ranges::all_of(pending_, [&](std::size_t i) {
+      const std::optional<Task> task = live_task(runs_[i]);
+      if (!task) return true;
+      const slurm::Job& job = jobs_.at(task->id);
+      return job.is_stuck() || (job.reason == "Dependency" && array_of(task->id) > first_stuck);
+    });
+  }
+
   /// Short sweeps end promptly, and long ones spare the controller.
   Clock::duration interval() const {
     return std::clamp<Clock::duration>((Clock::now() - start_) / 10, 250ms, 30s);
@@ -231,7 +268,7 @@ class Submission {
   bool refresh(ProgressBar& bar) {
     for (bool warned = false; !stop_signalled(); pause_for(interval())) {
       try {
-        Jobs now = slurm::find_jobs(folder_.job_name());
+        Jobs now = cluster_.find_jobs(folder_.job_name());
         std::erase_if(jobs_, [](const auto& job) { return !job.second.has_ended(); });
         now.merge(jobs_);  // The ends that Slurm has forgotten.
         jobs_ = std::move(now);
@@ -248,9 +285,13 @@ class Submission {
   /// Says once each why tasks wait, where they might do so for ever.
   void explain_delays(ProgressBar& bar) {
     for (const auto& [id, job] : jobs_) {
-      if (job.state != "PENDING" || !reasons_.insert(job.reason).second) continue;
+      if (job.has_ended() || job.is_active()) continue;
+      std::string reason = job.state == "PENDING" ? job.reason : job.state;
+      if (job.state != "PENDING" && job.reason != "None") reason += ", " + job.reason;
+      if (job.is_stuck()) reason = "cannot start: " + reason;
+      if (!reasons_.insert(reason).second) continue;
       bar.clear();
-      tell_user(fmt::format("job {} is waiting: {}", id, job.reason));
+      tell_user(fmt::format("job {} {}{}", id, job.is_stuck() ? "" : "is waiting: ", reason));
     }
   }
 
@@ -272,13 +313,17 @@ class Submission {
   void end_gathering(ProgressBar& bar) {
     if (!live_arrays().empty()) return;  // Those of another sweep still need it.
     for (const auto& [id, job] : jobs_) {
-      if (job.state == "PENDING" && !slurm::cancel_if_pending(id)) return;
+      if ((job.state == "PENDING" || job.is_stuck()) && !cluster_.cancel_if_pending(id)) return;
     }
-    while (refresh(bar) && is_gathering() && live_arrays().empty()) pause_for(250ms);
+    const auto is_active = [](const auto& job) { return job.second.is_active(); };
+    while (refresh(bar) && std::ranges::any_of(jobs_, is_active) && live_arrays().empty()) {
+      pause_for(250ms);
+    }
   }
 
   std::span<const PlannedRun> runs_;
   slurm::Folder folder_;
+  const slurm::Cluster& cluster_ = folder_.cluster();
   Jobs jobs_;
   std::vector<std::size_t> pending_;  // The runs that had no result at the start.
   Clock::time_point start_ = Clock::now();

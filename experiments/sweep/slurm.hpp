@@ -27,7 +27,8 @@ void check_slurm_flags(const SlurmOptions& options);
 
 /// Without --slurm, run_locally. With it, submits the runs that have neither a result nor a task in
 /// the queue, and waits for the tasks of all. `runner` then gives the most tasks at once, and the
-/// CPUs of each. One more job gathers the summary of the plan that begin_sweep saved in `out`.
+/// CPUs of each. It does not wait for tasks that cannot start, whose runs stay `missing`. One more
+/// job gathers the summary of the plan that begin_sweep saved in `out`.
 ///
 /// Returns nothing if the jobs go on without us, after --no-wait or a stop signal, and has then
 /// said how to watch and cancel them. \throws InputError if Slurm is missing, or accepts no job.

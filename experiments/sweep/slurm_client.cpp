@@ -1,23 +1,21 @@
 #include "sweep/slurm_client.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdio>
-#include <cstring>
+#include <cstdlib>
+#include <initializer_list>
 #include <memory>
-#include <optional>
 #include <sstream>
 #include <system_error>
 
 #include "halp/analysis/printable.hpp"
 #include "halp/emu/error.hpp"
+#include "support/process.hpp"
 
 namespace halp::cli::slurm {
 namespace {
@@ -46,50 +44,32 @@ class Capture {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
-/// Ours, without the defaults that would hide jobs from squeue or make scancel ask questions.
-std::vector<char*> environment() {
-  std::vector<char*> kept;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (!text.starts_with("SQUEUE_") && !text.starts_with("SCANCEL_")) kept.push_back(*entry);
-  }
-  kept.push_back(nullptr);
-  return kept;
-}
-
 struct Reply {
   std::string output;
   std::string warnings;
 };
 
-Reply run(std::vector<std::string> words) {
-  std::vector<char*> argv(words.size() + 1);
-  std::transform(words.begin(), words.end(), argv.begin(), [](auto& word) { return word.data(); });
+Reply run(const std::vector<std::string>& words) {
   const Capture output;
   const Capture errors;
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
-  // In a process group of its own, Ctrl-C cannot end sbatch between a submission and its answer.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  pid_t child = 0;
-  const int fault =
-      posix_spawnp(&child, argv[0], &actions, &attributes, argv.data(), environment().data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (fault != 0) {
-    throw InputError(fmt::format(
-        "cannot run {}: {}. --slurm needs Slurm's sbatch, scancel, scontrol and squeue on the "
-        "PATH. Without that flag, the runs are done on this machine",
-        words[0], std::strerror(fault)));
-  }
-
   int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  try {
+    status = Process({.program = words[0],
+                      .words = words,
+                      .output = output.descriptor(),
+                      .errors = errors.descriptor(),
+                      // These would hide jobs from squeue, or make a command ask or wait.
+                      .unset = {"SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX=", "SBATCH_WAIT=",
+                                "SBATCH_CLUSTERS=", "SLURM_CLUSTERS="},
+                      // Ctrl-C must not end sbatch between a submission and its answer.
+                      .own_group = true})
+                 .wait();
+  } catch (const std::system_error& error) {
+    throw InputError(fmt::format(
+        "{}. --slurm needs Slurm's sbatch, scancel, scontrol and squeue on the PATH. Without that "
+        "flag, the runs are done on this machine",
+        error.what()));
+  }
   Reply reply{output.text(), errors.text()};
   if (status == 0) return reply;
   throw InputError(fmt::format("{} failed: {}", words[0],
@@ -106,16 +86,67 @@ std::optional<std::size_t> number_after(std::string_view text, std::string_view 
   return read ? std::optional(number) : std::nullopt;
 }
 
-}  // namespace
-
-bool Job::has_ended() const {
-  constexpr std::array ends{"BOOT_FAIL", "CANCELLED",     "COMPLETED", "DEADLINE", "FAILED",
-                            "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED",  "TIMEOUT"};
-  return std::find(ends.begin(), ends.end(), state) != ends.end();
+bool is_among(std::string_view code, std::initializer_list<std::string_view> codes) {
+  return std::ranges::find(codes, code) != codes.end();
 }
 
-std::size_t most_array_tasks() {
-  const std::string config = run({"scontrol", "show", "config"}).output;
+bool is_job_id(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::string list_jobs(const Cluster& cluster, const std::string& job_name,
+                      const std::string& format) {
+  return run(cluster.command({"squeue", "--noheader", "--array", "--all", "--states=all",
+                              fmt::format("--user={}", getuid()), "--name=" + job_name,
+                              "--format=" + format}))
+      .output;
+}
+
+}  // namespace
+
+// The states and reasons are the codes that the manual of squeue lists.
+
+bool Job::has_ended() const {
+  return is_among(state, {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL",
+                          "OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"});
+}
+
+bool Job::is_active() const {
+  return is_among(state,
+                  {"COMPLETING", "CONFIGURING", "RESIZING", "RUNNING", "SIGNALING", "STAGE_OUT"});
+}
+
+bool Job::is_stuck() const {
+  if (state != "PENDING") return is_among(state, {"REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"});
+  // A limit for each job, such as QOSMaxWallDurationPerJobLimit, does not ease as others end.
+  return priority == "0" || reason.find("PerJob") != std::string::npos ||
+         is_among(reason, {"AccountNotAllowed", "BadConstraints", "DependencyNeverSatisfied",
+                           "InvalidAccount", "InvalidQOS", "MaxMemPerLimit", "PartitionConfig",
+                           "PartitionTimeLimit", "QOSNotAllowed"});
+}
+
+Cluster Cluster::from_environment() {
+  for (const char* variable : {"SBATCH_CLUSTERS", "SLURM_CLUSTERS"}) {
+    const char* value = std::getenv(variable);
+    const std::string name = value == nullptr ? "" : value;
+    if (name == "all" || name.find(',') != std::string::npos) {
+      throw InputError(fmt::format(
+          "{} is '{}', but a sweep's jobs wait for each other, so they need one cluster. Set "
+          "SBATCH_CLUSTERS to its name",
+          variable, name));
+    }
+    if (!name.empty()) return {name};
+  }
+  return {};
+}
+
+std::vector<std::string> Cluster::command(std::vector<std::string> words) const {
+  if (!name.empty()) words.insert(words.begin() + 1, "--clusters=" + name);
+  return words;
+}
+
+std::size_t Cluster::most_array_tasks() const {
+  const std::string config = run(command({"scontrol", "show", "config"})).output;
   // The first bounds the indices, which we start at 0. The second is among SchedulerParameters.
   const std::optional<std::size_t> size = number_after(config, "MaxArraySize");
   if (!size) throw InputError("`scontrol show config` gives no MaxArraySize: pass --array-size");
@@ -124,40 +155,48 @@ std::size_t most_array_tasks() {
   return most;
 }
 
-std::string submit(std::vector<std::string> arguments) {
+std::string Cluster::submit(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), {"sbatch", "--parsable"});
-  const Reply reply = run(std::move(arguments));
+  const Reply reply = run(command(std::move(arguments)));
   if (!reply.warnings.empty()) fmt::print(stderr, "{}\n", printable(reply.warnings));
   // The last line is "ID" or "ID;CLUSTER". A site's wrapper may print others before it.
   const std::string line = reply.output.substr(reply.output.rfind('\n') + 1);
   std::string id = line.substr(0, line.find(';'));
-  if (id.empty() || id.find_first_not_of("0123456789") != std::string::npos) {
+  if (!is_job_id(id)) {
     throw InputError(fmt::format("sbatch gave no job id, but '{}'", reply.output));
   }
   return id;
 }
 
-Jobs find_jobs(const std::string& name) {
-  std::istringstream lines(
-      run({"squeue", "--noheader", "--array", "--all", "--states=all",
-           fmt::format("--user={}", getuid()), "--name=" + name, "--format=%i %T %r"})
-          .output);
+Jobs Cluster::find_jobs(const std::string& job_name) const {
+  std::istringstream lines(list_jobs(*this, job_name, "%i %T %Q %r"));
   Jobs jobs;
   for (std::string line; std::getline(lines, line);) {
     std::istringstream fields(line);
     std::string id;
     Job job;
-    fields >> id >> job.state >> std::ws;
+    fields >> id >> job.state >> job.priority >> std::ws;
     std::getline(fields, job.reason);
-    // With several clusters there are headings too.
+    // Under --clusters there is a heading too.
     if (!id.empty() && id[0] >= '0' && id[0] <= '9') jobs[id] = std::move(job);
   }
   return jobs;
 }
 
-bool cancel_if_pending(const std::string& id) {
+std::optional<std::string> Cluster::find_by_script(const std::string& job_name,
+                                                   const std::string& script) const {
+  // A path may hold line breaks, so the list is searched as a whole.
+  const std::string list = list_jobs(*this, job_name, "%F %o");
+  const std::size_t end = list.find(' ' + script);
+  if (end == std::string::npos) return std::nullopt;
+  const std::size_t first = list.rfind('\n', end) + 1;
+  const std::string id = list.substr(first, end - first);
+  return is_job_id(id) ? std::optional(id) : std::nullopt;
+}
+
+bool Cluster::cancel_if_pending(const std::string& id) const {
   try {
-    run({"scancel", "--state=PENDING", id});
+    run(command({"scancel", "--state=PENDING", id}));
     return true;
   } catch (const InputError&) {
     return false;

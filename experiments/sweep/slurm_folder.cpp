@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <chrono>
 #include <fstream>
 
-#include "sweep/slurm_client.hpp"
+#include "halp/emu/error.hpp"
 
 namespace halp::cli::slurm {
 namespace {
@@ -22,6 +23,14 @@ fi
 exec "$1" slurm-job "$2" "$3" "$SLURM_ARRAY_TASK_ID" \
   "${SLURM_CPUS_PER_TASK:-${SLURM_CPUS_ON_NODE:-1}}"
 )";
+
+/// Writes the job script under a name of its own, by which squeue tells that job from all others.
+fs::path write_script(const fs::path& folder) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  fs::path script = folder / fmt::format("job-{}.sh", now.count());
+  write_file(script, job_script);
+  return script;
+}
 
 /// In the name of a log, sbatch expands %a and its kin, unless there is a backslash anywhere.
 bool takes_patterns(const fs::path& folder) {
@@ -45,7 +54,7 @@ std::string output_option(const fs::path& folder, const std::string& name) {
 Folder::Folder(const fs::path& out) : out_(fs::canonical(out)), path_(out_ / "slurm") {
   fs::create_directory(path_);
   lock_ = lock_file(path_ / "lock", true);
-  write_file(path_ / "job.sh", job_script);
+  choose_cluster();
 
   std::map<std::size_t, fs::path> arrays;
   for (const fs::path& entry : fs::directory_iterator(path_)) {
@@ -54,11 +63,37 @@ Folder::Folder(const fs::path& out) : out_(fs::canonical(out)), path_(out_ / "sl
   }
   for (const auto& [number, array] : arrays) {
     arrays_ = number;
-    std::string id;
-    if (std::ifstream(array / "job-id") >> id) {
-      remember(array, id, load_plan(array / "runs.jsonl").runs);
-    }
+    if (const auto id = id_of(array)) remember(array, *id, load_plan(array / "runs.jsonl").runs);
   }
+}
+
+void Folder::choose_cluster() {
+  const fs::path record = path_ / "cluster";
+  Cluster last;
+  std::getline(std::ifstream(record), last.name);
+  if (last.name == cluster_.name) return;
+  const auto has_jobs = [this](const Cluster& cluster) {
+    return !std::ranges::all_of(cluster.find_jobs(job_name()),
+                                [](const auto& job) { return job.second.has_ended(); });
+  };
+  if (fs::exists(path_ / "1") && has_jobs(last)) {
+    cluster_ = last;
+  } else {
+    cluster_.find_jobs(job_name());  // A misspelt name is refused before it is recorded.
+    write_file(record, cluster_.name + '\n');
+  }
+}
+
+std::optional<std::string> Folder::id_of(const fs::path& array) const {
+  if (std::string id; std::ifstream(array / "job-id") >> id) return id;
+  // Either sbatch refused it, or its answer was lost.
+  for (const fs::path& file : fs::directory_iterator(array)) {
+    if (file.extension() != ".sh") continue;
+    std::optional<std::string> id = cluster_.find_by_script(job_name(), file);
+    if (id) write_file(array / "job-id", *id + '\n');
+    return id;
+  }
+  return std::nullopt;
 }
 
 std::string Folder::job_name() const {
@@ -79,7 +114,8 @@ std::string Folder::submit_array(std::vector<PlannedRun> runs, std::size_t most_
   options.push_back(fmt::format("--array=0-{}{}", plan.runs.size() - 1,
                                 most_at_once > 0 ? fmt::format("%{}", most_at_once) : ""));
   options.push_back(output_option(array, log_name(array, "%a")));
-  std::string id = submit_job(std::move(options), {out_, array / "runs.jsonl"});
+  std::string id =
+      submit_job(std::move(options), write_script(array), {out_, array / "runs.jsonl"});
   write_file(array / "job-id", id + '\n');
   remember(array, id, plan.runs);
   return id;
@@ -87,17 +123,34 @@ std::string Folder::submit_array(std::vector<PlannedRun> runs, std::size_t most_
 
 void Folder::submit_gathering(std::vector<std::string> options) const {
   options.push_back(output_option(path_, "gather.log"));
-  submit_job(std::move(options), {out_});
+  const fs::path script = write_script(path_);
+  submit_job(std::move(options), script, {out_});
+  fs::remove(script);  // Slurm has a copy.
 }
 
-std::string Folder::submit_job(std::vector<std::string> options,
+std::string Folder::submit_job(std::vector<std::string> options, const fs::path& script,
                                const std::vector<std::string>& arguments) const {
   // Of two options of one name, sbatch takes the later.
   options.insert(options.begin(), {"--nodes=1", "--ntasks=1", "--requeue", "--open-mode=append"});
-  options.insert(options.end(), {"--job-name=" + job_name(), path_ / "job.sh",
-                                 fs::read_symlink("/proc/self/exe")});
+  options.insert(options.end(),
+                 {"--job-name=" + job_name(), script, fs::read_symlink("/proc/self/exe")});
   options.insert(options.end(), arguments.begin(), arguments.end());
-  return submit(std::move(options));
+  try {
+    return cluster_.submit(std::move(options));
+  } catch (const InputError& error) {
+    // A busy controller can take a job, and answer only after sbatch has given up.
+    std::optional<std::string> id;
+    try {
+      id = cluster_.find_by_script(job_name(), script);
+    } catch (const InputError&) {
+      throw InputError(fmt::format(
+          "{}\nSlurm may have taken the job all the same. Repeat the command, which looks for it "
+          "before it submits another",
+          error.what()));
+    }
+    if (!id) throw;
+    return *id;
+  }
 }
 
 void Folder::remember(const fs::path& array, const std::string& id,

@@ -10,6 +10,7 @@
 
 #include "sweep/files.hpp"
 #include "sweep/plan.hpp"
+#include "sweep/slurm_client.hpp"
 
 namespace halp::cli::slurm {
 
@@ -33,6 +34,8 @@ class Folder {
   const std::filesystem::path& out() const { return out_; }
   /// The name of all its jobs, which is safe to paste into a shell.
   std::string job_name() const;
+  /// Where its jobs are: on the cluster that was asked for, unless another still has some.
+  const Cluster& cluster() const { return cluster_; }
 
   /// Submits an array with a task for each run, and returns its id. `options` are for sbatch.
   std::string submit_array(std::vector<PlannedRun> runs, std::size_t most_at_once,
@@ -44,14 +47,18 @@ class Folder {
   std::vector<Task> tasks_for(const PlannedRun& run) const;
 
  private:
+  void choose_cluster();
+  /// The id of an array, if Slurm has taken it.
+  std::optional<std::string> id_of(const std::filesystem::path& array) const;
   void remember(const std::filesystem::path& array, const std::string& id,
                 std::span<const PlannedRun> runs);
   /// `arguments` are for the job script.
-  std::string submit_job(std::vector<std::string> options,
+  std::string submit_job(std::vector<std::string> options, const std::filesystem::path& script,
                          const std::vector<std::string>& arguments) const;
 
   std::filesystem::path out_;
   std::filesystem::path path_;
+  Cluster cluster_ = Cluster::from_environment();
   std::optional<Descriptor> lock_;
   std::size_t arrays_ = 0;
   std::multimap<std::string, Task> tasks_;  // By their runs' ids, the earliest first.

@@ -62,8 +62,9 @@ Grid parse_grid(std::string_view text, const std::filesystem::path& path);
 /// The runs that a file stands for. \throws InputError as parse_grid does.
 Grid expand(const Spec& spec);
 
-/// Reads a sweep file and checks all its runs. \throws InputError as parse_grid and Planner do.
-Plan plan_sweep_file(const std::filesystem::path& path);
+/// Reads a sweep file and checks all its runs, for the folder `out`.
+/// \throws InputError as parse_grid and Planner do.
+Plan plan_sweep_file(const std::filesystem::path& path, const std::filesystem::path& out);
 
 /// Whether a flag's value is itself a list, as those of --hidden and --layer are.
 inline bool takes_list(const CommandLine::Flag& flag) {

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "counted.hpp"
 #include "halp/emu/error.hpp"
+#include "support/shell.hpp"
 #include "sweep/columns.hpp"
 #include "sweep/files.hpp"
 #include "sweep/records.hpp"
@@ -42,15 +44,38 @@ std::string summary_csv(const Plan& plan, std::span<const RunResult> results) {
   return text;
 }
 
-void note_other_sweep(const fs::path& out, const Plan& plan) try {
-  const std::string name = parse_plan_record(read_file(plan_path(out)).value_or(""), 0).name;
-  if (name == plan.name) return;
+bool is_summary(const fs::path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return is_summary_heading(line);
+}
+
+/// A sweep replaces only a file that a sweep wrote, and that none of its runs reads.
+void require_replaceable(const fs::path& path, bool (*is_ours)(const fs::path&), const Plan& plan) {
+  const auto refuse = [&path](std::string_view which) {
+    throw InputError(
+        fmt::format("cannot keep a sweep in '{}': it holds a {} {}, which would be replaced. Move "
+                    "that file, or "
+                    "choose another --out",
+                    path.parent_path().string(), path.filename().string(), which));
+  };
+  std::error_code error;
+  if (!fs::exists(path, error)) return;
+  if (!fs::is_regular_file(path, error) || !is_ours(path)) refuse("that is not a sweep's");
+  for (const PlannedRun& run : plan.runs) {
+    for (const fs::path& input : inputs_of(run)) {
+      if (fs::equivalent(input, path, error)) refuse("that a run reads");
+    }
+  }
+}
+
+void note_other_sweep(const fs::path& out, const Plan& plan) {
+  const std::optional<PlanHeading> earlier = read_plan_heading(plan_path(out));
+  if (!earlier || earlier->name == plan.name) return;
   fmt::print(stderr,
              "halp: warning: this replaces the summary of the sweep '{}'. Its runs are kept, and "
              "repeating it brings its summary back\n",
-             one_line(name));
-} catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
-  // There is no earlier plan, or none that can be read.
+             one_line(earlier->name));
 }
 
 }  // namespace
@@ -74,10 +99,13 @@ void begin_sweep(const fs::path& out, const Plan& plan) {
 }
 
 void write_summary(const fs::path& out, const Plan& plan, std::span<const RunResult> results) {
+  const auto is_plan = [](const fs::path& path) { return read_plan_heading(path).has_value(); };
+  require_replaceable(out / "summary.csv", is_summary, plan);
+  require_replaceable(plan_path(out), is_plan, plan);
   make_sweep_folder(out);
   const std::optional<Descriptor> lock = lock_file(out / "summary.lock", true);
   note_other_sweep(out, plan);
-  save_plan(plan_path(out), plan);
+  write_file(plan_path(out), plan_record(plan, first_edition_of(out)));
   write_file(out / "summary.csv", summary_csv(plan, results));
 }
 

@@ -22,6 +22,7 @@ void list_runs(const Plan& plan, std::span<const RunResult> results);
 void begin_sweep(const std::filesystem::path& out, const Plan& plan);
 
 /// Replaces summary.csv and plan.jsonl in `out`.
+/// \throws InputError if either is there and is not a sweep's, or is the input of a run.
 void write_summary(const std::filesystem::path& out, const Plan& plan,
                    std::span<const RunResult> results);
 

@@ -1,5 +1,6 @@
 // Takes the flags of halp train, and prints each training batch as a line of JSON.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "halp/experiments/experiment.hpp"
 #include "train_flags.hpp"

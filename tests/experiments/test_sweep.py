@@ -294,7 +294,7 @@ def test_names_and_paths_stay_text(sweep, out, tmp_path):
     marked = ["'" + name for name in NAMES[:6]]
     assert [row["variant"] for row in rows] == marked + NAMES[6:]
     assert ',"007",-1,' in (out / "summary.csv").read_text()
-    assert shlex.split(rows[0]["command"])[-1] == f"--data-dir={tmp_path / folder}"
+    assert shlex.split(rows[0]["command"])[-1] == f"--data-dir=./{folder}"
     assert "\x1b" not in result.stdout + result.stderr
     assert len(result.stdout.splitlines()) == 1 + len(NAMES)
 

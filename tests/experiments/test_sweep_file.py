@@ -33,7 +33,7 @@ def own_flags(dry_run):
 def test_any_kind_of_option_can_be_an_axis(own_flags):
     assert own_flags("[grid]\nshuffle = [false, true]\nloss-scale = [false, 8, 'dynamic']") == [
         f"{shuffle} {scale}".strip()
-        for shuffle in ["", "--shuffle"]
+        for shuffle in ["--no-shuffle", "--shuffle"]
         for scale in ["", "--loss-scale=8", "--loss-scale=dynamic"]
     ]
     assert own_flags("model = 'mlp'\n[grid]\nhidden = [3, [4, 2], '5,6']") == [
@@ -186,7 +186,7 @@ def test_paths_are_relative_to_the_file_and_a_dry_run_writes_nothing(halp, tmp_p
     assert not (tmp_path / "out").exists()
 
 
-TABLE = "x,Price..USD.,X1..2\n" + "".join(f"{i},{i % 2},{i % 3}\n" for i in range(20))
+TABLE = "x,Price..USD.,X1..2\n" + "".join(f"{i * 7 % 11},{i % 2},{i % 3}\n" for i in range(20))
 
 
 def test_a_data_file_with_a_bare_name_is_relative_to_the_file_too(halp, tmp_path):
@@ -202,13 +202,47 @@ def test_a_data_file_with_a_bare_name_is_relative_to_the_file_too(halp, tmp_path
         assert listed_runs(listed)[0][2] == [f"--dataset={folder / 'a9a'}"]
 
 
-def test_a_file_does_not_hide_a_data_set_of_its_name(halp, tmp_path):
-    listed = re.search(r"--dataset NAME\s+(.*), or the path", halp.ok("train --help").stdout)[1]
-    for name in listed.replace(" (default)", "").split(", "):
-        (tmp_path / name).write_text(TABLE)
-        result = halp("sweep --dry-run", write_sweep(tmp_path, f"[train]\ndataset = '{name}'"))
-        assert f"--dataset={tmp_path}" not in result.stdout
-        assert result.status == 0 or name in result.stderr
+@pytest.mark.parametrize("name", ["synthetic", "mnist", "fashion-mnist"])
+def test_a_file_does_not_hide_a_data_set_of_its_name(halp, tmp_path, name):
+    env = {"HALP_DATA_DIR": idx.write(tmp_path / "data", name=name)}
+    command = ("sweep --dry-run", write_sweep(tmp_path, f"[train]\ndataset = '{name}'"))
+    alone = halp.ok(*command, env=env, cwd=tmp_path).stdout
+    assert listed_runs(alone)[0][2] == [f"--dataset={name}"]
+    (tmp_path / name).write_text(TABLE)
+    assert halp.ok(*command, env=env, cwd=tmp_path).stdout == alone
+
+
+@pytest.mark.parametrize(("name", "model"), [("cifar10", "logreg"), ("conll2000", "lstm")])
+def test_a_file_does_not_stand_in_for_a_missing_data_set(halp, tmp_path, name, model):
+    (tmp_path / name).write_text(TABLE)
+    file = write_sweep(tmp_path, f"[train]\ndataset = '{name}'\nmodel = '{model}'")
+    result = halp("sweep --dry-run", file, cwd=tmp_path)
+    assert result.status == 2
+    assert f"halp data fetch {name}" in result.stderr
+
+
+def test_shuffle_false_keeps_the_order_of_a_file_which_is_shuffled_by_default(dry_run, tmp_path):
+    (tmp_path / "a.csv").write_text(TABLE)
+
+    def run_id(lines):
+        return dry_run(f"[train]\ndataset = 'a.csv'\nignore-columns = 'x'\n{lines}")[0][0]
+
+    variant = "\n[[variant]]\nname = 'a'\n"
+    assert run_id("shuffle = true") == run_id("") != run_id("shuffle = false")
+    assert run_id("no-shuffle = true") == run_id("shuffle = false")
+    assert run_id(f"shuffle = true{variant}no-shuffle = true") == run_id("shuffle = false")
+    assert run_id(f"shuffle = true\n[solver.sgd]\nno-shuffle = true{variant}shuffle = true") == run_id("")
+
+
+def test_the_options_that_say_how_to_read_a_file_are_keys(dry_run, tmp_path):
+    (tmp_path / "a.csv").write_text(TABLE)
+    text = "[train]\ndataset = 'a.csv'\nkeep-columns = ['x', 'Price..USD.']\nedition = '1..2'"
+    old, new = dry_run(text)
+    assert old[2][1:] == ["--keep-columns=x,Price..USD.", "--edition=1"]
+    assert old[0] != new[0]
+    (tmp_path / "a.svm").write_text("".join(f"{i % 2} 1:{i % 3} 2:{i % 5}\n" for i in range(20)))
+    runs = dry_run("[train]\ndataset = 'a.svm'\nindex-base = [0, 1]")
+    assert [flags[1:] for _, _, flags in runs] == [["--index-base=0"], ["--index-base=1"]]
 
 
 def test_dots_in_a_columns_name_are_no_range(dry_run, tmp_path):
@@ -317,6 +351,7 @@ REFUSALS = [
     ("seed = { from = 1, to = 2 }", ':7: seed: write a value, a list, or a range such as "2..8"'),
     ("seed = ['1..3', 2]", ":7: seed: 2 is there twice"),
     ("shuffle = 'yes'", ":7: shuffle: it is a switch"),
+    ("shuffle = true\nno-shuffle = true", ":8: no-shuffle cannot be set beside shuffle"),
     ("[grid]\nbs = [1, 2]", ":8: bs is set on line 6 too"),
     ("trace = 'a.h5'", ":7: --trace is not for a sweep"),
     ("exponent-bits = 4", ":7: exponent-bits and mantissa-bits make a format together"),

@@ -49,6 +49,7 @@ GresTypes=gpu
 NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=4000 Gres=gpu:2
 PartitionName=main Nodes=node Default=YES
 PartitionName=other Nodes=node
+PartitionName=brief Nodes=node MaxTime=1
 PartitionName=closed Nodes=node State=DOWN
 """
 

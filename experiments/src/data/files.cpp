@@ -3,23 +3,11 @@
 #include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
+#include "support/shell.hpp"
 
 namespace halp {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// `text` as one word of a shell command.
-std::string shell_word(const std::string& text) {
-  constexpr std::string_view plain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+";
-  if (text.find_first_not_of(plain) == std::string::npos) return text;
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return quoted + "'";
-}
-
-}  // namespace
 
 std::optional<fs::path> find_data_file(const fs::path& folder, std::string_view name) {
   // Some unpackers turn the dash before "idx" into a dot.
