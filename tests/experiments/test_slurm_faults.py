@@ -81,7 +81,9 @@ def test_it_is_found_later_if_the_controller_stays_silent(halp, slurm, mocks, co
     assert len(queued_tasks(slurm)) == 2
 
 
-def test_a_job_that_was_not_taken_is_not_mistaken_for_an_older_one(halp, slurm, mocks, command, out):
+def test_a_job_that_was_not_taken_is_not_mistaken_for_an_older_one(
+    halp, slurm, mocks, command, out
+):
     halp.ok(*command, "--no-wait --partition closed", env=slurm.env)
     slurm.cancel_all()
     out.rename(out.with_name("old"))  # The next folder's jobs have the same name.
@@ -145,7 +147,9 @@ def test_jobs_on_another_cluster_are_followed_there(halp, slurm, mocks, command,
     assert statuses(out) == 2 * ["finished"]
 
 
-def test_jobs_of_the_packed_program_find_its_libraries_anywhere(halp, slurm, command, out, tmp_path):
+def test_jobs_of_the_packed_program_find_its_libraries_anywhere(
+    halp, slurm, command, out, tmp_path
+):
     subprocess.run([ROOT / "scripts/pack", tmp_path / "halp.tar.gz", halp.path], check=True)
     subprocess.run(["tar", "xf", "halp.tar.gz"], cwd=tmp_path, check=True)
     packed = type(halp)(Path("halp/halp"), halp.home)

@@ -231,7 +231,9 @@ def test_shuffle_false_keeps_the_order_of_a_file_which_is_shuffled_by_default(dr
     assert run_id("shuffle = true") == run_id("") != run_id("shuffle = false")
     assert run_id("no-shuffle = true") == run_id("shuffle = false")
     assert run_id(f"shuffle = true{variant}no-shuffle = true") == run_id("shuffle = false")
-    assert run_id(f"shuffle = true\n[solver.sgd]\nno-shuffle = true{variant}shuffle = true") == run_id("")
+    assert run_id(
+        f"shuffle = true\n[solver.sgd]\nno-shuffle = true{variant}shuffle = true"
+    ) == run_id("")
 
 
 def test_the_options_that_say_how_to_read_a_file_are_keys(dry_run, tmp_path):

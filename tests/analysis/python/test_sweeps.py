@@ -67,7 +67,7 @@ def unfinished(grid, tmp_path_factory):
         if run.format in ("e5m2", "e4m1") or (run.format, run.seed) == ("e5m1", 2):
             (folder / "runs" / run.id / "result.json").unlink()
         if run.format == "e4m1":
-            (folder / "runs" / run.id / "failure.txt").write_text("the disk is <b>full</b>")
+            (folder / "runs" / run.id / "failure.txt").write_text("the disk is <b>full")
     return halp.load_sweep(folder)
 
 
@@ -228,7 +228,7 @@ def test_the_report_of_an_unfinished_sweep_says_so(unfinished, written, tmp_path
     page = Page((tmp_path / "report.html").read_text())
     values = finished(written["lp-sgd", "e5m2"], "test_accuracy")
     cell = f"{statistics.mean(values):.2%} ± {100 * statistics.stdev(values):.2f}"
-    for text in ("2 failed, 3 not run", "is unfinished", "the disk is <b>full</b>", cell):
+    for text in ("2 failed, 3 not run", "is unfinished", "the disk is <b>full", cell):
         assert text in page.text
     shared = page.text.partition("All runs have")[2].partition("Against")[0].split()
     assert ("--samples=100" in shared, "--loss-scale=64" in shared) == (True, False)
