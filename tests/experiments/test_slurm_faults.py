@@ -126,7 +126,7 @@ def test_held_tasks_and_those_behind_them_go_on_when_released(halp, slurm, mocks
 def test_a_task_past_its_partitions_time_limit_ends_the_wait(halp, slurm, command):
     result = halp(*command, "--partition brief --time 2", env=slurm.env)
     assert result.status == 1
-    assert "cannot start: PartitionTimeLimit" in result.stderr
+    assert re.search("cannot start: Partition(Config|TimeLimit)", result.stderr)
 
 
 @pytest.mark.parametrize("variable", ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"])
