@@ -1,10 +1,12 @@
 #include "sweep/slurm.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <deque>
 #include <fstream>
 #include <limits>
 #include <set>
@@ -70,13 +72,15 @@ std::string after_any(const std::set<std::string>& arrays) {
 }
 
 /// A task's log ends with the cause of its failure, from halp or, as for a time limit, from Slurm.
-std::string last_line(const fs::path& log) {
-  std::string last;
+std::string last_lines(const fs::path& log) {
+  constexpr std::size_t most = 3;  // Slurm may add a line or two as it clears the job away.
+  std::deque<std::string> lines;
   std::ifstream file(log);
   for (std::string line; std::getline(file, line);) {
-    if (!line.empty()) last = line;
+    if (!line.empty()) lines.push_back(line);
+    if (lines.size() > most) lines.pop_front();
   }
-  return last;
+  return fmt::format("{}", fmt::join(lines, " | "));
 }
 
 /// The 12 of the task "12_3". Slurm numbers jobs in the order of their submission.
@@ -170,7 +174,7 @@ class Submission {
       std::string end = started ? "ended without a result" : "never started, as when cancelled";
       if (jobs_.contains(task.id)) end = "ended as " + jobs_.at(task.id).state;
       if (started) end += ". See " + task.log.string();
-      if (const std::string error = last_line(task.log); !error.empty()) end += ": " + error;
+      if (const std::string error = last_lines(task.log); !error.empty()) end += ": " + error;
       const std::string name = runs_[i].labels.empty() ? runs_[i].id : labels_text(runs_[i].labels);
       tell_user(one_line(fmt::format("{}task {} ({}) {}", when, task.id, name, end)));
     }

@@ -186,12 +186,16 @@ Jobs Cluster::find_jobs(const std::string& job_name) const {
 std::optional<std::string> Cluster::find_by_script(const std::string& job_name,
                                                    const std::string& script) const {
   // A path may hold line breaks, so the list is searched as a whole.
-  const std::string list = list_jobs(*this, job_name, "%F %o");
-  const std::size_t end = list.find(' ' + script);
-  if (end == std::string::npos) return std::nullopt;
-  const std::size_t first = list.rfind('\n', end) + 1;
-  const std::string id = list.substr(first, end - first);
-  return is_job_id(id) ? std::optional(id) : std::nullopt;
+  const std::string list = list_jobs(*this, job_name, "%F %T %o");
+  for (std::size_t at = 0; (at = list.find(' ' + script, at)) != std::string::npos; ++at) {
+    const std::size_t first = list.rfind('\n', at) + 1;
+    std::string id;
+    std::string state;
+    std::istringstream(list.substr(first, at - first)) >> id >> state;
+    // Slurm lists some jobs that it has refused, as FAILED.
+    if (is_job_id(id) && state != "FAILED") return id;
+  }
+  return std::nullopt;
 }
 
 bool Cluster::cancel_if_pending(const std::string& id) const {

@@ -45,7 +45,8 @@ struct Cluster {
   /// This user's jobs of that name. Slurm forgets a job some minutes after its end.
   Jobs find_jobs(const std::string& job_name) const;
 
-  /// The id of the job or array among those that was submitted with this script.
+  /// The id of the job or array among those that was submitted with this script, unless it has
+  /// failed.
   std::optional<std::string> find_by_script(const std::string& job_name,
                                             const std::string& script) const;
 
