@@ -266,6 +266,8 @@ def test_lost_tasks_are_reported_and_submitted_again(halp, slurm, start, tmp_pat
         wait_for(lambda: len(running(slurm, [job])) == 4, "the tasks")
         obstacle = out / "runs" / summary(out)[0]["id"] / "trace.h5"
         obstacle.mkdir(parents=True)
+        # A task that is cancelled before its prolog starts misses the signal, and runs.
+        wait_for((slurm.folder / f"gpus.{job}_1").exists, "the prolog")
         slurm("scancel", f"{job}_1")
         slurm("scontrol", "update", f"JobId={job}_2", "EndTime=now+1")
         # Slurm looks for jobs past their time every 30 seconds.
