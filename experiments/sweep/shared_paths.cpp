@@ -70,7 +70,7 @@ std::string shared_command(const PlannedRun& run) {
     const std::string relative = path->lexically_relative(folder).string();
     // A file that is called mnist must not be taken for that data set.
     const bool bare = relative.find_first_of("/.") == std::string::npos;
-    word = word.substr(0, word.find('=') + 1) + (bare ? "./" : "") + relative;
+    word.erase(word.find('=') + 1).append(bare ? "./" : "").append(relative);
   }
   return "halp train " + shell_words(flags);
 }

@@ -292,7 +292,7 @@ class Submission {
       if (job.has_ended() || job.is_active()) continue;
       std::string reason = job.state == "PENDING" ? job.reason : job.state;
       if (job.state != "PENDING" && job.reason != "None") reason += ", " + job.reason;
-      if (job.is_stuck()) reason = "cannot start: " + reason;
+      if (job.is_stuck()) reason.insert(0, "cannot start: ");
       if (!reasons_.insert(reason).second) continue;
       bar.clear();
       tell_user(fmt::format("job {} {}{}", id, job.is_stuck() ? "" : "is waiting: ", reason));
