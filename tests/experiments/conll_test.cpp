@@ -81,8 +81,8 @@ TEST_F(Conll, NamesTheFileAndLineOfAFault) {
   EXPECT_THAT(reading("a DT O\nNew York NNP O"), fails_with("line 2", "but 4", "New York"));
   EXPECT_THAT(reading("B-NP DT The\n"), fails_with("line 1", "chunk tag"));
   EXPECT_THAT(reading("\na,DT,O\n"), fails_with("line 2", "a word, its tag"));
-  EXPECT_THAT(reading("a DT\nb\0 DT\n"s), fails_with("line 2", "zero byte"));
-  EXPECT_THAT(reading("\xff\xfe"s + "a\0 \0D\0T\0"s), fails_with("UTF-16"));
+  EXPECT_THAT(reading("a DT\nb\0 DT\n"s), fails_with("line 2", "not text"));
+  EXPECT_THAT(reading("caf\xe9 NN\n"), fails_with("line 1", "UTF-8"));
   EXPECT_THAT(reading(" \n\n"), fails_with("in.txt", "no sentences"));
   EXPECT_THAT(reading(gzipped("a DT\nb DT\n").substr(0, 16)), fails_with("in.txt", "cut short"));
 }

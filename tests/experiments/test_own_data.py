@@ -51,6 +51,15 @@ PAIR = ([[1.5, 2], [3, 4]], [0, 1])
         ("p,q,k\ncm,cm,-\n1.5,2,a\n3,4,b", "--skip-lines 2", PAIR),
         ("400,410,k\n1.5,2,0\n3,4,1", "--header yes", PAIR),
         ("1.5,2,a b\n3,4,c\n5,6,a\u00a0 b", "", ([[1.5, 2], [3, 4], [5, 6]], [0, 1, 0])),
+        ('"p" "q" "k"\n"7" 1.5 2 "a"\n"3" 3 4 "b"', "", PAIR),
+        ('Title\n"label" "p" "q"\n"1" "a" 1.5 2\n"2" "b" 3 4', "", PAIR),
+        ("p,q,k\nr1,1.5,2,a\nr2,3,4,b", "", PAIR),
+        ("p\tq\tk\n1\t1.5\t2\ta\n2\t3\t4\tb", "", PAIR),
+        ("k p q\n1 a 1.5 2\n2 b 3 4", "--header yes --label-column k", PAIR),
+        ("1,5 cat\n3,5 dog", "--delimiter space", ([1.5, 3.5], [0, 1])),
+        ("1,5 cat\n3,5 dog", "--delimiter comma", ([1, 3], [0, 1])),
+        ("1.5, 2, a\n3, 4, b", "", PAIR),
+        ("Iris 2024\np,q,k\n1.5,2,a\n3,4,b", "", PAIR),
         ("1.5,2,target\n3,4,x", "", PAIR),
         ("0x1.8p0,2.0D+00,a\n3,4,b", "", PAIR),
         ("p,q,k\nTrue,\u22122,a\nFALSE,4,b", "", ([[1, -2], [0, 4]], [0, 1])),
@@ -76,15 +85,17 @@ def test_tables(halp, save, text, flags, expected):
         ("0,1,2\n5,6,0\n7,8,1", "", "line 1.*--header"),
         ("400,410,k\n" + "1,2,a\n3,4,b\n" * 5, "", "line 1, column 3.*--header"),
         ("1,2\n1,2,a\n3,4,b", "", "line 1, column 3.*--skip-lines 1"),
-        ("p,k\nr1,1,a\nr2,3,b", "", "line 1, column 3"),
-        ("p,k\nr1,1,a\nr2,3,b", "--header yes", "line 1, column 1.*--skip-lines 1"),
+        ("p,k\n5,1,a\n3,3,b", "", "line 1, column 3.*--skip-lines 1.*--header yes"),
+        ("My data\n1 5 a\n2 3 b", "", "line 1, column 3.*--skip-lines 1.*--header yes"),
+        ("p,k\n0.5,1,a\n2,3,b", "--header yes", "line 1, column 1.*--skip-lines 1"),
         ("# p q k r\n1 2 0\n3 4 1", "--header yes", "line 1, column 1.*--skip-lines 1"),
-        ('"p" "k"\n"1" 5 "a"\n"2" 3 "b"', "", "--skip-lines 1.*--ignore-columns 1"),
         ("0,1,2\n0,1,5\n1,0,6", "--header yes --label-column 1", "is -2, and the other -3"),
         ("0,1,label\n7,5,0\n8,6,1", "--ignore-columns 1", "is -2, and the other -3"),
         (",p,y\nA,1,2\nB,3,4\nTotal,4,6", "--model linreg", "line 4, column 1: 'Total'"),
-        ("None,None,a\n1,2,b\n3,4,a", "", "line 1, column 1: 'None'.*--header yes"),
-        ("1,5 0\n2,5 1", "", "line 1, column 2.*several numbers.*--delimiter"),
+        ("None,None,a\n1,2,b\n3,4,a", "", "line 1, column 3.*label 'a'.*--header yes"),
+        ("1,5 0\n2,5 1", "", "--delimiter comma or --delimiter space"),
+        ("1,5 cat\n2,5 dog\n3,5 cat", "", "--delimiter comma or --delimiter space"),
+        ("cat 1,5\ndog 2,5", "--label-column 1", "--delimiter comma or --delimiter space"),
         ("1 2 0\n3\t4\t1\n5\t6\t0", "", "line 1, column 1.*another delimiter"),
         ("1,a\n2,b\n3,#REF!", "", "line 3, column 2.*missing value"),
         ("1,a\n2,b\n3,\\N", "", "line 3, column 2.*missing value"),
@@ -110,7 +121,9 @@ def test_tables(halp, save, text, flags, expected):
         (b"1,a\n2,\xe9", "", "line 2, byte 3.*--encoding"),
         ("p,k\n", "", "no examples"),
         ("", "", "is empty"),
-        (b"BZh91AY&SY", "", "bunzip2"),
+        (b"BZh91AY&SY" + bytes(20), "", "cut short or damaged"),
+        ("1 0:2\n0 1:3", "--data-format libsvm --index-base 1", "does not fit --index-base 1"),
+        ("1 1:2\n0 2:3", "--data-format libsvm --label-column 2", "Leave out --label-column"),
         ("1 1:2 3:4 1:5", "--data-format libsvm", "line 1, column 4: the index 1 is.*twice"),
         ("1 1:2\n2:3", "--data-format libsvm", "line 2, column 1: the label is missing"),
         ("1 1:2\n0 2:", "--data-format libsvm", "line 2, column 2: the value is missing"),
@@ -188,9 +201,14 @@ def test_a_test_file_is_matched_with_the_training_file(halp, save):
 
 
 def test_libsvm_files_share_their_indices(halp, save):
-    config = read(halp, save("+1 1:5\n-1 2:6", "a"), "--test-data", save("1 0:7 3:8", "a.t"))
-    expected = ([[0, 5, 0, 0], [0, 0, 6, 0]], [1, 0]), ([[7, 0, 0, 8]], [1])
-    assert config["data_checksum"] == checksum(*expected)
+    one, zero = save("+1 1:5\n-1 2:6", "a"), save("1 0:7 3:8\n-1 1:9", "a.t")
+    for train, test in [(one, zero), (zero, one)]:
+        result = halp("train --dataset", train, "--test-data", test)
+        assert_refused(result, "a' has no index 0.*--index-base 0 or --index-base 1")
+    test = [[7, 0, 0, 8], [0, 9, 0, 0]], [1, 0]
+    for base, rows in enumerate([[[0, 5, 0, 0], [0, 0, 6, 0]], [[5, 0, 0, 0], [0, 6, 0, 0]]]):
+        config = read(halp, one, f"--index-base {base} --test-data", zero)
+        assert config["data_checksum"] == checksum((rows, [1, 0]), test)
 
 
 def test_a_split_is_a_seeded_partition_in_file_order(halp, save):
@@ -214,43 +232,45 @@ def test_standardising_uses_the_training_examples_alone(halp, save, scale):
     expected = (inputs - mean) / deviation
     inputs = inputs * [scale, 1, 1]
     train, test = save(table(inputs[:30], LABELS[:30])), save(table(inputs[30:], LABELS[30:]), "t")
-    config = read(halp, train, "--standardize --train-limit 20 --test-data", test)
+    config = read(halp, train, "--standardize --no-shuffle --train-limit 20 --test-data", test)
     assert config["data_checksum"] == checksum((expected, Y))
 
 
 def test_the_header_says_what_was_read(halp, save):
     rows = [f'{i},{i % 7},"{"=$(x) " if i < 60 else "b"}\x1b"' for i in range(120)]
-    config = read(halp, save("\n".join(["My title", "id,p,kind", *rows]), "Mixed Case.csv"))
+    config = read(
+        halp,
+        save("\n".join(["My title", "id,p,kind", *rows]), "Mixed Case.csv"),
+        "--keep-columns id",
+    )
     assert config["class_names"] == ["=$(x) \x1b", "b\x1b"]
     for words in [
         "Mixed Case.csv (examples of shape [2] in fp32): 96 training and 24 test examples",
         "header on line 2; labels in column 3 ('kind')",
-        "passed over above it: 'My title'",
         "2 classes: '=$(x) ?', 'b?'",
-        "warning: column 1 ('id') is used as a feature",
-        "warning: the examples are sorted by class",
     ]:
         assert words in config["stderr"]
+    assert "My title" not in str(config)
 
 
 @pytest.mark.parametrize(
     ("text", "flags", "words"),
     [
-        (table()[:-2], "", "warning: the label 'ye' at line 41, column 4 is a class of one"),
-        (
-            "1,1\n2,0\n" * 9 + "3,1.0\n4,11",
-            "",
-            "'11' at line 20, column 2 is a class of one example\n",
-        ),
-        (",p,y\nA,1,2\nB,3,4\nMean,2,3", "--model linreg", "'Mean' at line 4, column 1"),
-        ("1,2\n5,4\n6,6", "--model linreg", "line 3 of the table is the sum"),
-        ("".join(f"{i},5,{i % 2}\n" for i in range(10)), "", "column 1 is used as a feature"),
-        ("1,a\n2,b\n3,a", "--skip-lines 1", "passed over the file up to '1,a'"),
+        (table()[:-2], "", "line 41, column 4: the label 'ye' is a class of one.*--n-classes 4"),
+        ("1,1\n2,0\n" * 9 + "3,1.0\n4,11", "", "line 20, column 2: the label '11' is a class of"),
+        ("".join(f"0.5,{i // 2 * i}\n" for i in range(30)), "", "class of one.*--model linreg"),
+        (",p,y\nA,1,2\nB,3,4\nMean,2,3", "--model linreg", "line 4, column 1: 'Mean'"),
+        (",p,y\nSum,4,6\nMean,2,3\nA,1,2\nB,3,4", "--model linreg", "names a row of totals"),
+        ("1,2\n5,4\n2,1\n3,3\n11,10", "--model linreg", "line 5, column 1.*sum of the others"),
     ],
-    ids=["cut short", "slip", "mean", "total", "index", "skipped"],
+    ids=["cut short", "slip", "numbers", "mean", "two totals", "total"],
 )
-def test_what_may_be_a_slip_is_pointed_out(halp, save, text, flags, words):
-    assert words in read(halp, save(text), flags)["stderr"]
+def test_what_may_be_a_slip_is_refused(halp, save, text, flags, words):
+    assert_refused(halp("train --dataset", save(text), flags), words)
+
+
+def test_a_class_of_one_example_can_be_confirmed(halp, save):
+    assert read(halp, save(table()[:-2]), "-c 4")["class_names"] == ["maybe", "no", "ye", "yes"]
 
 
 def test_a_clean_table_has_no_warning(halp, save):
@@ -260,13 +280,6 @@ def test_a_clean_table_has_no_warning(halp, save):
 def test_a_time_in_a_title_does_not_make_a_table_libsvm(halp, save):
     path = save("Exported 12:30\n" + table(), "data.txt")
     assert read(halp, path, WHOLE)["data_checksum"] == checksum((X, Y))
-
-
-def test_libsvm_files_that_may_count_differently(halp, save):
-    zero, one = save("1 0:5 1:2\n-1 1:6", "zero"), save("1 1:5 2:2\n-1 2:6", "one")
-    assert "only the training file has" in read(halp, zero, "--test-data", one)["stderr"]
-    assert "only the test file has" in read(halp, one, "--test-data", zero)["stderr"]
-    assert "warning" not in read(halp, zero, "--test-data", zero)["stderr"]
 
 
 def test_images_with_their_channels_first(halp, tmp_path):

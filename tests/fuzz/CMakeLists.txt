@@ -28,6 +28,7 @@ set(parsers
   experiments/cli/train_flags.cpp
   experiments/src/available_memory.cpp
   experiments/src/data/byte_reader.cpp
+  experiments/src/data/columns.cpp
   experiments/src/data/conll.cpp
   experiments/src/data/csv.cpp
   experiments/src/data/csv_layout.cpp
@@ -39,6 +40,7 @@ set(parsers
   experiments/src/data/npz.cpp
   experiments/src/data/number_text.cpp
   experiments/src/data/text_reader.cpp
+  experiments/src/data/unpacker.cpp
   experiments/src/layer_requests.cpp
   experiments/sweep/grid.cpp
   experiments/sweep/options.cpp
@@ -49,11 +51,12 @@ target_sources(halp_fuzz PRIVATE ${parsers} standalone/names_only.cpp)
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Stemmer REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
-target_link_libraries(halp_fuzz PRIVATE CLI11::CLI11 fmt::fmt LibArchive::LibArchive
+target_link_libraries(halp_fuzz PRIVATE CLI11::CLI11 fmt::fmt ICU::uc LibArchive::LibArchive
   nlohmann_json::nlohmann_json Stemmer::stemmer tomlplusplus::tomlplusplus)
 target_include_directories(halp_fuzz PRIVATE ${root}/experiments/cli)
 foreach(layer emu numerics nn solvers analysis experiments)

@@ -17,8 +17,7 @@ namespace {
 
 void read_examples(const FileRequest& request) {
   FileData data = read_data_files(request);
-  const std::size_t classes =
-      request.classes ? number_classes(data, request.options.text_labels, 5).size() : 0;
+  const std::size_t classes = request.classes ? number_classes(data, request, 5).size() : 0;
   std::size_t features = 1;
   for (const std::size_t length : data.example) features *= length;
   require(features > 0 && !data.train.targets.empty(), "there are examples");
@@ -58,6 +57,7 @@ void read_both_ways(std::string_view bytes, std::optional<DataFormat> format) {
   if (pick(4) == 0) options.skip_lines = pick(3);
   if (pick(3) == 0) options.label_column = std::array{"1", "-2", "a", "last"}.at(pick(4));
   if (pick(4) == 0) options.ignore_columns = std::array{"1", "2-3", "b,-1"}.at(pick(3));
+  if (pick(4) == 0) options.index_base = pick(2);
   if (pick(8) == 0) options.encoding = "latin1";
   if (pick(8) == 0) options.arrays = std::array{"X,y", "y,X", "X,y,x_test,y_test"}.at(pick(3));
   try {

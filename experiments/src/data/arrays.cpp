@@ -38,6 +38,7 @@ void survey(const Examples& examples, const Shape& example, const DataOptions& o
             std::string_view which, Survey& found) {
   std::vector<double> row(example.size() + 1);
   for (std::size_t i = 0; i < examples.count; ++i) {
+    options.poll();
     const double target = row.back() = examples.read(i, std::span(row).first(row.size() - 1));
     for (const double x : row) {
       if (!std::isfinite(x)) {
@@ -68,12 +69,22 @@ Dataset load_arrays(Engine& engine, const DataOptions& options) {
   }
   Examples train = examples_of(arrays.train, arrays.example, "training");
   Examples test = examples_of(arrays.test, arrays.example, "test");
-  return load_examples(engine, options, arrays.example, std::move(train), std::move(test));
+  std::vector<std::string> notes;
+  const Shape input =
+      choose_features(options, arrays.example, {"the array of inputs"}, {}, train, test, notes);
+  return load_examples(engine, options, input, std::move(train), std::move(test), std::move(notes));
 }
 
 Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
-                      Examples train, Examples test) {
+                      Examples train, Examples test, std::vector<std::string> notes) {
   Survey found;
+  if (options.file.standardize) {
+    // A NaN is named where it stands, before it spreads over its column.
+    if (Survey raw; options.arrays) survey(train, example, options, "training", raw);
+    const std::vector<std::size_t> used = choose_examples(train.count, options, true);
+    standardize(options, example.size(), used, train, test);
+    notes.push_back(fmt::format("standardised over {} training examples", used.size()));
+  }
   survey(train, example, options, "training", found);
   survey(test, example, options, "test", found);
   train.format = test.format = found.fits_floats ? formats::fp32 : formats::fp64;
@@ -89,6 +100,7 @@ Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& e
   data.source = fmt::format("examples of shape {} in {}", example.text(),
                             found.fits_floats ? "fp32" : "fp64");
   data.checksum = found.checksum;
+  data.notes = std::move(notes);
   return data;
 }
 

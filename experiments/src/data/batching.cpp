@@ -24,6 +24,7 @@ std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, cons
   std::vector<double> values(piece * example.size());
   std::vector<double> labels(order.size());
   for (std::size_t first = 0; first < order.size(); first += piece) {
+    options.poll();
     const std::size_t count = std::min(piece, order.size() - first);
     for (std::size_t i = 0; i < count; ++i) {
       labels[first + i] = examples.read(
@@ -47,11 +48,18 @@ std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, cons
 
 std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,
                                          bool training) {
-  count = std::min(count, (training ? options.train_limit : options.test_limit).value_or(count));
-  if (training && options.shuffle_seed) {
-    return random_permutation(count, RandomStream(*options.shuffle_seed));
+  const std::size_t used =
+      std::min(count, (training ? options.train_limit : options.test_limit).value_or(count));
+  // The user's examples may be sorted, so there a limit takes a random sample.
+  const bool sample =
+      used < count && options.edition > 1 && (options.arrays || is_data_file(options.name));
+  if (options.shuffle_seed && (training || sample)) {
+    const RandomStream random(*options.shuffle_seed);
+    auto order = random_permutation(sample ? count : used, training ? random : random.fork(2));
+    order.resize(used);
+    return order;
   }
-  std::vector<std::size_t> order(count);
+  std::vector<std::size_t> order(used);
   std::iota(order.begin(), order.end(), 0);
   return order;
 }

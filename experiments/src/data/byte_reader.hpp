@@ -1,21 +1,21 @@
-// Reading a file that may be gzipped.
+// Reading a file that may be compressed.
 #pragma once
-
-#include <zlib.h>
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <fstream>
+#include <optional>
+
+#include "data/unpacker.hpp"
 
 namespace halp {
 
-/// The bytes of a file, decompressed if it starts as gzip does. Faults throw InputError.
+/// The bytes of a file, decompressed if need be. Faults throw InputError.
 class ByteReader {
  public:
-  explicit ByteReader(std::filesystem::path path);
+  /// `poll` is called at each read, and may throw.
+  explicit ByteReader(
+      std::filesystem::path path, std::function<void()> poll = [] {});
 
   /// The next `count` bytes, or as many as are left. Memory grows with what is really there.
   std::vector<std::uint8_t> read(std::size_t count);
@@ -32,17 +32,23 @@ class ByteReader {
 
   /// The CRC-32 of the bytes so far.
   std::uint32_t checksum() const { return checksum_; }
+  bool compressed() const { return archive_filter_count(unpacker_->get()) > 1; }
   const std::filesystem::path& path() const { return path_; }
   /// Throws an InputError that names the file.
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  struct Close {
-    void operator()(gzFile file) const { gzclose(file); }
-  };
+  std::vector<std::uint8_t> read_packed();
+  void require_whole();
 
   std::filesystem::path path_;
-  std::unique_ptr<gzFile_s, Close> file_;
+  std::function<void()> poll_;
+  std::ifstream file_;
+  std::string tail_;      // The last bytes of the file so far, as stored.
+  std::string trailers_;  // Those of gzip's members so far, 8 bytes each.
+  std::size_t packed_ = 0;
+  std::optional<Unpacker> unpacker_;
+  bool ended_ = false;
   std::vector<std::uint8_t> peeked_;
   std::uint32_t checksum_ = 0;
   std::size_t count_ = 0;

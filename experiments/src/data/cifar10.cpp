@@ -91,13 +91,14 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   std::vector<std::size_t> counts;
   counts.reserve(paths.size());
   for (std::size_t i = 0; i < paths.size(); ++i) {
+    options.poll();
     counts.push_back((i < training_files ? train : test).append(paths[i], checksum));
   }
   require_even(paths, counts);
 
   Dataset data = make_dataset(engine, options, {cifar::side, cifar::side, cifar::channels}, outputs,
                               train.examples(), test.examples());
-  data.source = folder.string();
+  data.source = "from the data folder";
   data.checksum = checksum;
   return data;
 }

@@ -61,13 +61,14 @@ Dataset load_conll2000(Engine& engine, const DataOptions& options) {
   const std::filesystem::path folder = options.directory / "conll2000";
   const std::array paths{require_data_file(folder, "train.txt", options),
                          require_data_file(folder, "test.txt", options)};
-  const TaggedText train = read_conll(paths[0]);
-  const TaggedText test = read_conll(paths[1]);
+  const TaggedText train = read_conll(paths[0], options.poll);
+  const TaggedText test = read_conll(paths[1], options.poll);
   const Vocabulary ids = make_vocabulary(train, test);
 
   const auto make_batches = [&](const TaggedText& text, std::span<const std::size_t> order) {
     std::vector<Batch> batches;
     while (!order.empty()) {
+      options.poll();
       const std::size_t count = std::min(options.batch_size, order.size());
       batches.push_back(make_batch(engine, ids, text, order.first(count), options.paper));
       order = order.subspan(count);
@@ -83,7 +84,7 @@ Dataset load_conll2000(Engine& engine, const DataOptions& options) {
           .test_size = test_order.size(),
           .outputs = universal_tags.size(),
           .vocabulary = ids.size() + 1,
-          .source = folder.string(),
+          .source = "from the data folder",
           .checksum = combine_checksums(combine_checksums(0, train.checksum), test.checksum)};
 }
 

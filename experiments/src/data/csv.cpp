@@ -95,7 +95,7 @@ class CsvTable {
       : text_(text),
         request_(request),
         delimiter_(request.options.delimiter ? *request.options.delimiter
-                                             : guess_delimiter(text.first_lines())),
+                                             : guess_delimiter(text, request.edition)),
         records_([&text] { return text.next(); }, delimiter_, text.line()),
         numbers_(text, request.options.decimal, delimiter_) {
     constexpr std::size_t enough_records = 100;
@@ -107,7 +107,7 @@ class CsvTable {
       text.bytes().watch_memory(held_ += bytes_of(record));
       head_.push_back(record);
     }
-    layout_ = find_layout(head_, text, request.options, training);
+    layout_ = find_layout(head_, text, request, delimiter_, training);
   }
 
   const Layout& layout() const { return layout_; }
@@ -122,13 +122,9 @@ class CsvTable {
                   input.begin());
     };
     const DecimalMark mark = numbers_.settle();
-    if (request_.classes) require_no_header_among(examples);
-    if (request_.classes) require_no_example_as_header(examples);
+    if (!request_.options.header) require_sound_header(examples);
     describe(mark, which, data);
-    point_out_total(which, data);
-    if (&examples == &data.train && layout_.warnings.empty() && first_feature_counts()) {
-      data.warnings.push_back(layout_.row_number_warning(layout_.features[0]));
-    }
+    if (request_.edition > 1) require_no_total();
   }
 
  private:
@@ -148,7 +144,6 @@ class CsvTable {
                              count, layout_.line, width, delimiter_names.name(delimiter_)));
     }
     for (std::size_t c = 0; c < width; ++c) {
-      if (layout_.uses[c] == Layout::Use::ignored && c == 0) row_names_ |= !record[c].empty();
       if (layout_.uses[c] != Layout::Use::blank || record[c].empty()) continue;
       text_.fail(layout_.line, c + 1,
                  fmt::format("the {} is missing, though line {} has {} there",
@@ -160,8 +155,10 @@ class CsvTable {
   void look_for_total(const Record& record) {
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
       if (layout_.uses[c] == Layout::Use::feature || !names_a_total(record[c])) continue;
-      if (totals_++ > 0) return;  // Then it is an ordinary value, such as an average rating.
-      total_ = {std::string(record[c]), record.line, c + 1};
+      if (c == layout_.label && request_.options.text_labels) continue;
+      const auto [cell, first] =
+          totals_.emplace(record[c], PlacedCell{std::string(record[c]), record.line, c + 1});
+      if (!first) cell->second.reset();
     }
   }
 
@@ -185,31 +182,19 @@ class CsvTable {
     return stands_out;
   }
 
-  /// A row's name or its numbers alone may be a coincidence, but not both.
-  void point_out_total(std::string_view which, FileData& data) const {
-    const bool adds_up = last_row_adds_up();
-    if (totals_ == 1 && adds_up && total_.line == last_line_) {
-      text_.fail(total_.line, total_.column,
-                 quote(total_.text) + " names a row of totals. Delete it");
+  void require_no_total() const {
+    for (const auto& [word, cell] : totals_) {
+      if (!cell) continue;
+      text_.fail(
+          cell->line, cell->column,
+          quote(word) + " names a row of totals. Delete the row, or rename it if it is an example");
     }
-    if (totals_ == 1) {
-      data.warnings.push_back(
-          fmt::format("the {} has {} at {}. If that row is no example, delete it", which,
-                      quote(total_.text), place_text(total_.line, total_.column)));
-    } else if (adds_up) {
-      data.warnings.push_back(fmt::format(
-          "line {} of the {} is the sum of the rows above it. If it is no example, delete it",
-          last_line_, which));
+    // Among very few rows, as in 1, 2, 3, a sum is no sign.
+    if (values_->size() > 4 * layout_.features.size() && last_row_adds_up()) {
+      text_.fail(
+          last_line_, 1,
+          "the last row is the sum of the others. Delete it, or move it up if it is an example");
     }
-  }
-
-  /// Whether it rises by one in each of many rows, as an index does, and is not the only feature.
-  bool first_feature_counts() const {
-    const std::size_t width = layout_.features.size();
-    for (std::size_t i = width; i < values_->size(); i += width) {
-      if ((*values_)[i] != (*values_)[i - width] + 1) return false;
-    }
-    return width > 1 && values_->size() >= 10 * width;
   }
 
   double number(const Record& record, std::size_t column) {
@@ -254,60 +239,38 @@ class CsvTable {
     text_.bytes().watch_memory(held_ + 8 * values_->size() + 16 * examples.targets.size());
   }
 
-  /// A header of numbers, such as wavelengths, shows only in that its label never comes again.
-  void require_no_header_among(const FileExamples& examples) const {
+  /// A header's label never comes again below it, and an example's nearly always does.
+  void require_sound_header(const FileExamples& examples) const {
+    if (examples.labels.empty()) return;
     const Label& first = examples.labels.front();
-    if (request_.options.header || !layout_.names.empty() || first.count > 1 ||
-        is_value(first.text) || is_missing(first.text) ||
-        examples.targets.size() < 3 * examples.labels.size()) {
-      return;
+    const bool header = !layout_.names.empty();
+    const std::string& label = header ? layout_.names[layout_.label] : first.text;
+    if (header
+            ? request_.edition > 1 && std::ranges::count(examples.labels, label, &Label::text) > 0
+            : first.count == 1 && !is_value(label) && !is_missing(label) &&
+                  examples.targets.size() >= 3 * examples.labels.size()) {
+      text_.fail(
+          layout_.line, layout_.label + 1,
+          fmt::format(
+              "{} other row has the label {}, so this may be {}. Add --header yes or --header no",
+              header ? "some" : "no", quote(label), header ? "an example" : "a header"));
     }
-    text_.fail(layout_.line, layout_.label + 1,
-               fmt::format("no other row has the label {}, so this may be a header. Add --header "
-                           "yes or --header no",
-                           quote(first.text)));
-  }
-
-  /// A first example whose features are all one word, such as None, shows only in its label.
-  void require_no_example_as_header(const FileExamples& examples) const {
-    if (request_.options.header || layout_.names.empty()) return;
-    const std::string& word = layout_.names[layout_.features[0]];
-    const std::string& name = layout_.names[layout_.label];
-    if (std::any_of(layout_.features.begin(), layout_.features.end(),
-                    [&](std::size_t c) { return layout_.names[c] != word; }) ||
-        std::none_of(examples.labels.begin(), examples.labels.end(),
-                     [&](const Label& label) { return label.text == name; })) {
-      return;
-    }
-    text_.fail(layout_.line, layout_.features[0] + 1,
-               fmt::format("{} is not a number, but {} in the same row is a class. If the row is a "
-                           "header, add --header yes",
-                           quote(word), quote(name)));
   }
 
   void describe(DecimalMark mark, std::string_view which, FileData& data) const {
     data.notes.push_back(fmt::format(
         "{} with delimiter {}, decimal {}, {}; labels in {}", which,
         delimiter_names.name(delimiter_), decimal_mark_names.name(mark),
-        layout_.names.empty() ? "no header" : fmt::format("header on line {}", layout_.line),
-        layout_.column_text(layout_.label)));
-    if (!layout_.titles.empty()) {
-      data.notes.push_back("passed over above it: " + quote_all(layout_.titles));
-    }
+        fmt::format("{} line {}", layout_.names.empty() ? "no header, from" : "header on",
+                    layout_.line),
+        layout_.text(layout_.label)));
     std::vector<std::string> ignored;
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
       if (layout_.uses[c] != Layout::Use::ignored) continue;
       const bool unnamed = layout_.names.empty() || layout_.names[c].empty();
-      if (c > 0 || !unnamed || row_names_)
-        ignored.push_back(unnamed ? std::to_string(c + 1) : layout_.names[c]);
+      ignored.push_back(unnamed ? std::to_string(c + 1) : layout_.names[c]);
     }
     if (!ignored.empty()) data.notes.push_back("columns not used: " + quote_all(ignored));
-    data.warnings.insert(data.warnings.end(), layout_.warnings.begin(), layout_.warnings.end());
-    if (row_names_ && !layout_.names.empty() && layout_.names[0].empty() &&
-        request_.options.ignore_columns.empty()) {
-      data.warnings.push_back(fmt::format(
-          "column 1 of the {} has no name, so it is taken for row names and is not used", which));
-    }
   }
 
   TextReader& text_;
@@ -321,10 +284,9 @@ class CsvTable {
   std::shared_ptr<std::deque<double>> values_ = std::make_shared<std::deque<double>>();
   std::size_t held_ = 0;  // The bytes of the head and of the labels.
   std::size_t counted_labels_ = 0;
-  bool row_names_ = false;
   std::size_t last_line_ = 0;
-  std::size_t totals_ = 0;  // The cells that may name a row of totals.
-  PlacedCell total_;        // The first of them.
+  // Where each word for a total stands. One that recurs is a value, such as an average rating.
+  std::map<std::string, std::optional<PlacedCell>> totals_;
 };
 
 }  // namespace
@@ -336,6 +298,8 @@ FileData read_csv(TextReader& train, TextReader* test, const FileRequest& reques
   if (test != nullptr)
     CsvTable(*test, request, &table.layout()).read(data.test, "test table", data);
   data.example = {table.layout().features.size()};
+  data.columns = static_cast<const Columns&>(table.layout());
+  data.features = table.layout().features;
   return data;
 }
 

@@ -1,10 +1,13 @@
 #include "data/csv_layout.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cmath>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "data/number_text.hpp"
 
@@ -87,6 +90,70 @@ bool is_commented_header(const Record& comment, const Record& row, const DataFil
   });
 }
 
+/// R's write.table has no name above the row names, which differ and are text or whole numbers.
+/// A title may have as many words, so quotes, the first column or a flag must vouch for it.
+bool is_short_header(const std::deque<Record>& head, std::size_t at, const DataFileOptions& options,
+                     Delimiter delimiter) {
+  const Record& names = head[at];
+  if (at + 1 == head.size() || names.filled < 2 || names.filled + 1 != head[at + 1].filled ||
+      has_values(names) || is_comment(names) || !has_values(head[at + 1])) {
+    return false;
+  }
+  bool vouched = true;
+  std::set<std::string_view> rows;
+  for (std::size_t i = at + 1; i < head.size(); ++i) {
+    const std::string_view row = head[i][0];
+    const bool digits = row.find_first_not_of("0123456789") == std::string_view::npos;
+    if (!rows.insert(row).second || (is_value(row) && !digits && !head[i].quoted)) return false;
+    vouched &= head[i].quoted || !digits ||
+               (delimiter != Delimiter::space && row == std::to_string(i - at));
+  }
+  return options.header ? options.header == Header::yes : vouched;
+}
+
+std::optional<double> any_number(std::string_view cell) {
+  const auto number = read_double(cell);
+  return number ? number : read_double(cell, DecimalMark::comma);
+}
+
+/// Whether a row's numbers are `least` or more, and go in equal steps as years or wavelengths do.
+bool has_equal_steps(const Record& record, std::size_t least) {
+  std::vector<double> x;
+  for (const std::string& cell : record.cells) {
+    if (const auto number = any_number(cell)) x.push_back(*number);
+  }
+  for (std::size_t i = 2; i < x.size(); ++i) {
+    if (x[i] == x[0] || x[i] - x[i - 1] != x[1] - x[0]) return false;
+  }
+  return x.size() >= least;
+}
+
+/// Whether the numbers of the first row may be names: most lie far outside their columns' ranges,
+/// or they alone go in equal steps.
+bool stands_apart(const std::deque<Record>& head) {
+  if (head.size() < 3) return false;
+  std::size_t numbers = 0;
+  std::size_t far = 0;
+  bool fractions = false;
+  for (std::size_t c = 0; c < head[0].filled; ++c) {
+    const auto first = any_number(head[0][c]);
+    std::set<double> below;
+    for (std::size_t i = 1; first && i < head.size(); ++i) {
+      if (const auto x = any_number(head[i][c])) below.insert(*x);
+    }
+    if (below.empty()) continue;
+    // The fewer the rows, the less their range says.
+    const double margin =
+        (*below.rbegin() - *below.begin()) * (1 + 100.0 / static_cast<double>(head.size()));
+    ++numbers;
+    far += *first < *below.begin() - margin || *first > *below.rbegin() + margin ? 1 : 0;
+    fractions |= *below.begin() != std::floor(*below.begin());
+  }
+  // Three small whole numbers are often in step by chance.
+  return (far >= 2 && 2 * far > numbers) ||
+         (has_equal_steps(head[0], fractions ? 3 : 4) && !has_equal_steps(head[1], 3));
+}
+
 /// Whether the first row is a header, judged where the second has numbers.
 bool has_header(const Record& first, const Record& second, TextReader& text,
                 const DataFileOptions& options) {
@@ -95,7 +162,8 @@ bool has_header(const Record& first, const Record& second, TextReader& text,
   std::optional<std::size_t> value;
   std::vector<double> numbers;
   for (std::size_t c = 0; c < first.filled; ++c) {
-    const bool asked_for = first[c] == options.label_column && is_name(first[c]);
+    const bool asked_for =
+        is_name(first[c]) && normalized(first[c]) == normalized(options.label_column);
     if (asked_for && first[c] != second[c]) return true;
     // Above text, "target" may be a class.
     if (is_label_name(first[c]) && is_value(second[c])) return true;
@@ -121,29 +189,44 @@ bool has_header(const Record& first, const Record& second, TextReader& text,
   return name || (!value && !has_values(first) && !is_value(second[0]) && !has_values(second));
 }
 
-/// Without a header to vouch for it, a line above the table may be a row that is cut short.
-void require_title(const Record& record, const Record& first, bool header, TextReader& text) {
-  const bool spans = std::any_of(record.cells.begin(), record.cells.end(), [](const auto& cell) {
-    return cell.find('\n') != std::string::npos;
-  });
-  if (spans && !record.fault.empty()) text.fail(record.line, record.fault_column, record.fault);
-  if (!header && is_several_numbers(record[0])) {
-    text.fail(
-        record.line, 1,
-        fmt::format("{} may be a row with another delimiter. See --delimiter and --skip-lines",
-                    quote(record[0])));
+/// Whether, with some delimiter, a line above the table is mostly numbers, or is as wide as `row`
+/// and has numbers in the same places, or is the header that the table lacks.
+bool may_be_row(const Record& title, const Record& row, bool header) {
+  const std::string text =
+      fmt::format("{}", fmt::join(std::span(title.cells).first(title.filled), ","));
+  for (const Delimiter delimiter : {Delimiter::tab, Delimiter::semicolon, Delimiter::pipe,
+                                    Delimiter::comma, Delimiter::space}) {
+    std::optional<std::string_view> line = text;
+    Record cut;
+    RecordReader([&line] { return std::exchange(line, std::nullopt); }, delimiter, 0).next(cut);
+    const auto values = static_cast<std::size_t>(std::ranges::count_if(cut.cells, is_value));
+    bool alike = cut.filled == row.filled;
+    if (alike && !header && delimiter != Delimiter::space) return true;
+    for (std::size_t c = 0; c < cut.filled; ++c)
+      alike &= is_missing(cut[c]) || is_value(cut[c]) == is_value(row[c]);
+    if (values > 0 && (alike || 2 * values > cut.filled)) return true;
   }
-  const auto values = std::count_if(record.cells.begin(), record.cells.end(), is_value);
-  const bool plainly_title = header ? 2 * static_cast<std::size_t>(values) <= count_filled(record)
-                                    : values == 0 && count_filled(record) == 1;
-  if (plainly_title || is_comment(record)) return;
-  // R's write.table leaves the column of row names out of the header.
+  return false;
+}
+
+/// Without a header to vouch for it, a line above the table may be a row that is cut short.
+void require_title(const Record& record, const Record& first, const Record& second, bool header,
+                   int edition, TextReader& text) {
+  const bool spans = std::ranges::any_of(
+      record.cells, [](const auto& cell) { return cell.find('\n') != std::string::npos; });
+  if (spans && !record.fault.empty()) text.fail(record.line, record.fault_column, record.fault);
+  const auto values = std::ranges::count_if(record.cells, is_value);
+  const bool plain = header ? 2 * static_cast<std::size_t>(values) <= count_filled(record)
+                            : values == 0 && count_filled(record) == 1;
+  if (is_comment(record) || (plain && (edition == 1 || !may_be_row(record, second, header))))
+    return;
   const bool row_names = values == 0 && record.filled + 1 == first.filled;
-  text.fail(record.line, std::min(record.filled, first.filled) + 1,
-            fmt::format("the row ends after {} values, but line {} after {}. If the lines above "
+  text.fail(record.line, plain ? 1 : std::min(record.filled, first.filled) + 1,
+            fmt::format("the row ends after {} values, but line {} after {}: it may have another "
+                        "delimiter. If the lines above "
                         "that are titles, add --skip-lines {}{}",
                         record.filled, first.line, first.filled, first.line - 1,
-                        row_names ? "; if the rows start with names, --ignore-columns 1 too" : ""));
+                        row_names ? "; if the rows start with names, --header yes" : ""));
 }
 
 /// --header yes may mean a line of names that does not fit the table, and must not cost an example.
@@ -156,33 +239,26 @@ void require_one_header(const Record& above, const Record& first, TextReader& te
                   count_filled(above), first.line, first.line - 1));
 }
 
-std::string text_of(const Record& record) {
-  std::string text;
-  for (const std::string& cell : record.cells)
-    text += (text.empty() || cell.empty() ? "" : " ") + cell;
-  return text;
-}
-
 /// Finds the columns that the flags and the header name.
 class ColumnChooser {
  public:
   ColumnChooser(Layout& layout, TextReader& text) : layout_(layout), text_(text) {}
 
   void choose(const DataFileOptions& options) {
-    ignore(options.ignore_columns);
-    layout_.label = options.label_column.empty() ? usual_label()
-                                                 : require(options.label_column, "--label-column");
+    const std::vector<bool> ignored = layout_.select(options.ignore_columns, "--ignore-columns");
+    for (std::size_t c = 0; c < layout_.count; ++c) {
+      if (ignored[c]) layout_.uses[c] = Use::ignored;
+    }
+    layout_.label = options.label_column.empty()
+                        ? usual_label()
+                        : layout_.require(options.label_column, "--label-column");
     if (layout_.uses[layout_.label] == Use::ignored) {
       fail(layout_.label, "--label-column is among --ignore-columns");
     }
     layout_.uses[layout_.label] = Use::label;
     if (!layout_.names.empty() && layout_.uses[0] == Use::blank) layout_.uses[0] = Use::ignored;
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
-      if (layout_.uses[c] != Use::feature) continue;
-      layout_.features.push_back(c);
-      const std::string name = layout_.names.empty() ? "" : lower_case(layout_.names[c]);
-      if (name != "id" && name != "index" && name != "unnamed: 0") continue;
-      layout_.warnings.push_back(layout_.row_number_warning(c));
+      if (layout_.uses[c] == Use::feature) layout_.features.push_back(c);
     }
     if (layout_.features.empty()) {
       fail(layout_.label, "the label is the only column. If there are more, see --delimiter");
@@ -206,8 +282,7 @@ class ColumnChooser {
     const auto match = [&](std::size_t column) {
       const auto found = columns.extract(training.names[column]);
       if (!found) {
-        fail(0,
-             fmt::format("the header lacks the training file's {}", training.column_text(column)));
+        fail(0, fmt::format("the header lacks the training file's {}", training.text(column)));
       }
       return found.mapped();
     };
@@ -240,25 +315,9 @@ class ColumnChooser {
     layout_.label = training.label;
   }
 
-  /// The one column whose name passes the test, if there is one.
-  template <class Test>
-  std::optional<std::size_t> named(Test test) const {
-    std::optional<std::size_t> found;
-    for (std::size_t c = 0; c < layout_.names.size(); ++c) {
-      if (!test(c)) continue;
-      if (found) {
-        fail(c, fmt::format("either {} or {} may be meant. Give --label-column or --ignore-columns "
-                            "the number",
-                            layout_.column_text(*found), layout_.column_text(c)));
-      }
-      found = c;
-    }
-    return found;
-  }
-
   std::size_t usual_label() const {
     const auto called = [this](auto test) {
-      return named([&](std::size_t c) {
+      return layout_.only([&](std::size_t c) {
         return layout_.uses[c] == Use::feature && test(lower_case(layout_.names[c]));
       });
     };
@@ -273,77 +332,15 @@ class ColumnChooser {
     return static_cast<std::size_t>(layout_.uses.rend() - last) - 1;
   }
 
-  std::optional<std::size_t> numbered(std::string_view word) const {
-    const auto width = static_cast<std::ptrdiff_t>(layout_.uses.size());
-    std::ptrdiff_t number = word == "first" ? 1 : -1;
-    const auto result = std::from_chars(word.data(), word.data() + word.size(), number);
-    const bool whole = result.ec == std::errc() && result.ptr == word.data() + word.size();
-    if ((!whole && word != "first" && word != "last") || number == 0 || number > width ||
-        number < -width) {
-      return std::nullopt;
-    }
-    return static_cast<std::size_t>(number > 0 ? number - 1 : width + number);
-  }
-
-  std::optional<std::size_t> find(std::string_view word) const {
-    const std::string lower = lower_case(word);
-    if (const auto from_end = numbered(word); from_end && word.starts_with('-')) return from_end;
-    auto column = named([&](std::size_t c) { return layout_.names[c] == word; });
-    if (!column)
-      column = named([&](std::size_t c) { return lower_case(layout_.names[c]) == lower; });
-    const auto place = numbered(lower);
-    if (column && place && column != place && is_value(word)) {
-      const std::size_t width = layout_.uses.size();
-      fail(*column,
-           fmt::format("{} names this column, but is the number of another. Count from the "
-                       "end: this one is -{}, and the other -{}",
-                       quote(word), width - *column, width - *place));
-    }
-    return column ? column : place;
-  }
-
-  std::size_t require(std::string_view word, std::string_view flag) const {
-    if (const auto column = find(word)) return *column;
-    text_.bytes().fail(fmt::format(
-        "has no column {} for {}. Its columns count from 1 to {}, and {}", quote(word), flag,
-        layout_.uses.size(),
-        layout_.names.empty() ? "have no names. See --header" : "are " + quote_all(layout_.names)));
-  }
-
-  void ignore(std::string_view list) {
-    for (std::size_t start = 0; start < list.size();) {
-      const std::size_t end = std::min(list.find(',', start), list.size());
-      const std::string_view word = trim(list.substr(start, end - start));
-      start = end + 1;
-      const std::size_t dash = word.find('-', 1);
-      auto first = numbered(word.substr(0, dash));
-      auto last = dash == std::string_view::npos ? std::nullopt : numbered(word.substr(dash + 1));
-      if (find(word) || !first || !last || *first > *last) {
-        first = last = require(word, "--ignore-columns");
-      }
-      for (std::size_t c = *first; c <= *last; ++c) layout_.uses[c] = Use::ignored;
-    }
-  }
-
   Layout& layout_;
   TextReader& text_;
 };
 
 }  // namespace
 
-std::string Layout::column_text(std::size_t column) const {
-  const bool named = !names.empty() && !names[column].empty();
-  return fmt::format("column {}{}", column + 1, named ? " (" + quote(names[column]) + ")" : "");
-}
-
-std::string Layout::row_number_warning(std::size_t column) const {
-  return fmt::format(
-      "{} is used as a feature. If it only numbers the rows, add --ignore-columns {}",
-      column_text(column), column == 0 ? "first" : std::to_string(column + 1));
-}
-
-Layout find_layout(std::deque<Record>& head, TextReader& text, const DataFileOptions& options,
-                   const Layout* training) {
+Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest& request,
+                   Delimiter delimiter, const Layout* training) {
+  const DataFileOptions& options = request.options;
   if (head.empty()) text.bytes().fail("has no examples");
   std::size_t titles = options.skip_lines ? 0 : count_titles(head);
   const bool commented = titles > 0 && is_commented_header(head[titles - 1], head[titles], options);
@@ -352,26 +349,39 @@ Layout find_layout(std::deque<Record>& head, TextReader& text, const DataFileOpt
     names.cells.erase(names.cells.begin());
     --names.filled;
   }
+  const std::size_t above = std::max<std::size_t>(titles, 1) - 1;
+  const bool short_header = is_short_header(head, above, options, delimiter);
+  if (short_header) {
+    titles = above;
+    head[titles].cells.emplace(head[titles].cells.begin());
+    ++head[titles].filled;
+  }
   const Record& first = head[titles];
   if (!first.fault.empty()) text.fail(first.line, first.fault_column, first.fault);
-  const bool header =
-      commented || has_header(first, head[std::min(titles + 1, head.size() - 1)], text, options);
+  const Record& second = head[std::min(titles + 1, head.size() - 1)];
+  const bool header = commented || short_header || has_header(first, second, text, options);
   if (options.header == Header::yes && titles > 0)
     require_one_header(head[titles - 1], first, text);
 
-  Layout layout{.line = first.line};
   for (std::size_t i = 0; i < titles; ++i) {
-    require_title(head[i], first, header, text);
-    layout.titles.push_back(text_of(head[i]));
+    require_title(head[i], first, second, header, request.edition, text);
   }
+  Layout layout{{fmt::format("data file '{}'", text.bytes().path().string()), first.filled},
+                first.line};
   for (std::size_t c = 0; c < first.filled; ++c) {
     layout.uses.push_back(first[c].empty() ? Use::blank : Use::feature);
     // numpy.savetxt puts "# " before a header.
     if (header)
-      layout.names.emplace_back(first[c].substr(c == 0 && first[c].starts_with("# ") ? 2 : 0));
+      layout.names.push_back(
+          normalized(first[c].substr(c == 0 && first[c].starts_with("# ") ? 2 : 0)));
   }
   head.erase(head.begin(), head.begin() + static_cast<std::ptrdiff_t>(titles + (header ? 1 : 0)));
   if (head.empty()) text.bytes().fail("has a header, but no examples");
+  if (!header && !options.header && request.edition > 1 && stands_apart(head)) {
+    text.fail(layout.line, 1,
+              "the row's numbers are unlike those below, so it may be a header. Add --header yes "
+              "or --header no");
+  }
 
   ColumnChooser chooser(layout, text);
   if (training != nullptr) {

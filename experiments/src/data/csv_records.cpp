@@ -8,7 +8,6 @@
 
 #include "data/limits.hpp"
 #include "data/number_text.hpp"
-#include "data/text_reader.hpp"
 
 namespace halp {
 namespace {
@@ -26,6 +25,7 @@ struct Yield {
   std::size_t values = 0;
   std::size_t records_with_values = 0;
   std::size_t records = 0;
+  std::size_t with_commas = 0;  // Records with a number such as 1,5.
 };
 
 Yield yield_of(std::span<const std::string_view> lines, Delimiter delimiter) {
@@ -41,6 +41,9 @@ Yield yield_of(std::span<const std::string_view> lines, Delimiter delimiter) {
     yield.values += values;
     yield.records_with_values += values > 0 ? 1 : 0;
     ++yield.records;
+    yield.with_commas += std::ranges::any_of(record.cells, [](const std::string& cell) {
+      return is_value(cell) && cell.find(',', 1) < cell.size() - 1;
+    });
   }
   return yield;
 }
@@ -76,6 +79,7 @@ void RecordReader::read_cells(Record& record) {
     std::string& cell = record.cells[count++];
     const std::string_view start = rest_;
     const std::string_view bare = trim(take_bare());
+    if (count == 1) record.quoted = bare.starts_with('"');
     if (bare.starts_with('"')) {
       rest_ = start.substr(start.find('"') + 1);
       const bool sound = record.fault.empty();
@@ -138,7 +142,8 @@ bool is_value(std::string_view cell) {
          read_double(cell, DecimalMark::comma, true) || read_truth(cell);
 }
 
-Delimiter guess_delimiter(std::span<const std::string_view> lines) {
+Delimiter guess_delimiter(TextReader& text, int edition) {
+  const std::vector<std::string_view> lines = text.first_lines();
   // The comma is last, and so loses a tie: "1,5;cat" has one number either way.
   Delimiter chosen = Delimiter::tab;
   Yield best = yield_of(lines, chosen);
@@ -153,6 +158,12 @@ Delimiter guess_delimiter(std::span<const std::string_view> lines) {
   const Yield spaces = yield_of(lines, Delimiter::space);
   const bool far_better = std::pair(spaces.records_with_values, spaces.values) >
                           std::pair(2 * best.records_with_values, 2 * best.values);
+  if (!far_better && chosen == Delimiter::comma &&
+      2 * spaces.with_commas > best.records_with_values && edition > 1) {
+    text.bytes().fail(
+        "has commas that may part cells or be decimal marks, as in '1,5 cat'. Add --delimiter "
+        "comma or --delimiter space");
+  }
   return far_better ? Delimiter::space : chosen;
 }
 

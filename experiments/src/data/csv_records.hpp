@@ -1,12 +1,9 @@
 // Cutting delimited text into records of cells, and telling its delimiter.
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
+#include "data/text_reader.hpp"
 #include "halp/experiments/data_file.hpp"
 
 namespace halp {
@@ -16,6 +13,7 @@ struct Record {
   std::vector<std::string> cells;
   std::size_t line = 0;    ///< On which it starts.
   std::size_t filled = 0;  ///< The cells up to the last that is not empty.
+  bool quoted = false;     ///< Whether its first cell was.
   /// What is wrong with it, if anything. That matters only if the record is used.
   std::string fault;
   std::size_t fault_column = 0;
@@ -55,7 +53,7 @@ bool is_value(std::string_view cell);
 /// 1 for "true" and 0 for "false", in any letter case.
 std::optional<double> read_truth(std::string_view cell);
 
-/// The delimiter that finds the most numbers in these lines.
-Delimiter guess_delimiter(std::span<const std::string_view> lines);
+/// The delimiter that finds the most numbers in the first lines. A doubt is refused.
+Delimiter guess_delimiter(TextReader& text, int edition);
 
 }  // namespace halp

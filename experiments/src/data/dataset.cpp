@@ -4,11 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
+#include <chrono>
 #include <cstdlib>
 
 #include "data/loaders.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
 #include "halp/experiments/conll.hpp"
 
 namespace halp {
@@ -75,7 +76,7 @@ void require_fit(const NamedDataset& dataset, const DataOptions& options) {
                   fitting.empty() ? "" : ", or a --dataset that fits: ", fmt::join(fitting, ", ")));
 }
 
-void require_valid(const SyntheticOptions& options) {
+void require_valid(const SyntheticOptions& options, std::size_t outputs, int edition) {
   constexpr std::size_t most_numbers = std::size_t{1} << 28;
   if (options.features == 0 || options.samples <= options.features) {
     throw InputError(
@@ -86,6 +87,14 @@ void require_valid(const SyntheticOptions& options) {
   if (options.samples > most_numbers / options.features) {
     throw InputError(fmt::format("--samples {} by --features {} is above the limit of {} numbers",
                                  options.samples, options.features, most_numbers));
+  }
+  // Making the problem takes about four times so many multiplications: some minutes at the limit.
+  if (options.samples * options.features * (options.features + outputs) > 1ULL << 36 &&
+      edition > 1) {
+    throw InputError(
+        fmt::format("--samples {} by --features {} takes too long to make: samples × features × "
+                    "(features + classes) is above the limit of 2^36",
+                    options.samples, options.features));
   }
   // Rounding the inputs to fp32 moves an eigenvalue by about 2^-48 of the largest.
   if (!(options.condition_number >= 1 && options.condition_number <= 1e12)) {
@@ -102,6 +111,7 @@ void require_valid(const DataFileOptions& options) {
   if (!(fraction >= 0 && fraction < 1)) {
     throw InputError(fmt::format("--test-fraction is {}, but must be from 0 to below 1", fraction));
   }
+  if (options.index_base > 1U) throw InputError("--index-base must be 0 or 1");
   if (options.test_fraction && !options.test_data.empty()) {
     throw InputError("--test-data and --test-fraction exclude each other");
   }
@@ -147,13 +157,24 @@ void require_valid(const DataOptions& options) {
     throw InputError(
         fmt::format("--n-classes is {}, but must be from 2 to {}", classes, most_classes));
   }
-  require_valid(options.synthetic);
+  require_valid(options.synthetic,
+                options.prediction == Prediction::classes ? options.classes.value_or(10) : 1,
+                options.edition);
   require_valid(options.file);
 }
 
 Dataset load_dataset(Engine& engine, const DataOptions& options) {
+  const DefaultFloatEnvironment float_environment;
   require_valid(options);
-  return find_dataset(options).load(engine, options);
+  // The loaders poll at every example, but the caller's function may be slow.
+  std::chrono::steady_clock::time_point due;
+  DataOptions polled = options;
+  polled.poll = [&] {
+    if (!options.poll || std::chrono::steady_clock::now() < due) return;
+    options.poll();
+    due = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+  };
+  return find_dataset(options).load(engine, polled);
 }
 
 }  // namespace halp

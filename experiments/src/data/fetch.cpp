@@ -1,5 +1,6 @@
 #include "halp/experiments/fetch.hpp"
 
+#include <archive_entry.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
@@ -15,7 +16,7 @@
 #include "data/byte_reader.hpp"
 #include "data/download.hpp"
 #include "data/files.hpp"
-#include "data/tar_reader.hpp"
+#include "data/staged_file.hpp"
 #include "halp/emu/error.hpp"
 
 namespace halp {
@@ -54,6 +55,16 @@ std::optional<std::string> difference(const fs::path& path, const SourceFile& ex
 /// The most to download for this much content. Deflate and tar add far less than this margin.
 std::uint64_t size_limit(std::uint64_t content_bytes) {
   return content_bytes + content_bytes / 8 + (std::uint64_t{1} << 20);
+}
+
+/// Reads a download. A server that announces no length can break off without libcurl knowing.
+template <class Read>
+auto read_download(const char* complaint, Read read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    throw DownloadError(DownloadError::passing, complaint);
+  }
 }
 
 /// One call of fetch().
@@ -125,74 +136,8 @@ class Fetch {
       if (!fs::exists(fs::symlink_status(target, error))) return std::nullopt;
       throw refusal(fmt::format("'{}' is in the way, and is not a file", target.string()));
     }
-    std::optional<std::string> fault;
-    try {
-      fault = difference(*path, file);
-    } catch (const InputError& error) {
-      throw refusal(error.what());
-    }
-    if (!fault) return path;
-    throw refusal(fmt::format("data file '{}' is not the published one: its content {}",
-                              path->string(), *fault));
-  }
-
-  void make_folder() {
-    std::error_code error;
-    made_folder_ = fs::create_directories(folder_, error);
-    if (!error && access(folder_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-    if (!error) return;
-    throw InputError(fmt::format("cannot write to the folder '{}': {}. Use another --data-dir",
-                                 folder_.string(), error.message()));
-  }
-
-  /// Downloads `name` from each home in turn, until `use` takes it without a DownloadError.
-  void obtain(const std::string& name, std::uint64_t most_bytes,
-              const std::function<void(StagedFile&)>& use) {
-    std::string causes;
-    for (const std::string& home : homes_) {
-      const std::string url = url_in(home, name);
-      std::chrono::milliseconds pause = options_.first_pause;
-      for (std::size_t attempt = 1;; ++attempt, pause *= 2) {
-        stop_if_asked();
-        try {
-          StagedFile staged(folder_ / name);
-          observer_.on_download(url);
-          download(url, most_bytes, options_.stall_limit, observer_, staged);
-          use(staged);
-          return;
-        } catch (const DownloadError& error) {
-          if (error.kind == DownloadError::lasting || attempt == options_.attempts) {
-            causes += fmt::format("\n  {}: {}", url, error.what());
-            if (&home != &homes_.back()) observer_.on_retry(error.what(), 0ms);
-            break;
-          }
-          observer_.on_retry(error.what(), pause);
-        }
-        wait(pause);
-      }
-    }
-    throw std::runtime_error(fmt::format(
-        "cannot fetch {}:{}\nTry again later, or give --mirror the URL of a folder that holds it",
-        name, causes));
-  }
-
-  void wait(std::chrono::milliseconds pause) const {
-    constexpr std::chrono::milliseconds slice = 50ms;
-    for (; pause > 0ms; pause -= slice) {
-      stop_if_asked();
-      std::this_thread::sleep_for(std::min(pause, slice));
-    }
-  }
-
-  /// Verifies a new file, and gives it its real name.
-  void install(StagedFile& staged, const SourceFile& file) {
-    std::optional<std::string> fault;
-    try {
-      fault = difference(staged.path(), file);
-    } catch (const InputError&) {
-      // A server that announces no length can break off without libcurl knowing.
-      throw DownloadError(DownloadError::passing, "its gzip stream is cut short or damaged");
-    }
+    const auto fault = read_download("its gzip stream is cut short or damaged",
+                                     [&] { return difference(staged.path(), file); });
     if (fault)
       throw DownloadError(DownloadError::lasting, fmt::format("its {} {}", file.name, *fault));
     // Another program may have put the file there meanwhile.
@@ -201,29 +146,39 @@ class Fetch {
     observer_.on_file(present.value_or(staged.target()), !present);
   }
 
-  /// Installs the missing files, and no other member.
-  void unpack(const StagedFile& archive) {
-    TarReader reader(archive.path());
+  /// Installs the missing files, and no other member. A member's name never becomes a path.
+  void unpack(const StagedFile& download) {
+    constexpr std::size_t piece = std::size_t{1} << 17;
+    const auto checked = [](auto read) { return read_download("it is not a whole tar.gz", read); };
+    ByteReader gzip = checked([&] { return ByteReader(download.path()); });
+    Unpacker tar = checked([&] {
+      return Unpacker([&] { return gzip.read(piece); }, archive_read_support_format_tar, "");
+    });
     while (!missing_.empty()) {
       stop_if_asked();
-      const auto member = reader.next();
-      if (!member) {
+      archive_entry* member = checked([&] { return tar.next(); });
+      if (member == nullptr) {
         throw DownloadError(DownloadError::lasting,
                             fmt::format("it has no file {}/{}", source_.folder, missing_[0]->name));
       }
-      const auto wanted =
-          std::find_if(missing_.begin(), missing_.end(), [&](const SourceFile* file) {
-            return member->name == source_.folder + "/" + file->name;
-          });
+      const char* path = archive_entry_pathname(member);
+      if (path == nullptr || archive_entry_filetype(member) != AE_IFREG) continue;
+      const std::string_view name = path + (std::string_view(path).starts_with("./") ? 2 : 0);
+      const auto bytes = static_cast<std::uint64_t>(archive_entry_size(member));
+      const auto wanted = std::find_if(
+          missing_.begin(), missing_.end(),
+          [&](const SourceFile* file) { return name == source_.folder + "/" + file->name; });
       if (wanted == missing_.end()) continue;
       const SourceFile& file = **wanted;
-      if (member->bytes != file.bytes) {
-        throw DownloadError(
-            DownloadError::lasting,
-            fmt::format("its {} has {} bytes, not {}", file.name, member->bytes, file.bytes));
+      if (bytes != file.bytes) {
+        throw DownloadError(DownloadError::lasting, fmt::format("its {} has {} bytes, not {}",
+                                                                file.name, bytes, file.bytes));
       }
       StagedFile staged(folder_ / file.name);
-      reader.copy(staged);
+      std::vector<char> content(piece);
+      while (const std::size_t got = checked([&] { return tar.read(content.data(), piece); })) {
+        staged.write(std::span(content).first(got));
+      }
       install(staged, file);
       missing_.erase(wanted);
     }

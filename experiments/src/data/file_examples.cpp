@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 
 /// A file that has been opened, and whose kind is known.
 struct OpenFile {
-  OpenFile(const fs::path& path, const DataFileOptions& options) : bytes(path) {
+  OpenFile(const fs::path& path, const FileRequest& request) : bytes(path, request.poll) {
+    const DataFileOptions& options = request.options;
     bytes.limit_to(most_file_bytes);
     const std::string start = bytes.peek(6);
     if (start.empty()) bytes.fail("is empty");
@@ -28,7 +29,8 @@ struct OpenFile {
     if (format == DataFormat::npz) return;
     text.emplace(bytes, options.encoding, options.skip_lines.value_or(0));
     const fs::path name = lower_case(path.filename().string());
-    const fs::path extension = (name.extension() == ".gz" ? name.stem() : name).extension();
+    const fs::path extension =
+        (bytes.compressed() && name.stem().has_extension() ? name.stem() : name).extension();
     if (options.format || extension == ".csv" || extension == ".tsv") return;
     if (looks_like_libsvm(text->first_lines())) format = DataFormat::libsvm;
   }
@@ -36,9 +38,6 @@ struct OpenFile {
   void refuse_other_kinds(std::string_view start) const {
     constexpr std::string_view instead = "save it as CSV or npz";
     for (const auto& [magic, kind, fix] : std::initializer_list<std::array<std::string_view, 3>>{
-             {"BZh91A", "compressed with bzip2", "unpack it with bunzip2"},
-             {"\3757zXZ", "compressed with xz", "unpack it with unxz"},
-             {"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it with unzstd"},
              {"\x93NUMPY", "a single array", "use numpy.savez(file, X=inputs, y=labels)"},
              {"PAR1\x15", "a Parquet file", instead},
              {"\x89HDF", "an HDF5 file", instead},
@@ -56,9 +55,12 @@ void warn_of_idle_flags(const FileRequest& request, FileData& data) {
   const DataFileOptions& options = request.options;
   const bool table = data.format == DataFormat::csv;
   const bool text = data.format != DataFormat::npz;
+  if (!options.label_column.empty() && text && !table && request.edition > 1) {
+    refuse_file(request.path,
+                "is LIBSVM, whose labels always come first. Leave out --label-column");
+  }
   for (const auto& [flag, idle] :
-       {std::pair{"--label-column", !options.label_column.empty() && text && !table},
-        {"--ignore-columns", !options.ignore_columns.empty() && !table},
+       {std::pair{"--index-base", options.index_base && data.format != DataFormat::libsvm},
         {"--delimiter", options.delimiter && !table},
         {"--decimal", options.decimal && !table},
         {"--header", options.header && !table},
@@ -79,11 +81,8 @@ void warn_of_idle_flags(const FileRequest& request, FileData& data) {
 /// With one plain space for each run of blanks.
 std::string squeeze(std::string_view text) {
   std::string result;
-  while (!text.empty()) {
-    const std::size_t blanks = count_blanks(text);
-    result += blanks > 0 ? ' ' : text[0];
-    text.remove_prefix(std::max<std::size_t>(blanks, 1));
-  }
+  for (std::string_view word; !(word = take_word(text)).empty();)
+    result.append(result.empty() ? "" : " ").append(word);
   return result;
 }
 
@@ -99,9 +98,6 @@ ClassKey key_of(const FileExamples& file, const Label& label, bool text_labels) 
   }
   if (label.text.find('\n') != std::string::npos) {
     refuse(file, label, "spans lines, as if a quote were left open. If not, add --text-labels");
-  }
-  if (is_several_numbers(label.text)) {
-    refuse(file, label, "is several numbers. See --delimiter; if it is a class, add --text-labels");
   }
   const std::optional<double> number = read_double(label.text);
   if (!number) return {std::nullopt, lower_case(label.text)};
@@ -127,19 +123,20 @@ void require_one_sort(const FileExamples& file, std::span<const ClassKey> keys) 
   }
 }
 
-/// A slip in a label, a last line that is cut short or a footer makes a class of one example.
-void warn_of_lone_labels(FileData& data, std::span<const ClassKey> keys) {
+/// A slip in a label, a last line that is cut short, a footer or the wrong column makes classes of
+/// one example. Only in a tiny file are they usual.
+void require_no_lone_label(const FileExamples& file, std::span<const ClassKey> keys,
+                           std::size_t outputs) {
   std::map<ClassKey, std::size_t> counts;
-  for (std::size_t i = 0; i < keys.size(); ++i) counts[keys[i]] += data.train.labels[i].count;
-  if (data.train.targets.size() < 5 * counts.size()) return;
-  const auto is_lone = [&counts](const ClassKey& key) { return counts.at(key) == 1; };
-  const auto first = std::find_if(keys.begin(), keys.end(), is_lone);
-  if (first == keys.end()) return;
-  const Label& label = data.train.labels[static_cast<std::size_t>(first - keys.begin())];
-  const auto others = std::count_if(first + 1, keys.end(), is_lone);
-  data.warnings.push_back(fmt::format("the label {} at {} is a class of one example{}",
-                                      quote(label.text), label.place,
-                                      others > 0 ? fmt::format(", like {} more", others) : ""));
+  for (std::size_t i = 0; i < keys.size(); ++i) counts[keys[i]] += file.labels[i].count;
+  if (outputs > 0 || (file.targets.size() < 5 * counts.size() && counts.size() <= 20)) return;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (counts.at(keys[i]) > 1) continue;
+    refuse(file, file.labels[i],
+           fmt::format("is a class of one example. If that is meant, add --n-classes {}; else see "
+                       "--label-column and --model linreg",
+                       counts.size()));
+  }
 }
 
 }  // namespace
@@ -160,9 +157,9 @@ void FileExamples::add_label(std::string_view text, const std::function<std::str
 }
 
 FileData read_data_files(const FileRequest& request) {
-  OpenFile train(request.path, request.options);
+  OpenFile train(request.path, request);
   std::optional<OpenFile> test;
-  if (!request.options.test_data.empty()) test.emplace(request.options.test_data, request.options);
+  if (!request.options.test_data.empty()) test.emplace(request.options.test_data, request);
   if (test && test->format != train.format) {
     test->bytes.fail(fmt::format("looks like {}, but the training file like {}. See --data-format",
                                  data_format_names.name(test->format),
@@ -174,26 +171,24 @@ FileData read_data_files(const FileRequest& request) {
   require_within_limits(
       request.path, data.train.targets.size() + data.test.targets.size(),
       std::accumulate(data.example.begin(), data.example.end(), std::size_t{1}, std::multiplies()));
-  for (const OpenFile* file : {&train, test ? &*test : nullptr}) {
-    if (file == nullptr || !file->text || file->text->last_skipped().empty()) continue;
-    data.notes.push_back(fmt::format("--skip-lines passed over the {} up to {}",
-                                     file == &train ? "file" : "test file",
-                                     file->text->last_skipped()));
-  }
   warn_of_idle_flags(request, data);
   return data;
 }
 
-std::vector<std::string> number_classes(FileData& data, bool text_labels, std::size_t outputs) {
+std::vector<std::string> number_classes(FileData& data, const FileRequest& request,
+                                        std::size_t outputs) {
+  const bool text_labels = request.options.text_labels;
   std::map<ClassKey, std::size_t> classes;
   std::vector<std::string> names;
   for (FileExamples* file : {&data.train, &data.test}) {
     std::vector<ClassKey> keys;
-    for (Label& label : file->labels) label.text = text_labels ? label.text : squeeze(label.text);
-    keys.reserve(file->labels.size());
-    for (const Label& label : file->labels) keys.push_back(key_of(*file, label, text_labels));
+    for (Label& label : file->labels) {
+      if (request.edition > 1) label.text = normalized(label.text);
+      if (!text_labels) label.text = squeeze(label.text);
+      keys.push_back(key_of(*file, label, text_labels));
+    }
     require_one_sort(*file, keys);
-    if (file == &data.train) warn_of_lone_labels(data, keys);
+    if (file == &data.train && request.edition > 1) require_no_lone_label(*file, keys, outputs);
 
     std::map<ClassKey, const Label*> added;
     for (std::size_t i = 0; i < keys.size(); ++i) {

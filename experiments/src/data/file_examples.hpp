@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "data/columns.hpp"
 #include "halp/experiments/data_file.hpp"
 
 namespace halp {
@@ -40,10 +41,12 @@ struct FileExamples {
 /// The examples of a data file and of its test file.
 struct FileData {
   DataFormat format = DataFormat::csv;
-  std::vector<std::size_t> example;  ///< Features, or an image's height, width and channels.
-  FileExamples train;                ///< At least one.
-  FileExamples test;                 ///< May be empty.
-  std::vector<std::string> notes;    ///< How the files were read, for people.
+  std::vector<std::size_t> example;   ///< Features, or an image's height, width and channels.
+  Columns columns;                    ///< Of a table.
+  std::vector<std::size_t> features;  ///< The columns that a table's inputs come from.
+  FileExamples train;                 ///< At least one.
+  FileExamples test;                  ///< May be empty.
+  std::vector<std::string> notes;     ///< How the files were read, for people.
   std::vector<std::string> warnings;
 };
 
@@ -52,6 +55,8 @@ struct FileRequest {
   std::filesystem::path path;
   DataFileOptions options;
   bool classes = true;  ///< Whether the targets are classes, or else numbers.
+  int edition = 2;      ///< As in DataOptions.
+  std::function<void()> poll = [] {};
 };
 
 /// Reads the file, and any test file. \throws InputError naming the file and the place in it.
@@ -66,8 +71,10 @@ FileData read_npz(ByteReader& train, ByteReader* test, const FileRequest& reques
 bool looks_like_libsvm(std::span<const std::string_view> lines);
 
 /// Turns the targets from places in `labels` into classes, and returns the classes' names. Labels
-/// that only the test examples have come last, if `outputs` leaves room for them.
-std::vector<std::string> number_classes(FileData& data, bool text_labels, std::size_t outputs);
+/// that only the test examples have come last. They, and classes of one example, need room in
+/// `outputs`, which is 0 if the user did not count the classes.
+std::vector<std::string> number_classes(FileData& data, const FileRequest& request,
+                                        std::size_t outputs);
 
 /// \throws InputError if so many examples of so many features are above a limit.
 void require_within_limits(const std::filesystem::path& path, std::size_t examples,

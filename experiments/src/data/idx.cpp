@@ -7,11 +7,11 @@
 
 namespace halp {
 
-IdxArray read_idx(const std::filesystem::path& path) {
+IdxArray read_idx(const std::filesystem::path& path, const std::function<void()>& poll) {
   constexpr std::uint8_t unsigned_bytes = 0x08;
   constexpr std::size_t most_elements = std::size_t{1} << 32;
 
-  ByteReader reader(path);
+  ByteReader reader(path, poll);
   const auto magic = reader.read(4);
   if (magic.empty()) reader.fail("is empty");
   if (magic.size() < 4) reader.fail("is cut short within its header");
@@ -44,7 +44,7 @@ IdxArray read_idx(const std::filesystem::path& path) {
     reader.fail(fmt::format("is cut short: its header says {}, which is {} bytes, but {} follow",
                             claim, size, array.bytes.size()));
   }
-  // Reading on to the end also makes zlib verify its checksum.
+  // Reading on to the end also verifies a compressed file's checksum.
   if (!reader.read(1).empty()) {
     reader.fail(fmt::format("goes on after the {} bytes that its header announces", claim));
   }

@@ -14,17 +14,9 @@
 namespace halp {
 namespace {
 
-/// Takes the next word off a line. A word that starts with # starts a comment.
-std::string_view take_word(std::string_view& line) {
-  line.remove_prefix(count_blanks(line));
-  if (line.starts_with('#')) return {};
-  // Printable ASCII, which most words are made of, is never blank.
-  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
-  std::size_t end = 0;
-  while (end < line.size() && (is_plain(line[end]) || count_blanks(line.substr(end)) == 0)) ++end;
-  const std::string_view word = line.substr(0, end);
-  line.remove_prefix(word.size());
-  return word;
+/// Takes the next word off a line, unless it starts a comment.
+std::string_view take_data(std::string_view& line) {
+  return line.substr(count_blanks(line)).starts_with('#') ? "" : take_word(line);
 }
 
 struct Pair {
@@ -47,30 +39,24 @@ struct SparseRows {
   std::deque<std::uint32_t> indices;
   std::deque<double> values;
   std::vector<std::size_t> starts{0};
-};
-
-/// What both files show together, so that they get the same columns.
-struct Extent {
   bool has_zero = false;
   bool has_queries = false;
-  std::size_t largest = 0;
-
-  std::size_t features() const { return largest + (has_zero ? 1 : 0); }
+  std::size_t largest = 0;  // Of the indices.
 };
 
 class LibsvmParser {
  public:
-  LibsvmParser(TextReader& text, bool classes, Extent& extent, FileExamples& examples)
-      : text_(text), classes_(classes), extent_(extent), examples_(examples) {}
+  LibsvmParser(TextReader& text, bool classes, FileExamples& examples)
+      : text_(text), classes_(classes), examples_(examples) {}
 
   std::shared_ptr<const SparseRows> read() {
     examples_.path = text_.bytes().path();
     while (auto line = text_.next()) {
       column_ = 1;
-      const std::string_view label = take_word(*line);
+      const std::string_view label = take_data(*line);
       if (label.empty()) continue;
       add_label(label);
-      for (std::string_view word; !(word = take_word(*line)).empty();) {
+      for (std::string_view word; !(word = take_data(*line)).empty();) {
         ++column_;
         // A comment may follow a value without a space.
         const std::size_t comment = word.find('#');
@@ -78,7 +64,7 @@ class LibsvmParser {
         if (comment != std::string_view::npos) break;
       }
       rows_->starts.push_back(rows_->indices.size());
-      require_within_limits(examples_.path, examples_.targets.size(), extent_.features());
+      require_within_limits(examples_.path, examples_.targets.size(), rows_->largest);
       text_.bytes().watch_memory(12 * rows_->indices.size() + 32 * rows_->starts.size());
     }
     if (examples_.targets.empty()) text_.bytes().fail("has no examples");
@@ -112,7 +98,7 @@ class LibsvmParser {
     }
     const double value = number(pair->value);
     if (pair->index == "qid") {
-      extent_.has_queries = true;
+      rows_->has_queries = true;
       return;
     }
     std::size_t index = most_features + 1;  // It stays so if the digits overflow.
@@ -125,15 +111,14 @@ class LibsvmParser {
     if (std::exchange(last_line_[index], text_.line()) == text_.line()) {
       fail(fmt::format("the index {} is on this line twice", index));
     }
-    extent_.has_zero |= index == 0;
-    extent_.largest = std::max(extent_.largest, index);
+    rows_->has_zero |= index == 0;
+    rows_->largest = std::max(rows_->largest, index);
     rows_->indices.push_back(static_cast<std::uint32_t>(index));
     rows_->values.push_back(value);
   }
 
   TextReader& text_;
   bool classes_;
-  Extent& extent_;
   FileExamples& examples_;
   std::shared_ptr<SparseRows> rows_ = std::make_shared<SparseRows>();
   std::vector<std::size_t> last_line_;  // On which each index stood.
@@ -156,12 +141,12 @@ bool looks_like_libsvm(std::span<const std::string_view> lines) {
   std::size_t with_pairs = 0;
   std::size_t others = 0;
   for (std::string_view line : lines) {
-    const std::string_view label = take_word(line);
-    const std::string_view second = take_word(line);
+    const std::string_view label = take_data(line);
+    const std::string_view second = take_data(line);
     const bool cells = label.find_first_of(",;|") != std::string_view::npos;
     if (second.empty() && !cells) continue;  // A blank line, a comment, or a row of zeros.
     bool pairs = !second.empty() && (!cells || read_double(label, DecimalMark::comma));
-    for (std::string_view word = second; pairs && !word.empty(); word = take_word(line)) {
+    for (std::string_view word = second; pairs && !word.empty(); word = take_data(line)) {
       pairs = split_pair(word.substr(0, word.find('#'))).has_value();
       if (word.find('#') != std::string_view::npos) break;
     }
@@ -172,25 +157,32 @@ bool looks_like_libsvm(std::span<const std::string_view> lines) {
 
 FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& request) {
   FileData data{.format = DataFormat::libsvm};
-  Extent extent;
-  auto train_rows = LibsvmParser(train, request.classes, extent, data.train).read();
-  const Extent training = extent;
-  auto test_rows = test ? LibsvmParser(*test, request.classes, extent, data.test).read() : nullptr;
+  const auto train_rows = LibsvmParser(train, request.classes, data.train).read();
+  const auto test_rows = test ? LibsvmParser(*test, request.classes, data.test).read() : train_rows;
   // LIBSVM counts from 1 and scikit-learn from 0, so one file may be shifted against the other.
-  const bool test_has_zero =
-      test && std::count(test_rows->indices.begin(), test_rows->indices.end(), 0U) > 0;
-  if (training.has_zero ? !test_has_zero && extent.largest > training.largest : test_has_zero) {
-    data.warnings.push_back(fmt::format(
-        "only the {} file has the index 0. If the other counts from 1, their features do not match",
-        test_has_zero ? "test" : "training"));
+  const std::optional<std::size_t> named = request.options.index_base;
+  if (train_rows->has_zero != test_rows->has_zero && !named && request.edition > 1) {
+    (train_rows->has_zero ? *test : train)
+        .bytes()
+        .fail(
+            "has no index 0, but the other file has. Say where its indices start with --index-base "
+            "0 or --index-base 1");
   }
-  if (extent.features() == 0) train.bytes().fail("has no features");
-  const std::size_t first_index = extent.has_zero ? 0 : 1;
-  data.train.read = dense_reader(std::move(train_rows), first_index);
-  data.test.read = dense_reader(std::move(test_rows), first_index);
-  data.example = {extent.features()};
-  data.notes.push_back(fmt::format("LIBSVM with indices {} to {}{}", first_index, extent.largest,
-                                   extent.has_queries ? "; qid is not used" : ""));
+  if (train_rows->has_zero && test_rows->has_zero && named == 1U) {
+    train.bytes().fail("has the index 0, which does not fit --index-base 1");
+  }
+  const std::size_t base = named.value_or(train_rows->has_zero || test_rows->has_zero ? 0 : 1);
+  const std::size_t train_base = train_rows->has_zero ? 0 : base;
+  const std::size_t test_base = test_rows->has_zero ? 0 : base;
+  data.example = {
+      std::max(train_rows->largest + 1 - train_base, test_rows->largest + 1 - test_base)};
+  if (data.example[0] == 0) train.bytes().fail("has no features");
+  data.train.read = dense_reader(train_rows, train_base);
+  data.test.read = dense_reader(test_rows, test_base);
+  data.notes.push_back(fmt::format(
+      "LIBSVM with indices {} to {}{}{}", train_base, data.example[0] - 1 + train_base,
+      test_base != train_base ? fmt::format("; from {} in the test file", test_base) : "",
+      train_rows->has_queries || test_rows->has_queries ? "; qid is not used" : ""));
   return data;
 }
 

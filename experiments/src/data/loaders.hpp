@@ -1,9 +1,10 @@
-// The loader of each data set, and what they share.
+// The loader of each data set, and what they share. They need a DataOptions::poll that is set.
 #pragma once
 
 #include <functional>
 #include <span>
 
+#include "data/columns.hpp"
 #include "data/limits.hpp"
 #include "halp/experiments/dataset.hpp"
 
@@ -29,10 +30,21 @@ struct Examples {
 Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& example,
                      std::size_t outputs, const Examples& train, const Examples& test);
 
-/// The same for the user's numbers, which it checks and keeps exactly, in doubles if need be. It
-/// sets the source and checksum. Classes count from 0.
+/// The same for the user's numbers, which it checks, standardises if asked and keeps exactly, in
+/// doubles if need be. It sets the source, checksum and notes. Classes count from 0.
 Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
-                      Examples train, Examples test);
+                      Examples train, Examples test, std::vector<std::string> notes);
+
+/// Applies --ignore-columns, and refuses a feature that identifies the rows. `features` says which
+/// of a table's columns an input holds, and is empty for other data. Returns the new shape of an
+/// input.
+Shape choose_features(const DataOptions& options, const Shape& example, Columns columns,
+                      std::vector<std::size_t> features, Examples& train, Examples& test,
+                      std::vector<std::string>& notes);
+
+/// Gives each feature mean 0 and variance 1 over the training examples in `used`.
+void standardize(const DataOptions& options, std::size_t features, std::vector<std::size_t> used,
+                 Examples& train, Examples& test);
 
 /// The training or test examples to use, out of `count`, in order.
 std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,

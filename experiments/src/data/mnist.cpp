@@ -15,9 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t mnist_classes = 10;
+constexpr const char* packaged = "/usr/share/datasets/fashion-mnist";
 
-IdxArray read_with_rank(const fs::path& path, std::size_t rank) {
-  IdxArray array = read_idx(path);
+IdxArray read_with_rank(const fs::path& path, std::size_t rank, const DataOptions& options) {
+  IdxArray array = read_idx(path, options.poll);
   if (array.dimensions.size() != rank) {
     throw InputError(fmt::format(
         "data file '{}' is mislabelled: it should hold {}, in {} dimension(s), but has {}",
@@ -27,8 +28,9 @@ IdxArray read_with_rank(const fs::path& path, std::size_t rank) {
 }
 
 struct Split {
-  Split(const fs::path& image_path, const fs::path& label_path)
-      : images(read_with_rank(image_path, 3)), labels(read_with_rank(label_path, 1)) {
+  Split(const fs::path& image_path, const fs::path& label_path, const DataOptions& options)
+      : images(read_with_rank(image_path, 3, options)),
+        labels(read_with_rank(label_path, 1, options)) {
     if (images.dimensions[0] != labels.dimensions[0]) {
       throw InputError(fmt::format("data file '{}' has {} images, but '{}' has {} labels",
                                    image_path.string(), images.dimensions[0], label_path.string(),
@@ -65,8 +67,8 @@ Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& 
   };
   const std::array paths{locate("train-images-idx3-ubyte"), locate("train-labels-idx1-ubyte"),
                          locate("t10k-images-idx3-ubyte"), locate("t10k-labels-idx1-ubyte")};
-  const Split train(paths[0], paths[1]);
-  const Split test(paths[2], paths[3]);
+  const Split train(paths[0], paths[1], options);
+  const Split test(paths[2], paths[3], options);
   if (test.example() != train.example()) {
     throw InputError(fmt::format("data file '{}' has images of shape {}, but '{}' has {}",
                                  paths[2].string(), test.example().text(), paths[0].string(),
@@ -74,7 +76,7 @@ Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& 
   }
   Dataset data =
       make_dataset(engine, options, train.example(), outputs, train.examples(), test.examples());
-  data.source = folder.string();
+  data.source = folder == packaged ? "from Debian's package" : "from the data folder";
   for (const IdxArray* array : {&train.images, &train.labels, &test.images, &test.labels}) {
     data.checksum = combine_checksums(data.checksum, array->checksum);
   }
@@ -89,7 +91,6 @@ Dataset load_mnist(Engine& engine, const DataOptions& options) {
 
 Dataset load_fashion_mnist(Engine& engine, const DataOptions& options) {
   const fs::path own = options.directory / "fashion-mnist";
-  const fs::path packaged = "/usr/share/datasets/fashion-mnist";
   std::error_code error;
   const bool use_package = !fs::exists(own, error) && fs::exists(packaged, error);
   return load_folder(engine, options, use_package ? packaged : own);

@@ -3,15 +3,17 @@
 #include "data/npy.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unicode/unistr.h>
 
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cmath>
 
 #include "data/limits.hpp"
 #include "data/text_reader.hpp"
 #include "halp/emu/error.hpp"
+#include "halp/emu/round.hpp"
 
 namespace halp {
 namespace {
@@ -77,22 +79,6 @@ std::vector<std::size_t> read_shape(std::string_view text) {
   throw InputError("is damaged: its shape is not a tuple of lengths");
 }
 
-double from_half(std::uint64_t bits) {
-  const auto exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  const double magnitude = exponent == 31  ? (fraction == 0 ? HUGE_VAL : std::nan(""))
-                           : exponent == 0 ? std::ldexp(fraction, -24)
-                                           : std::ldexp(1024 + fraction, exponent - 25);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-void append_utf8(std::uint64_t point, std::string& text) {
-  if (point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) point = 0xfffd;
-  const int more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  text += static_cast<char>((more == 0 ? 0 : 0xff80U >> more) | point >> 6 * more);
-  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> 6 * i & 0x3f));
-}
-
 std::int64_t extend_sign(std::uint64_t bits, std::size_t bytes) {
   const std::size_t spare = 64 - 8 * bytes;
   return static_cast<std::int64_t>(bits << spare) >> spare;
@@ -121,7 +107,7 @@ std::optional<double> NpyArray::number(std::size_t index) const {
   const std::uint64_t bits = word(start + place(index) * item_bytes, item_bytes);
   if (kind == 'b') return bits != 0;
   if (kind == 'f') {
-    if (item_bytes == 2) return from_half(bits);
+    if (item_bytes == 2) return decode(bits, formats::fp16);
     if (item_bytes == 4) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     return std::bit_cast<double>(bits);
   }
@@ -139,17 +125,13 @@ std::string NpyArray::text(std::size_t index) const {
   if (!is_text()) return fmt::format("{}", *number(index));
   std::string result = kind == 'S' ? bytes.substr(offset, item_bytes) : "";
   for (std::size_t i = 0; kind == 'U' && i < item_bytes; i += 4) {
-    append_utf8(word(offset + i, 4), result);
+    const auto point = static_cast<UChar32>(word(offset + i, 4));
+    icu::UnicodeString::fromUTF32(&point, 1).toUTF8String(result);
   }
   return result.erase(result.find_last_not_of('\0') + 1);
 }
 
-std::string NpyArray::shape_text() const {
-  std::string result;
-  for (const std::size_t length : shape)
-    result += (result.empty() ? "" : ", ") + std::to_string(length);
-  return "(" + result + ")";
-}
+std::string NpyArray::shape_text() const { return fmt::format("({})", fmt::join(shape, ", ")); }
 
 NpyArray parse_npy(std::string bytes) {
   if (!bytes.starts_with("\x93NUMPY") || bytes.size() < 12 || bytes[6] < 1 || bytes[6] > 3) {

@@ -1,11 +1,9 @@
 // NumPy's npz: a zip archive of .npy files, which libarchive unpacks.
-#include <archive.h>
 #include <archive_entry.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <exception>
 
 #include "data/file_examples.hpp"
 #include "data/limits.hpp"
@@ -19,94 +17,55 @@ namespace {
 /// The content of each .npy member, by the name of its array.
 using Members = std::map<std::string, std::string>;
 
-class Unpacker {
- public:
-  explicit Unpacker(ByteReader& file) : file_(file) {
-    if (!archive_) throw std::bad_alloc();
-    archive_read_support_format_zip_streamable(archive_.get());
-    if (archive_read_open(archive_.get(), this, nullptr, supply, nullptr) != ARCHIVE_OK) fail();
-  }
+constexpr std::size_t piece = std::size_t{1} << 16;
 
-  Members unpack() {
-    constexpr std::size_t most_members = 1000;
-    Members members;
-    archive_entry* entry = nullptr;
-    for (std::size_t count = 0;; ++count) {
-      const int status = archive_read_next_header(archive_.get(), &entry);
-      if (status == ARCHIVE_EOF) break;
-      if (status != ARCHIVE_OK && status != ARCHIVE_WARN) fail();
-      if (count == most_members) file_.fail(fmt::format("is above the limit of {} arrays", count));
-      const char* path = archive_entry_pathname(entry);
-      // libarchive gives no name where the locale cannot spell it.
-      std::string name = path != nullptr ? path : fmt::format("member {}.npy", count + 1);
-      std::string content = read_member(static_cast<std::size_t>(archive_entry_size(entry)));
-      if (!name.ends_with(".npy")) continue;
-      name.resize(name.size() - 4);
-      if (!members.emplace(name, std::move(content)).second) {
-        file_.fail(fmt::format("has two arrays named {}", quote(name)));
-      }
+/// `claimed` is zero if the archive was written to a stream. `room` is what the limit leaves.
+std::string read_member(Unpacker& zip, ByteReader& file, std::size_t claimed, std::size_t room,
+                        const FileRequest& request) {
+  std::string content;
+  std::vector<char> bytes(piece);
+  for (std::size_t got = 1; got > 0; content.append(bytes.data(), got)) {
+    request.poll();
+    got = zip.read(bytes.data(), bytes.size());
+    const std::size_t size = content.size() + got;
+    if (std::max(size, claimed) > room) {
+      file.fail(fmt::format("is above the limit of {} bytes, decompressed", most_file_bytes));
     }
-    while (!file_.read(piece).empty()) continue;  // So that zlib verifies a gzip's checksum.
-    if (members.empty()) {
-      file_.fail("is a zip archive without NumPy arrays. Unpack it, or save a workbook as CSV");
-    }
-    return members;
+    if (size <= content.capacity()) continue;
+    // The claim is believed only as far as what has come bears it out.
+    const std::size_t next = claimed >= size ? std::min(claimed, 64 * size) : 2 * size;
+    file.require_memory(next);
+    content.reserve(next);
   }
+  return content;
+}
 
- private:
-  static constexpr std::size_t piece = std::size_t{1} << 16;
-
-  static la_ssize_t supply(archive* /*from*/, void* unpacker, const void** bytes) {
-    auto& self = *static_cast<Unpacker*>(unpacker);
-    try {
-      self.piece_ = self.file_.read(piece);
-    } catch (...) {  // It must not pass through C.
-      self.fault_ = std::current_exception();
-      return -1;
-    }
-    *bytes = self.piece_.data();
-    return static_cast<la_ssize_t>(self.piece_.size());
-  }
-
-  void require_room(std::size_t bytes) const {
-    if (bytes > most_file_bytes - total_) {
-      file_.fail(fmt::format("is above the limit of {} bytes, decompressed", most_file_bytes));
+Members unpack(ByteReader& file, const FileRequest& request) {
+  constexpr std::size_t most_members = 1000;
+  Unpacker zip([&file] { return file.read(piece); }, archive_read_support_format_zip_streamable,
+               fmt::format("data file '{}' is not a whole npz", file.path().string()));
+  Members members;
+  std::size_t room = most_file_bytes;
+  for (std::size_t count = 0; archive_entry* entry = zip.next(); ++count) {
+    if (count == most_members) file.fail(fmt::format("is above the limit of {} arrays", count));
+    const char* path = archive_entry_pathname(entry);
+    // libarchive gives no name where the locale cannot spell it.
+    std::string name = path != nullptr ? normalized(path) : fmt::format("member {}.npy", count + 1);
+    const auto claimed = static_cast<std::size_t>(archive_entry_size(entry));
+    std::string content = read_member(zip, file, claimed, room, request);
+    room -= content.size();
+    if (!name.ends_with(".npy")) continue;
+    name.resize(name.size() - 4);
+    if (!members.emplace(name, std::move(content)).second) {
+      file.fail(fmt::format("has two arrays named {}", quote(name)));
     }
   }
-
-  /// `claimed` is zero if the archive was written to a stream.
-  std::string read_member(std::size_t claimed) {
-    require_room(claimed);
-    std::string content;
-    std::vector<char> bytes(piece);
-    while (const la_ssize_t got = archive_read_data(archive_.get(), bytes.data(), bytes.size())) {
-      if (got < 0) fail();
-      const std::size_t size = content.size() + static_cast<std::size_t>(got);
-      require_room(size);
-      if (size > content.capacity()) {
-        // The claim is believed only as far as what has come bears it out.
-        const std::size_t next = claimed >= size ? std::min(claimed, 64 * size) : 2 * size;
-        file_.require_memory(next);
-        content.reserve(next);
-      }
-      content.append(bytes.data(), static_cast<std::size_t>(got));
-    }
-    total_ += content.size();
-    return content;
+  while (!file.read(piece).empty()) continue;  // An outer compression is checked at its end.
+  if (members.empty()) {
+    file.fail("is a zip archive without NumPy arrays. Unpack it, or save a workbook as CSV");
   }
-
-  [[noreturn]] void fail() const {
-    if (fault_) std::rethrow_exception(fault_);
-    const char* cause = archive_error_string(archive_.get());
-    file_.fail(fmt::format("is not a whole npz: {}", quote(cause ? cause : "it is cut short")));
-  }
-
-  ByteReader& file_;
-  std::vector<std::uint8_t> piece_;
-  std::exception_ptr fault_;
-  std::size_t total_ = 0;
-  std::unique_ptr<archive, int (*)(archive*)> archive_{archive_read_new(), archive_read_free};
-};
+  return members;
+}
 
 /// The names of an array of inputs and of its targets.
 struct Names {
@@ -125,12 +84,12 @@ std::vector<std::string> names_of(const Members& members) {
 class Arrays {
  public:
   Arrays(ByteReader& file, const FileRequest& request)
-      : file_(file), request_(request), members_(Unpacker(file).unpack()) {}
+      : file_(file), request_(request), members_(unpack(file, request)) {}
 
   /// The usual names for a part, which is "train", "test" or empty. Nothing if no inputs have one.
   std::optional<Names> find(const std::string& part) const {
     Names names{find(part, {"x", "data", "features", "inputs", "images", "arr_0"}),
-                part == "test" ? "" : request_.options.label_column};
+                part == "test" ? "" : normalized(request_.options.label_column)};
     if (names.inputs.empty()) return std::nullopt;
     if (names.targets.empty()) {
       names.targets = find(part, {"y", "label", "labels", "target", "targets", "arr_1"});
@@ -166,14 +125,15 @@ class Arrays {
     }
     std::vector<std::size_t> example(inputs->shape.begin() + 1, inputs->shape.end());
     if (example.size() % 2 == 0) example.push_back(1);
-    std::size_t features = 1;
-    for (const std::size_t length : example) features *= length;
+    const std::size_t features =
+        (inputs->bytes.size() - inputs->start) / inputs->item_bytes / count;
     examples.path = file_.path();
     require_within_limits(examples.path, count, features);
     file_.require_memory(count * sizeof(double));
 
     examples.targets.reserve(count);
     for (std::size_t row = 0; row < count; ++row) {
+      request_.poll();
       for (std::size_t i = 0; i < features; ++i) number(*inputs, names.inputs, row * features + i);
       if (request_.classes) {
         examples.add_label(trim(targets.text(row)),
@@ -254,12 +214,7 @@ class Arrays {
 
 /// The pairs of --arrays.
 std::vector<Names> named_pairs(std::string_view text) {
-  std::vector<std::string> names;
-  for (std::size_t first = 0; !text.empty() && first <= text.size();) {
-    const std::size_t end = std::min(text.find(',', first), text.size());
-    names.emplace_back(trim(text.substr(first, end - first)));
-    first = end + 1;
-  }
+  const std::vector<std::string> names = split_names(text);
   if (names.size() % 2 != 0 || names.size() > 4) {
     throw InputError(
         fmt::format("--arrays is {}, but must be X,Y or X,Y,X_TEST,Y_TEST", quote(text)));

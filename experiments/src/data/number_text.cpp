@@ -72,16 +72,6 @@ std::optional<double> read_double(std::string_view text, DecimalMark mark, bool 
   return magnitude && negative ? -*magnitude : magnitude;
 }
 
-bool is_several_numbers(std::string_view text) {
-  std::size_t count = 0;
-  for (; !text.empty(); ++count) {
-    const std::string_view word = text.substr(0, text.find_first_of(" \t"));
-    if (!read_double(word) && !read_double(word, DecimalMark::comma)) return false;
-    text = trim(text.substr(word.size()));
-  }
-  return count > 1;
-}
-
 bool is_missing(std::string_view text) {
   // Those of people and R, of pandas and C, of databases, and of a formula that failed.
   constexpr std::array<std::string_view, 16> marks{

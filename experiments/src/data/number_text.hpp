@@ -15,9 +15,6 @@ namespace halp {
 std::optional<double> read_double(std::string_view text, DecimalMark mark = DecimalMark::point,
                                   bool grouped = false);
 
-/// Whether it is two numbers or more with blanks between them, as where the delimiter is wrong.
-bool is_several_numbers(std::string_view text);
-
 /// Whether it is empty, or one of the usual marks of a missing value, such as NA.
 bool is_missing(std::string_view text);
 

@@ -1,9 +1,8 @@
-// A data file of the user's as a data set: its classes, its split and its standardisation.
+// A data file of the user's as a data set: its classes and its split.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "data/file_examples.hpp"
 #include "data/loaders.hpp"
@@ -14,22 +13,22 @@
 namespace halp {
 namespace {
 
-Examples examples_of(const FileExamples& file, std::vector<std::size_t> rows) {
-  const std::size_t count = rows.size();
-  return {count, [&file, rows = std::move(rows)](std::size_t index, std::span<double> input) {
-            file.read(rows[index], input);
-            return file.targets[rows[index]];
+Examples examples_of(const FileExamples& file) {
+  return {file.targets.size(), [&file](std::size_t row, std::span<double> input) {
+            file.read(row, input);
+            return file.targets[row];
           }};
 }
 
-std::vector<std::size_t> all_rows(const FileExamples& file) {
-  std::vector<std::size_t> rows(file.targets.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
+Examples subset(const Examples& all, std::vector<std::size_t> rows) {
+  const std::size_t count = rows.size();
+  return {count, [read = all.read, rows = std::move(rows)](std::size_t i, std::span<double> input) {
+            return read(rows[i], input);
+          }};
 }
 
-/// The training and the test examples. Both keep the order of the file.
-std::pair<Examples, Examples> split_examples(FileData& data, const DataFileOptions& options) {
+/// Moves a share of the training examples to `test`, unless it has its own. Both keep their order.
+void hold_out(FileData& data, const DataFileOptions& options, Examples& train, Examples& test) {
   const double fraction = options.test_fraction.value_or(0.2);
   if (!data.test.targets.empty() && options.test_fraction) {
     throw InputError("--test-fraction and the test arrays of --arrays exclude each other");
@@ -37,8 +36,7 @@ std::pair<Examples, Examples> split_examples(FileData& data, const DataFileOptio
   if (!data.test.targets.empty() || fraction == 0) {
     if (options.split_seed)
       data.warnings.emplace_back("--split-seed has no effect without a split");
-    return {examples_of(data.train, all_rows(data.train)),
-            examples_of(data.test, all_rows(data.test))};
+    return;
   }
   const std::size_t count = data.train.targets.size();
   if (count < 2) refuse_file(data.train.path, "has one example, which cannot be split");
@@ -47,88 +45,21 @@ std::pair<Examples, Examples> split_examples(FileData& data, const DataFileOptio
   const std::uint64_t seed = options.split_seed.value_or(0);
   // A fork, or --shuffle with the same seed would draw the same bits.
   const std::vector<std::size_t> ranks = random_permutation(count, RandomStream(seed).fork(1));
-  std::vector<std::size_t> train;
-  std::vector<std::size_t> test;
-  for (std::size_t row = 0; row < count; ++row) (ranks[row] < held ? test : train).push_back(row);
+  std::vector<std::size_t> kept;
+  std::vector<std::size_t> taken;
+  for (std::size_t row = 0; row < count; ++row) (ranks[row] < held ? taken : kept).push_back(row);
   data.notes.push_back(fmt::format("{} of {} examples held out: --test-fraction {} --split-seed {}",
                                    held, count, fraction, seed));
-  return {examples_of(data.train, std::move(train)), examples_of(data.train, std::move(test))};
+  test = subset(train, std::move(taken));
+  train = subset(train, std::move(kept));
 }
 
-/// x ↦ (x − mean) / deviation for each feature. A feature that never changes is only centred.
-class Standardizer {
- public:
-  /// Takes its statistics from the first `count` examples.
-  Standardizer(const Examples& examples, std::size_t count, std::size_t features)
-      : columns_(features) {
-    std::vector<double> row(features);
-    const auto pass = [&](auto visit) {
-      for (std::size_t i = 0; i < count; ++i) {
-        examples.read(i, row);
-        for (std::size_t j = 0; j < features; ++j) visit(columns_[j], row[j]);
-      }
-    };
-    pass([](Column& c, double x) {
-      c.least = std::min(c.least, x);
-      c.most = std::max(c.most, x);
-    });
-    for (Column& c : columns_) {
-      const int exponent = std::ilogb(std::max({-c.least, c.most, 0x1p-1022}));
-      c.scale = std::ldexp(1.0, -exponent);
-    }
-    const auto n = static_cast<double>(count);
-    pass([](Column& c, double x) { c.mean += x * c.scale; });
-    for (Column& c : columns_) c.mean /= n;
-    pass([](Column& c, double x) {
-      const double offset = x * c.scale - c.mean;
-      c.deviation += offset * offset;
-    });
-    for (Column& c : columns_) {
-      c.deviation = std::sqrt(c.deviation / n);
-      if (c.least == c.most) c = {.scale = 1, .mean = c.least, .deviation = 1};
-    }
-  }
+}  // namespace
 
-  Examples apply(Examples examples) const {
-    examples.read = [this, read = std::move(examples.read)](std::size_t index,
-                                                            std::span<double> input) {
-      const double target = read(index, input);
-      for (std::size_t j = 0; j < input.size(); ++j) {
-        input[j] = (input[j] * columns_[j].scale - columns_[j].mean) / columns_[j].deviation;
-      }
-      return target;
-    };
-    return examples;
-  }
-
- private:
-  struct Column {
-    double least = HUGE_VAL;
-    double most = -HUGE_VAL;
-    double scale = 1;  // A power of two that keeps sums and squares within range.
-    double mean = 0;   // This and the deviation are of the scaled values.
-    double deviation = 0;
-  };
-  std::vector<Column> columns_;
-};
-
-void warn_of_odd_classes(FileData& data, std::size_t classes, const DataOptions& options) {
-  const std::vector<double>& targets = data.train.targets;
-  if (classes > 20 && 4 * classes > targets.size()) {
-    data.warnings.push_back(
-        fmt::format("there are {} classes for {} examples. See --label-column and --model linreg",
-                    classes, targets.size()));
-  }
-  std::size_t runs = 1;
-  for (std::size_t i = 1; i < targets.size(); ++i) runs += targets[i] != targets[i - 1] ? 1 : 0;
-  if (runs <= classes && targets.size() > options.batch_size && !options.shuffle_seed) {
-    data.warnings.emplace_back("the examples are sorted by class, which slows SGD: add --shuffle");
-  }
-}
-
-Dataset read_and_load(Engine& engine, const DataOptions& options) {
+Dataset load_file(Engine& engine, const DataOptions& options) try {
   const bool classifier = options.prediction == Prediction::classes;
-  FileData data = read_data_files({options.name, options.file, classifier});
+  const FileRequest request{options.name, options.file, classifier, options.edition, options.poll};
+  FileData data = read_data_files(request);
   const std::vector<std::size_t>& lengths = data.example;
   const Shape example =
       lengths.size() == 3 ? Shape{lengths[0], lengths[1], lengths[2]} : Shape{lengths[0]};
@@ -144,9 +75,8 @@ Dataset read_and_load(Engine& engine, const DataOptions& options) {
   }
   std::vector<std::string> classes;
   if (classifier) {
-    classes = number_classes(data, options.file.text_labels, options.classes.value_or(0));
+    classes = number_classes(data, request, options.classes.value_or(0));
     data.notes.push_back(fmt::format("{} classes: {}", classes.size(), quote_all(classes)));
-    warn_of_odd_classes(data, classes.size(), options);
   }
 
   // No batch is smaller than in fp32. A sparse file or one of bytes grows most here.
@@ -154,30 +84,19 @@ Dataset read_and_load(Engine& engine, const DataOptions& options) {
   const std::size_t kept = std::min(examples, options.train_limit.value_or(examples));
   require_free_memory(options.name,
                       kept * example.size() * sizeof(float) + 3 * examples * sizeof(std::size_t));
-  auto [train, test] = split_examples(data, options.file);
-  const std::size_t used = std::min(train.count, options.train_limit.value_or(train.count));
-  std::optional<Standardizer> standardizer;
-  if (options.file.standardize) {
-    standardizer.emplace(train, used, example.size());
-    train = standardizer->apply(std::move(train));
-    test = standardizer->apply(std::move(test));
-    data.notes.push_back(fmt::format("standardised over {} training examples", used));
-  }
-  Dataset result = load_examples(engine, options, example, std::move(train), std::move(test));
+  Examples train = examples_of(data.train);
+  Examples test = examples_of(data.test);
+  data.columns.owner = fmt::format("data file '{}'", options.name);
+  const Shape input =
+      choose_features(options, example, data.columns, data.features, train, test, data.notes);
+  hold_out(data, options.file, train, test);
+  Dataset result = load_examples(engine, options, input, std::move(train), std::move(test),
+                                 std::move(data.notes));
   result.class_names = std::move(classes);
-  result.notes = std::move(data.notes);
   result.warnings = std::move(data.warnings);
   return result;
-}
-
-}  // namespace
-
-Dataset load_file(Engine& engine, const DataOptions& options) {
-  try {
-    return read_and_load(engine, options);
-  } catch (const std::bad_alloc&) {
-    refuse_file(options.name, "is too large for the memory that is free");
-  }
+} catch (const std::bad_alloc&) {
+  refuse_file(options.name, "is too large for the memory that is free");
 }
 
 }  // namespace halp

@@ -20,17 +20,22 @@ double dot(std::span<const double> a, std::span<const double> b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-Vectors gaussian(std::size_t count, std::size_t length, RandomStream random) {
+Vectors gaussian(std::size_t count, std::size_t length, RandomStream random,
+                 const DataOptions& options) {
   Vectors result;
-  for (std::size_t i = 0; i < count; ++i) result.push_back(random_normal(length, random.fork(i)));
+  for (std::size_t i = 0; i < count; ++i) {
+    options.poll();
+    result.push_back(random_normal(length, random.fork(i)));
+  }
   return result;
 }
 
 /// Gram-Schmidt, done twice to leave no more than rounding error. Each vector ends with this norm.
-void orthogonalize(Vectors& vectors, double norm) {
+void orthogonalize(Vectors& vectors, double norm, const DataOptions& options) {
   for (std::size_t i = 0; i < vectors.size(); ++i) {
     Vector& v = vectors[i];
     for (std::size_t j = 0; j < 2 * i; ++j) {
+      options.poll();
       const Vector& earlier = vectors[j % i];
       const double overlap = dot(v, earlier) / (norm * norm);
       for (std::size_t e = 0; e < v.size(); ++e) v[e] -= overlap * earlier[e];
@@ -45,6 +50,7 @@ std::vector<float> make_rows(const Vectors& latent, const Vectors& mixing, const
                              const DataOptions& options, RandomStream random) {
   std::vector<float> rows;
   for (std::size_t i = 0; i < latent[0].size(); ++i) {
+    options.poll();
     Vector x(mixing.size());
     for (std::size_t j = 0; j < x.size(); ++j) {
       for (std::size_t e = 0; e < x.size(); ++e) x[e] += latent[j][i] * mixing[j][e];
@@ -78,21 +84,21 @@ Dataset load_synthetic(Engine& engine, const DataOptions& options) {
       options.prediction == Prediction::numbers ? 1 : options.classes.value_or(10);
 
   // X = U·S·Vᵀ. The columns of U are orthogonal to each other and to the bias's column of ones.
-  Vectors u = gaussian(features + 1, samples, random.fork(0));
+  Vectors u = gaussian(features + 1, samples, random.fork(0), options);
   std::fill(u[0].begin(), u[0].end(), 1);
-  orthogonalize(u, std::sqrt(samples));
+  orthogonalize(u, std::sqrt(samples), options);
   u.erase(u.begin());
-  Vectors mixing = gaussian(features, features, random.fork(1));
-  orthogonalize(mixing, 1);
+  Vectors mixing = gaussian(features, features, random.fork(1), options);
+  orthogonalize(mixing, 1, options);
   for (std::size_t j = 0; j < features; ++j) {
     const double place = static_cast<double>(j + 1) / static_cast<double>(features);
     for (double& x : mixing[j]) x *= math::exp(-math::log(condition_number) * place / 2);
   }
 
-  const Vectors teacher = gaussian(outputs, features, random.fork(2));
+  const Vectors teacher = gaussian(outputs, features, random.fork(2), options);
   const auto train = make_rows(u, mixing, teacher, options, random.fork(3));
-  const auto test = make_rows(gaussian(features, (samples + 3) / 4, random.fork(4)), mixing,
-                              teacher, options, random.fork(5));
+  const auto test = make_rows(gaussian(features, (samples + 3) / 4, random.fork(4), options),
+                              mixing, teacher, options, random.fork(5));
   Dataset data = make_dataset(engine, options, {features}, outputs, examples_of(train, features),
                               examples_of(test, features));
   data.source = fmt::format("{} features, condition number {}, noise {}, seed {}", features,

@@ -1,6 +1,7 @@
 #include "data/text_reader.hpp"
 
 #include <fmt/format.h>
+#include <unicode/normalizer2.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -29,9 +30,7 @@ TextReader::TextReader(ByteReader& bytes, std::string encoding, std::size_t skip
   if (!decoder_ || encoding_.find('/') != std::string::npos) {
     throw InputError(fmt::format("unknown --encoding {}: `iconv -l` lists them", quote(encoding_)));
   }
-  for (std::optional<std::string_view> line; line_ < skip && (line = next());) {
-    if (!trim(*line).empty()) last_skipped_ = quote(*line);
-  }
+  while (line_ < skip && next()) continue;
 }
 
 std::optional<std::string_view> TextReader::next() {
@@ -127,6 +126,27 @@ std::string_view trim(std::string_view text) {
     text.remove_suffix(text.ends_with(no_break) ? no_break.size() : 1);
   }
   return text;
+}
+
+std::string_view take_word(std::string_view& line) {
+  line.remove_prefix(count_blanks(line));
+  // Printable ASCII, which most words are made of, is never blank.
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  std::size_t end = 0;
+  while (end < line.size() && (is_plain(line[end]) || count_blanks(line.substr(end)) == 0)) ++end;
+  const std::string_view word = line.substr(0, end);
+  line.remove_prefix(word.size());
+  return word;
+}
+
+std::string normalized(std::string_view text) {
+  std::string result;
+  icu::StringByteSink<std::string> sink(&result);
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* nfc = icu::Normalizer2::getNFCInstance(status);
+  if (nfc != nullptr) nfc->normalizeUTF8(0, text, sink, nullptr, status);
+  if (U_FAILURE(status) != 0) throw std::runtime_error(u_errorName(status));
+  return result;
 }
 
 std::string quote(std::string_view text) {

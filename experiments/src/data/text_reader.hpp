@@ -27,8 +27,6 @@ class TextReader {
   std::vector<std::string_view> first_lines();
   /// The number of the line that next() gave last, from 1.
   std::size_t line() const { return line_; }
-  /// The last line with text among those passed over, quoted; or empty.
-  const std::string& last_skipped() const { return last_skipped_; }
   ByteReader& bytes() { return bytes_; }
 
   /// Throws an InputError that names the file and the place.
@@ -44,7 +42,6 @@ class TextReader {
   std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> decoder_{nullptr, iconv_close};
   std::string undecoded_;  // The start of a character that the last piece cut.
   std::string text_;
-  std::string last_skipped_;
   std::size_t at_ = 0;
   std::size_t line_ = 0;
   bool ended_ = false;
@@ -58,6 +55,12 @@ std::size_t count_blanks(std::string_view text);
 
 /// Without those at either end.
 std::string_view trim(std::string_view text);
+
+/// Takes the next word, and the blanks before it, off a line.
+std::string_view take_word(std::string_view& line);
+
+/// In Unicode's form NFC, where an accented letter has one spelling.
+std::string normalized(std::string_view text);
 
 /// The start of some text from a file, in quotes and fit to print on one line.
 std::string quote(std::string_view text);

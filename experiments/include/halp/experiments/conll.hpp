@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,8 +39,10 @@ struct TaggedText {
 };
 
 /// Reads lines of a word, its Penn Treebank tag and perhaps a chunk tag, with blank lines between
-/// sentences. The file may be gzipped, whatever its name says, and have any line ends.
+/// sentences. The file may be compressed, whatever its name says, and have any line ends.
+/// `poll` is called often, and may throw to abandon the file.
 /// \throws InputError naming the file, and the line if one is at fault.
-TaggedText read_conll(const std::filesystem::path& path);
+TaggedText read_conll(
+    const std::filesystem::path& path, const std::function<void()>& poll = [] {});
 
 }  // namespace halp

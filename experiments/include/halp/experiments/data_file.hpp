@@ -1,5 +1,5 @@
 /// \file
-/// How to read the user's own data: CSV and TSV, LIBSVM and NumPy's npz, gzipped or not.
+/// How to read the user's own data: CSV and TSV, LIBSVM and NumPy's npz, compressed or not.
 #pragma once
 
 #include <cstddef>
@@ -49,7 +49,7 @@ struct DataFileOptions {
   std::optional<DecimalMark> decimal;     ///< Of a table. If set, thousands may be grouped too.
   std::optional<Header> header;           ///< Of a table.
   std::optional<std::size_t> skip_lines;  ///< The lines above the table, or above LIBSVM's data.
-  std::optional<std::size_t> index_base;  ///< LIBSVM's first index: 0 or 1.
+  std::optional<std::size_t> index_base;  ///< 0 or 1, for a LIBSVM file without an index 0.
   std::string encoding;  ///< A name that iconv knows; by default UTF-8, or what a BOM says.
   std::string arrays;    ///< In an npz: `X,Y` or `X,Y,X_TEST,Y_TEST`.
 

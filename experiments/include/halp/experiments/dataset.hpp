@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -50,12 +51,14 @@ inline constexpr int current_edition = 2;
 
 /// Which data to load, and how to cut it.
 struct DataOptions {
-  std::string name = "mnist";                   ///< As given to `--dataset`.
-  std::filesystem::path directory;              ///< Holds a folder for each data set.
-  std::size_t batch_size = 100;                 ///< The last batch may be shorter.
-  std::optional<std::size_t> train_limit;       ///< Use only this many, from the start.
-  std::optional<std::size_t> test_limit;        ///< The same for the test set.
-  std::optional<std::uint64_t> shuffle_seed;    ///< Shuffle the training examples that are used.
+  std::string name = "mnist";              ///< As given to `--dataset`.
+  std::filesystem::path directory;         ///< Holds a folder for each data set.
+  std::size_t batch_size = 100;            ///< The last batch may be shorter.
+  std::optional<std::size_t> train_limit;  ///< Use only this many: see `shuffle_seed`.
+  std::optional<std::size_t> test_limit;   ///< The same for the test set.
+  /// Shuffles the training examples. Of a file or arrays, the limits then take a random sample;
+  /// otherwise they take the first examples.
+  std::optional<std::uint64_t> shuffle_seed;
   Prediction prediction = Prediction::classes;  ///< What the model needs as targets.
   Intake intake = Intake::features;             ///< What it needs as inputs.
   bool paper = false;  ///< Lay text out as the original simulator does, sentences as steps.
@@ -63,7 +66,9 @@ struct DataOptions {
   SyntheticOptions synthetic;          ///< For the data set of that name.
   std::optional<ArrayData> arrays;     ///< If given, these are the data, and `name` is a label.
   int edition = current_edition;       ///< resolve() copies TrainConfig::edition here.
-  DataFileOptions file;                ///< For a `name` that is the path of a file.
+  DataFileOptions file;                ///< For a file. Arrays take `standardize` and the columns.
+  /// If set, it is called about 50 times a second while loading, and may throw to abandon the load.
+  std::function<void()> poll;
 };
 
 /// A data set on an engine.
@@ -80,10 +85,10 @@ struct Dataset {
   Shape example;               ///< The shape of one input: for text, of one word id.
   std::size_t outputs = 0;     ///< What a model must give for each target.
   std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
-  std::string source;          ///< Where it came from, for people.
+  std::string source;          ///< Where it came from, for people. It names no folder.
   std::uint32_t checksum = 0;  ///< The CRC-32 of its files, decompressed, or of its numbers.
   std::vector<std::string> class_names;  ///< For a data file: the label of each class.
-  std::vector<std::string> notes;        ///< For a data file: how it was read, for people.
+  std::vector<std::string> notes;        ///< How own data was read. It quotes only names.
   std::vector<std::string> warnings;     ///< What the user may not have meant.
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 namespace halp {
@@ -15,8 +16,10 @@ struct IdxArray {
   std::uint32_t checksum = 0;           ///< The CRC-32 of the file, decompressed.
 };
 
-/// Reads an IDX file of unsigned bytes, gzipped or not, whatever its name says.
+/// Reads an IDX file of unsigned bytes, compressed or not, whatever its name says.
+/// `poll` is called often, and may throw to abandon the file.
 /// \throws InputError naming the file, if it is missing, cut short, too long or of another kind.
-IdxArray read_idx(const std::filesystem::path& path);
+IdxArray read_idx(
+    const std::filesystem::path& path, const std::function<void()>& poll = [] {});
 
 }  // namespace halp
