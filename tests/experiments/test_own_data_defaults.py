@@ -125,10 +125,10 @@ def test_an_accent_has_one_spelling(halp, save):
     labels = [COMPOSED, DECOMPOSED, "tea", "tea"] * 10
     expected = checksum((X[:, 0], [0, 0, 1, 1] * 10))
     for name, flag in itertools.permutations([COMPOSED, DECOMPOSED]):
-        path = save(f"{name},p,é{name}\n" + lines(labels, X[:, 0], X[:, 1]))
+        path = save(f"is_{name},p,é{name}\n" + lines(labels, X[:, 0], X[:, 1]))
         for more in ("", "--text-labels"):
             config = read(
-                halp, path, WHOLE, f"--label-column {flag} --ignore-columns é{flag}", more
+                halp, path, WHOLE, f"--label-column is_{flag} --ignore-columns é{flag}", more
             )
             assert config["class_names"] == [COMPOSED, "tea"]
             assert config["data_checksum"] == expected

@@ -136,6 +136,67 @@ class Fetch {
       if (!fs::exists(fs::symlink_status(target, error))) return std::nullopt;
       throw refusal(fmt::format("'{}' is in the way, and is not a file", target.string()));
     }
+    std::optional<std::string> fault;
+    try {
+      fault = difference(*path, file);
+    } catch (const InputError& error) {
+      throw refusal(error.what());
+    }
+    if (!fault) return path;
+    throw refusal(fmt::format("data file '{}' is not the published one: its content {}",
+                              path->string(), *fault));
+  }
+
+  void make_folder() {
+    std::error_code error;
+    made_folder_ = fs::create_directories(folder_, error);
+    if (!error && access(folder_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+    if (!error) return;
+    throw InputError(fmt::format("cannot write to the folder '{}': {}. Use another --data-dir",
+                                 folder_.string(), error.message()));
+  }
+
+  /// Downloads `name` from each home in turn, until `use` takes it without a DownloadError.
+  void obtain(const std::string& name, std::uint64_t most_bytes,
+              const std::function<void(StagedFile&)>& use) {
+    std::string causes;
+    for (const std::string& home : homes_) {
+      const std::string url = url_in(home, name);
+      std::chrono::milliseconds pause = options_.first_pause;
+      for (std::size_t attempt = 1;; ++attempt, pause *= 2) {
+        stop_if_asked();
+        try {
+          StagedFile staged(folder_ / name);
+          observer_.on_download(url);
+          download(url, most_bytes, options_.stall_limit, observer_, staged);
+          use(staged);
+          return;
+        } catch (const DownloadError& error) {
+          if (error.kind == DownloadError::lasting || attempt == options_.attempts) {
+            causes += fmt::format("\n  {}: {}", url, error.what());
+            if (&home != &homes_.back()) observer_.on_retry(error.what(), 0ms);
+            break;
+          }
+          observer_.on_retry(error.what(), pause);
+        }
+        wait(pause);
+      }
+    }
+    throw std::runtime_error(fmt::format(
+        "cannot fetch {}:{}\nTry again later, or give --mirror the URL of a folder that holds it",
+        name, causes));
+  }
+
+  void wait(std::chrono::milliseconds pause) const {
+    constexpr std::chrono::milliseconds slice = 50ms;
+    for (; pause > 0ms; pause -= slice) {
+      stop_if_asked();
+      std::this_thread::sleep_for(std::min(pause, slice));
+    }
+  }
+
+  /// Verifies a new file, and gives it its real name.
+  void install(StagedFile& staged, const SourceFile& file) {
     const auto fault = read_download("its gzip stream is cut short or damaged",
                                      [&] { return difference(staged.path(), file); });
     if (fault)
