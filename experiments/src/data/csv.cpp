@@ -245,10 +245,15 @@ class CsvTable {
     const Label& first = examples.labels.front();
     const bool header = !layout_.names.empty();
     const std::string& label = header ? layout_.names[layout_.label] : first.text;
-    if (header
-            ? request_.edition > 1 && std::ranges::count(examples.labels, label, &Label::text) > 0
-            : first.count == 1 && !is_value(label) && !is_missing(label) &&
-                  examples.targets.size() >= 3 * examples.labels.size()) {
+    // A class may share its column's name, so the features must also be all one word, such as None.
+    const auto same = [&](std::size_t c) {
+      return layout_.names[c] == layout_.names[layout_.features[0]];
+    };
+    const bool doubt = header ? std::ranges::all_of(layout_.features, same) &&
+                                    std::ranges::count(examples.labels, label, &Label::text) > 0
+                              : first.count == 1 && !is_value(label) && !is_missing(label) &&
+                                    examples.targets.size() >= 3 * examples.labels.size();
+    if (doubt) {
       text_.fail(
           layout_.line, layout_.label + 1,
           fmt::format(

@@ -26,7 +26,7 @@ std::string read_member(Unpacker& zip, ByteReader& file, std::size_t claimed, st
   std::vector<char> bytes(piece);
   for (std::size_t got = 1; got > 0; content.append(bytes.data(), got)) {
     request.poll();
-    got = zip.read(bytes.data(), bytes.size());
+    got = claimed > room ? 0 : zip.read(bytes.data(), bytes.size());
     const std::size_t size = content.size() + got;
     if (std::max(size, claimed) > room) {
       file.fail(fmt::format("is above the limit of {} bytes, decompressed", most_file_bytes));

@@ -3,6 +3,7 @@
 
 #include <archive.h>
 
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
