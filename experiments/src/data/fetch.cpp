@@ -1,5 +1,6 @@
 #include "halp/experiments/fetch.hpp"
 
+#include <archive_entry.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
@@ -15,7 +16,7 @@
 #include "data/byte_reader.hpp"
 #include "data/download.hpp"
 #include "data/files.hpp"
-#include "data/tar_reader.hpp"
+#include "data/staged_file.hpp"
 #include "halp/emu/error.hpp"
 
 namespace halp {
@@ -54,6 +55,16 @@ std::optional<std::string> difference(const fs::path& path, const SourceFile& ex
 /// The most to download for this much content. Deflate and tar add far less than this margin.
 std::uint64_t size_limit(std::uint64_t content_bytes) {
   return content_bytes + content_bytes / 8 + (std::uint64_t{1} << 20);
+}
+
+/// Reads a download. A server that announces no length can break off without libcurl knowing.
+template <class Read>
+auto read_download(const char* complaint, Read read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    throw DownloadError(DownloadError::passing, complaint);
+  }
 }
 
 /// One call of fetch().
@@ -186,13 +197,8 @@ class Fetch {
 
   /// Verifies a new file, and gives it its real name.
   void install(StagedFile& staged, const SourceFile& file) {
-    std::optional<std::string> fault;
-    try {
-      fault = difference(staged.path(), file);
-    } catch (const InputError&) {
-      // A server that announces no length can break off without libcurl knowing.
-      throw DownloadError(DownloadError::passing, "its gzip stream is cut short or damaged");
-    }
+    const auto fault = read_download("its gzip stream is cut short or damaged",
+                                     [&] { return difference(staged.path(), file); });
     if (fault)
       throw DownloadError(DownloadError::lasting, fmt::format("its {} {}", file.name, *fault));
     // Another program may have put the file there meanwhile.
@@ -201,29 +207,39 @@ class Fetch {
     observer_.on_file(present.value_or(staged.target()), !present);
   }
 
-  /// Installs the missing files, and no other member.
-  void unpack(const StagedFile& archive) {
-    TarReader reader(archive.path());
+  /// Installs the missing files, and no other member. A member's name never becomes a path.
+  void unpack(const StagedFile& download) {
+    constexpr std::size_t piece = std::size_t{1} << 17;
+    const auto checked = [](auto read) { return read_download("it is not a whole tar.gz", read); };
+    ByteReader gzip = checked([&] { return ByteReader(download.path()); });
+    Unpacker tar = checked([&] {
+      return Unpacker([&] { return gzip.read(piece); }, archive_read_support_format_tar, "");
+    });
     while (!missing_.empty()) {
       stop_if_asked();
-      const auto member = reader.next();
-      if (!member) {
+      archive_entry* member = checked([&] { return tar.next(); });
+      if (member == nullptr) {
         throw DownloadError(DownloadError::lasting,
                             fmt::format("it has no file {}/{}", source_.folder, missing_[0]->name));
       }
-      const auto wanted =
-          std::find_if(missing_.begin(), missing_.end(), [&](const SourceFile* file) {
-            return member->name == source_.folder + "/" + file->name;
-          });
+      const char* path = archive_entry_pathname(member);
+      if (path == nullptr || archive_entry_filetype(member) != AE_IFREG) continue;
+      const std::string_view name = path + (std::string_view(path).starts_with("./") ? 2 : 0);
+      const auto bytes = static_cast<std::uint64_t>(archive_entry_size(member));
+      const auto wanted = std::find_if(
+          missing_.begin(), missing_.end(),
+          [&](const SourceFile* file) { return name == source_.folder + "/" + file->name; });
       if (wanted == missing_.end()) continue;
       const SourceFile& file = **wanted;
-      if (member->bytes != file.bytes) {
-        throw DownloadError(
-            DownloadError::lasting,
-            fmt::format("its {} has {} bytes, not {}", file.name, member->bytes, file.bytes));
+      if (bytes != file.bytes) {
+        throw DownloadError(DownloadError::lasting, fmt::format("its {} has {} bytes, not {}",
+                                                                file.name, bytes, file.bytes));
       }
       StagedFile staged(folder_ / file.name);
-      reader.copy(staged);
+      std::vector<char> content(piece);
+      while (const std::size_t got = checked([&] { return tar.read(content.data(), piece); })) {
+        staged.write(std::span(content).first(got));
+      }
       install(staged, file);
       missing_.erase(wanted);
     }
