@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
-  libboost-dev libeigen3-dev libtomlplusplus-dev)
+  libicu-dev libboost-dev libeigen3-dev libtomlplusplus-dev)
 python_packages=(python3-dev python3-venv)
 test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)

@@ -108,7 +108,8 @@ struct TraceWriter::File {
     hdf5::set_attribute(live.root(), "schema_version", trace_schema_version);
     hdf5::set_attribute(live.root(), "config", config);
     hdf5::set_attribute(live.root(), "outcome", "unfinished");
-    std::vector<double>& index = waiting.matrices().back().values;
+    const std::span matrices = waiting.matrices();
+    std::vector<double>& index = matrices.back().values;
     const std::size_t listed = index.size() / 2;
     if (model != nullptr && (watch.snapshots || listed > 0)) snapshots.emplace(live, *model);
     add_tables(live);

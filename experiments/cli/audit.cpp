@@ -142,7 +142,7 @@ Status audit_command(std::span<const std::string> arguments) {
         flags->trace.string()));
   }
   const std::unique_ptr<Experiment> experiment =
-      rebuild_run(trace.config, flags->data_directory, flags->threads);
+      rebuild_run(trace.config, flags->data_directory, flags->trace.parent_path(), flags->threads);
   const TrainConfig& config = experiment->config();
   AuditedRun run{experiment->problem(), config.solver, flags->threads};
   AuditReport report{.train_size = experiment->data().train_size,

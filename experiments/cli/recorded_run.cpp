@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "halp/emu/error.hpp"
+#include "halp/experiments/data_places.hpp"
 #include "train_flags.hpp"
 
 namespace halp::cli {
@@ -65,16 +66,11 @@ TrainConfig restore_options(const Json& config) {
   return request->config;
 }
 
-/// A data file is looked for in the data directory, if one is given, and then where it was.
-void find_moved_files(DataOptions& data) {
-  if (data.directory.empty() || !is_data_file(data.name)) return;
-  const auto find = [&data](const std::filesystem::path& path) {
-    const std::filesystem::path moved = std::filesystem::absolute(data.directory / path.filename());
-    std::error_code error;
-    return std::filesystem::is_regular_file(moved, error) ? moved : path;
-  };
-  data.name = find(data.name).string();
-  data.file.test_data = find(data.file.test_data);
+void locate_files(const Json& config, DataOptions& data, const std::filesystem::path& beside) {
+  const std::string checksum = text_at(config, "data_checksum");
+  data.name = locate_data_file(data.name, checksum, data.directory, beside).string();
+  std::filesystem::path& test = data.file.test_data;
+  if (!test.empty()) test = locate_data_file(test, checksum, data.directory, beside);
 }
 
 void require_same_run(const Json& then, const Json& now) {
@@ -99,7 +95,7 @@ void require_same_run(const Json& then, const Json& now) {
 }  // namespace
 
 std::unique_ptr<Experiment> rebuild_run(const std::string& description,
-                                        const std::filesystem::path& data_directory, int threads) {
+                                        const std::filesystem::path& data_directory, const std::filesystem::path& trace_folder, int threads) {
   const Json config = Json::parse(description, nullptr, false);
   if (!config.is_object()) throw InputError("the trace's config is not a JSON object");
   if (text_at(config, "dataset") == "arrays") {
@@ -109,7 +105,7 @@ std::unique_ptr<Experiment> rebuild_run(const std::string& description,
   }
   TrainConfig options = restore_options(config);
   options.data.directory = data_directory;
-  find_moved_files(options.data);
+  if (config.contains("data_notes")) locate_files(config, options.data, trace_folder);
   options.threads = threads;
   auto experiment = std::make_unique<Experiment>(std::move(options));
   require_same_run(config, Json::parse(experiment->describe()));

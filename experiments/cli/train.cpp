@@ -52,9 +52,10 @@ std::unique_ptr<Observer> make_report(const TrainRequest& request, const Experim
 }  // namespace
 
 Status train_command(std::span<const std::string> arguments) {
-  const std::optional<TrainRequest> request = parse_train_flags(arguments);
+  std::optional<TrainRequest> request = parse_train_flags(arguments);
   if (!request) return Status::done;
   RunFiles files(*request);
+  if (!request->config.edition) request->config.edition = files.stored_edition();
   Experiment experiment(request->config);
 
   StopOnSignal stop;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
+#include "halp/experiments/data_places.hpp"
 
 namespace halp::cli {
 namespace {
@@ -92,6 +93,10 @@ std::optional<SolverState> RunFiles::open(const Experiment& experiment,
   if (trace_place_) {
     trace_.emplace(*trace_place_, config, folder_ ? folder_->rows() : TraceRows(), request_.watch,
                    experiment.model());
+    if (request_.watch.snapshots) {
+      note_data_files(experiment.config().data,
+                      fmt::format("crc32:{:08x}", experiment.data().checksum));
+    }
   }
   if (folder_) {
     folder_->begin(request_.trace);

@@ -185,7 +185,7 @@ void add_checkpoint_flags(CommandLine& line, TrainRequest& request) {
               count_into(request.config.edition));
   line.flag("--resnet-save-ckpt", "Save ResNet at chosen epochs. Milestones default to 150,250",
             resnet.save);
-  line.option("--resnet-save-ckpt-epochs", "N,N...", "Save after these epochs (default 1,300)",
+  line.option("--resnet-save-ckpt-epochs", "N,N...", "Save after these epochs (default 1, 300 and the last)",
               into(resnet.save_epochs, parse_counts));
   line.option("--resnet-save-ckpt-path", "DIR", "Where to save and to load (default ./)",
               text_into(resnet.folder));

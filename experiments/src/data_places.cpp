@@ -10,13 +10,13 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A symbolic link to the file.
-fs::path note_for(const fs::path& file, std::uint32_t checksum) {
-  return cache_directory() / "places" / fmt::format("{:08x}", checksum) / file.filename();
+fs::path note_for(const fs::path& file, const std::string& checksum) {
+  return cache_directory() / "places" / fs::path(checksum).filename() / file.filename();
 }
 
 }  // namespace
 
-void note_data_files(const DataOptions& options, std::uint32_t checksum) {
+void note_data_files(const DataOptions& options, const std::string& checksum) {
   if (options.arrays || !is_data_file(options.name)) return;
   for (const fs::path& file : {fs::path(options.name), options.file.test_data}) {
     if (file.empty()) continue;
@@ -28,7 +28,7 @@ void note_data_files(const DataOptions& options, std::uint32_t checksum) {
   }
 }
 
-fs::path find_data_file(const fs::path& recorded, std::uint32_t checksum, const fs::path& given,
+fs::path locate_data_file(const fs::path& recorded, const std::string& checksum, const fs::path& given,
                         const fs::path& beside) {
   const fs::path name = recorded.filename();
   std::error_code error;

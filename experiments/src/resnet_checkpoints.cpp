@@ -48,6 +48,7 @@ LoadedResnet load_resnet(const ResnetOptions& options) {
 ResnetSaver::ResnetSaver(ResnetOptions options, std::string config, std::size_t first_epoch,
                          std::size_t last_epoch, IfSaved if_saved)
     : options_(std::move(options)), config_(std::move(config)) {
+  if (options_.save_last) options_.save_epochs.push_back(last_epoch);
   require_writable_folder(options_.folder.value());
   for (const std::size_t epoch : options_.save_epochs) {
     const fs::path path = resnet_checkpoint_path(options_, epoch);

@@ -101,7 +101,11 @@ void resolve_resnet(TrainConfig& config, std::vector<std::string>& warnings) {
   if (resnet.load) resnet.load_epoch = resnet.load_epoch.value_or(0);
   if (!resnet.save) return;
   if (config.solver.lr_milestones.empty()) config.solver.lr_milestones = {150, 250};
-  if (resnet.save_epochs.empty()) resnet.save_epochs = {1, 300};
+  if (resnet.save_epochs.empty()) {
+    resnet.save_epochs = {1, 300};
+    resnet.save_last = true;
+  }
+  if (resnet.save_last) return;
   for (const std::size_t epoch : resnet.save_epochs) {
     if (epoch <= config.solver.epochs) continue;
     warnings.push_back(fmt::format(

@@ -13,7 +13,7 @@
 #include "reports.hpp"
 #include "src/same_run.hpp"
 #include "stop_signal.hpp"
-#include "sweep/files.hpp"
+#include "support/staged_file.hpp"
 #include "sweep/records.hpp"
 #include "train_files.hpp"
 #include "train_header.hpp"

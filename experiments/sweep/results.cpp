@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "halp/emu/error.hpp"
-#include "sweep/files.hpp"
+#include "support/staged_file.hpp"
 #include "sweep/records.hpp"
 
 namespace halp::cli {

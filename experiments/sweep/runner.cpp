@@ -21,7 +21,7 @@
 #include "progress.hpp"
 #include "stop_signal.hpp"
 #include "support/process.hpp"
-#include "sweep/files.hpp"
+#include "support/staged_file.hpp"
 #include "sweep/one_run.hpp"
 
 namespace halp::cli {

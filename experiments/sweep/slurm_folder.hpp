@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "sweep/files.hpp"
+#include "support/staged_file.hpp"
 #include "sweep/plan.hpp"
 #include "sweep/slurm_client.hpp"
 

@@ -9,7 +9,7 @@
 #include "halp/emu/error.hpp"
 #include "support/shell.hpp"
 #include "sweep/columns.hpp"
-#include "sweep/files.hpp"
+#include "support/staged_file.hpp"
 #include "sweep/records.hpp"
 
 namespace halp::cli {

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._arrays import default_float_environment
 from ._core import InputError
 from ._trace import Trace, load_trace
 
@@ -52,6 +53,7 @@ class Sweep:
         """A sweep for each combination of these columns' values, in the order of the runs."""
         return [self._part(runs) for _, runs in self.runs.groupby(self._groups(columns))]
 
+    @default_float_environment
     def summary(self) -> DataFrame:
         """A row for each setting: how many of its seeds ended in each way, and each result's mean
         and sample standard deviation (`NAME_std`) over those that finished."""
@@ -118,6 +120,7 @@ def listed(values: Iterable[object]) -> str:
     return ", ".join(texts[:12]) + (", ..." if len(texts) > 12 else "")
 
 
+@default_float_environment
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
     """Reads the `--out` folder of `halp sweep`, `minbits` or `reproduce`, finished or not.
 

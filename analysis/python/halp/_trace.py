@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array
+from ._arrays import Array, default_float_environment
 from ._core import InputError
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ class Trace:
         return f"<halp.{type(self).__name__} of {self.label}: {state}, {len(self.epochs)} epochs>"
 
 
+@default_float_environment
 def load_trace(path: str | os.PathLike[str]) -> Trace:
     """Reads a trace: finished, still being written, or left by a kill.
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, dense, to_carrier
+from ._arrays import Array, default_float_environment, dense, to_carrier
 from ._core import InputError
 from ._trace import Trace, load_trace
 
@@ -114,6 +114,7 @@ def _examples(pair: object, name: str) -> tuple[Array, Array]:
     return dense(inputs), dense(targets.ravel(), np.float64)
 
 
+@default_float_environment
 def _flags(options: Mapping[str, object]) -> list[bytes]:
     valued, bare = [], []
     for name, value in options.items():

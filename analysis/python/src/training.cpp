@@ -59,7 +59,18 @@ TrainedModel train(std::span<const std::string> flags, const std::optional<Array
     request.config.data.arrays = arrays;
   }
   cli::RunFiles files(request);
-  Experiment experiment(request.config);
+  if (!request.config.edition) request.config.edition = files.stored_edition();
+  struct Stopped {};
+  request.config.data.poll = [&] {
+    if (hooks.should_stop()) throw Stopped();
+  };
+  std::optional<Experiment> loaded;
+  try {
+    loaded.emplace(request.config);
+  } catch (const Stopped&) {
+    return {};
+  }
+  Experiment& experiment = *loaded;
   for (const std::string& warning : experiment.warnings()) hooks.warn(warning);
   if (hooks.should_stop()) return {};  // Before any file is replaced.
 

@@ -134,10 +134,14 @@ bool is_data_file(std::string_view name, const std::filesystem::path& folder) {
          std::filesystem::is_regular_file(folder / name, error);
 }
 
-std::filesystem::path default_data_directory() {
-  if (auto chosen = environment("HALP_DATA_DIR"); !chosen.empty()) return chosen;
+std::filesystem::path cache_directory() {
   const std::filesystem::path cache = environment("XDG_CACHE_HOME");
   return (cache.empty() ? std::filesystem::path(environment("HOME")) / ".cache" : cache) / "halp";
+}
+
+std::filesystem::path default_data_directory() {
+  if (auto chosen = environment("HALP_DATA_DIR"); !chosen.empty()) return chosen;
+  return cache_directory();
 }
 
 void require_valid(const DataOptions& options) {

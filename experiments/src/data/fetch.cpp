@@ -16,8 +16,8 @@
 #include "data/byte_reader.hpp"
 #include "data/download.hpp"
 #include "data/files.hpp"
-#include "data/staged_file.hpp"
 #include "halp/emu/error.hpp"
+#include "support/staged_file.hpp"
 
 namespace halp {
 namespace {

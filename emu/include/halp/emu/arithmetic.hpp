@@ -115,7 +115,9 @@ HALP_HOST_DEVICE inline Unpacked root(double a) {
   // and one integer Newton step lands on floor(root) or one above.
   const int shift = 59 + (x.exponent & 1);
   const Uint128 square = Uint128{x.significand} << shift;
-  const auto guess = static_cast<std::uint64_t>(std::sqrt(static_cast<double>(square)));
+  const std::uint64_t guess = in_default_environment(
+      [](Uint128 n) { return static_cast<std::uint64_t>(std::sqrt(static_cast<double>(n))); },
+      square);
   Uint128 whole = (guess + square / guess) / 2;
   if (whole * whole > square) whole -= 1;
   // The next 32 bits are the greatest `part` with (whole·2^32 + part)² ≤ square·2^64. Leaving out

@@ -3,7 +3,6 @@
 /// checksum. Where they lie is noted apart from it, in the user's cache folder.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 
 #include "halp/experiments/dataset.hpp"
@@ -12,12 +11,12 @@ namespace halp {
 
 /// Notes where the files of `options` lie, if it names any. A cache that cannot be written is no
 /// fault: the user can still give the folder.
-void note_data_files(const DataOptions& options, std::uint32_t checksum);
+void note_data_files(const DataOptions& options, const std::string& checksum);
 
 /// The file that a trace calls `recorded`, of data with this checksum. It is looked for in `given`,
 /// where it was noted, in `beside` and in the working folder.
 /// \throws InputError if it is in none of them.
-std::filesystem::path find_data_file(const std::filesystem::path& recorded, std::uint32_t checksum,
+std::filesystem::path locate_data_file(const std::filesystem::path& recorded, const std::string& checksum,
                                      const std::filesystem::path& given,
                                      const std::filesystem::path& beside);
 

@@ -96,7 +96,9 @@ struct Dataset {
 /// that of a file in `folder`, by default the working one.
 bool is_data_file(std::string_view name, const std::filesystem::path& folder = {});
 
-/// `$HALP_DATA_DIR`, or else `halp` in the user's cache folder.
+/// `halp` in the user's cache folder.
+std::filesystem::path cache_directory();
+/// `$HALP_DATA_DIR`, or else cache_directory().
 std::filesystem::path default_data_directory();
 
 /// Checks all that can be checked without opening a file.

@@ -19,6 +19,7 @@ struct ResnetOptions {
   bool fine_tune = false;  ///< Train only the last layer.
   std::optional<std::filesystem::path> folder;  ///< For both; by default the working folder.
   std::vector<std::size_t> save_epochs;   ///< Numbers of completed epochs; by default 1 and 300.
+  bool save_last = false;  ///< Also save after the last epoch. resolve() sets it for the default.
   std::optional<std::size_t> load_epoch;  ///< One such number; by default 0.
 };
 
