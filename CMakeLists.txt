@@ -38,7 +38,7 @@ include(HalpInstall)
 
 # The extension is a leaf, like the program, and may use every layer.
 if(HALP_BUILD_PYTHON)
-  add_subdirectory(analysis/python)
+  add_subdirectory(python)
 endif()
 
 if(HALP_BUILD_TESTS)

@@ -21,7 +21,8 @@ set(halp_packages_by_layer "")
 foreach(layer IN LISTS halp_layers)
   install(TARGETS halp_${layer} EXPORT halp-${layer} ARCHIVE COMPONENT halp_development
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(DIRECTORY ${layer}/include/ TYPE INCLUDE COMPONENT halp_development)
+  file(GLOB headers ${layer}/include/halp ${layer}/*/include/halp)
+  install(DIRECTORY ${headers} TYPE INCLUDE COMPONENT halp_development)
   install(EXPORT halp-${layer} NAMESPACE halp:: DESTINATION ${package_folder}
           FILE ${layer}-targets.cmake COMPONENT halp_development)
   halp_packages_of(halp_${layer} packages)

@@ -11,14 +11,15 @@ halp_layer(numerics
   src/cpu/map.cpp
   src/cpu/memory.cpp
   src/cpu/sum_grid.cpp
-  src/cpu/team.cpp
+  src/cpu/thread_pool.cpp
   src/engine.cpp
   src/engine_blocks.cpp
   src/engine_moves.cpp
   src/engine_products.cpp
   src/expr.cpp
   src/kernel.cpp
-  src/ledger.cpp
+  src/layer_override.cpp
+  src/pending_scalars.cpp
   src/map_plan.cpp
   src/pass.cpp
   src/pass_map.cpp

@@ -1,4 +1,4 @@
-# Files and processes, for the layers that store things. Its headers are not installed.
+# Files, processes and text, for the layers that deal with the outside. Its headers are not installed.
 find_package(fmt REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)

@@ -8,12 +8,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "halp/numerics/precision.hpp"
+#include "halp/emu/names.hpp"
 
 namespace halp {
 namespace {
 
 using Verdict = std::optional<Finding>;
+using Remedy = std::vector<Advice>;
 
 /// Half of the squares. Less is blamed only for a floor that nothing else would explain.
 constexpr double large_share = 0.7;
@@ -54,7 +55,7 @@ std::string layer_of(const StoreTotals& store) {
   return of_parameter ? owner.substr(0, owner.rfind('.')) : owner;
 }
 
-/// Whether a name in `--layer` stands for the layer of this store.
+/// Whether a name in a layer override stands for the layer of this store.
 bool covers(const Case& run, const std::string& name, const StoreTotals& store) {
   const std::string layer = layer_of(store);
   if (name != "first" && name != "last") return name_covers(name, layer);
@@ -66,27 +67,33 @@ bool covers(const Case& run, const std::string& name, const StoreTotals& store) 
   return !trained.empty() && name_covers(name == "first" ? trained.front() : trained.back(), layer);
 }
 
-/// A store's format or rounding mode, as its flags chose it.
+/// A store's format or rounding mode, and the option that chose it.
 struct Setting {
   std::string value;
-  std::string flag;  // What must come before another value, for that to prevail.
+  std::string option{};
+  std::string target{};  // For "layer", what comes before the value.
+
+  Advice changed_to(const std::string& other) const { return {option, target + other}; }
 };
 
 /// `what` is "format" or "rounding".
 Setting setting_of(const Case& run, const StoreTotals& store, const std::string& what) {
   const std::string role = role_of(store);
-  Setting setting{run.settings.text(role + '_' + what), fmt::format("--{}-{} ", role, what)};
-  if (setting.value.empty()) setting = {run.settings.text(what), fmt::format("--{} ", what)};
-  for (const LayerException& exception : run.settings.layer_exceptions()) {
-    const std::string& value = what == "format" ? exception.format : exception.rounding;
+  Setting setting{run.settings.text(role + '_' + what), role + '_' + what};
+  if (setting.value.empty()) setting = {run.settings.text(what), what};
+  for (const auto& [names, only, format, rounding] : run.settings.layer_overrides()) {
     const auto applies = [&](const std::string& name) { return covers(run, name, store); };
-    if (!value.empty() && (exception.role.empty() || exception.role == role) &&
-        std::ranges::any_of(exception.names, applies)) {
-      setting = {value, fmt::format("--layer {}:{}=", fmt::join(exception.names, ","), role)};
-    }
+    if ((only && role_names.name(*only) != role) || std::ranges::none_of(names, applies)) continue;
+    const std::string target = fmt::format("{}:{}=", fmt::join(names, ","), role);
+    if (what == "format" && format) setting = {format->spec(), "layer", target};
+    if (what == "rounding" && rounding) setting = {rounding_name(*rounding), "layer", target};
   }
   return setting;
 }
+
+Advice set_number(const char* option, double value) { return {option, fmt::format("{:g}", value)}; }
+
+Remedy use_halp() { return {{"solver", "halp"}, {"center_format", "fp64"}}; }
 
 bool of_layer(const StoreTotals& store) {
   return store.name.ends_with(" gradient") || store.name.ends_with(" activation");
@@ -96,7 +103,7 @@ bool subtracts(const RunSettings& settings) {
   return settings.bit_centered() && settings.text("delta_rule") == "subtract";
 }
 
-/// Whether the run's other flags would go with `--solver halp`.
+/// Whether the run's other options would go with HALP.
 bool takes_halp(const RunSettings& settings) {
   return settings.number("master_weights") == 0 && settings.number("loss_scale") == 0 &&
          settings.text("loss_scale").empty() && settings.number("fixed_step") == 0;
@@ -108,22 +115,24 @@ bool has_blocks(const std::string& format) {
 }
 
 /// What gives a store more range.
-std::string more_range(const Case& run, const StoreTotals& store) {
+Advice more_range(const Case& run, const StoreTotals& store) {
   const RunSettings& settings = run.settings;
   const bool can_scale =
       !settings.scaled() && !has_blocks(store.format) && settings.text("loss_scale") != "dynamic";
-  return can_scale ? "--scaling tensor" : setting_of(run, store, "format").flag + "bf16";
+  return can_scale ? Advice{"scaling", "tensor"}
+                   : setting_of(run, store, "format").changed_to("bf16");
 }
 
-std::string less_clipping(const Case& run, const StoreTotals& store) {
+Advice less_clipping(const Case& run, const StoreTotals& store) {
   const RunSettings& settings = run.settings;
   if (const double step = settings.number("fixed_step"); step > 0) {
-    return fmt::format("--fixed-step {:g}", 4 * step);
+    return set_number("fixed_step", 4 * step);
   }
-  if (settings.fixed_point()) return fmt::format("--mu {:g}", settings.number("mu") / 4);
-  const auto [format, flag] = setting_of(run, store, "format");
-  if (format.starts_with("mx") && format.find("scale=") == std::string::npos) {
-    return flag + format + ":scale=up";
+  if (settings.fixed_point()) return set_number("mu", settings.number("mu") / 4);
+  const Setting format = setting_of(run, store, "format");
+  const std::string name = format.value.substr(0, format.value.find(":scale=floor"));
+  if (name.starts_with("mx") && name.find("scale=") == std::string::npos) {
+    return format.changed_to(name + ":scale=up");
   }
   return more_range(run, store);
 }
@@ -141,14 +150,15 @@ Verdict saturation(const Case& run) {
   if (store == nullptr || (run.settings.scaled() && !has_blocks(store->format))) return {};
   const bool update = store->moves_weights();
   return Finding{
-      Cause::saturation, "a tensor saturates",
+      Cause::saturation,
+      "a tensor saturates",
       fmt::format(
           "{} ({}): {:.0f} of {:.0f} elements were clamped to the largest value, which cut "
           "off {} of the norm of its {}.",
           store->name, store->format, store->saturated, store->elements,
           percent(share(store->saturated_squares, update ? store->update_squares : store->squares)),
           update ? "update" : "result"),
-      less_clipping(run, *store)};
+      {less_clipping(run, *store)}};
 }
 
 Verdict underflow(const Case& run) {
@@ -169,12 +179,13 @@ Verdict underflow(const Case& run) {
   });
   if (store == nullptr) return {};
   return Finding{
-      Cause::underflow, settings.bit_centered() ? "deltas underflow" : "gradients underflow",
+      Cause::underflow,
+      settings.bit_centered() ? "deltas underflow" : "gradients underflow",
       fmt::format("{} ({}): {} of its elements underflowed to zero and {} were subnormal, for an "
                   "error of {} of its norm.",
                   store->name, store->format, percent(store->underflow, store->elements),
                   percent(store->subnormal, store->elements), percent(relative_error(*store))),
-      more_range(run, *store)};
+      {more_range(run, *store)}};
 }
 
 Verdict cancellation(const Case& run) {
@@ -186,12 +197,13 @@ Verdict cancellation(const Case& run) {
     return of_layer(s) && s.underflow_squares < s.error_squares / 4 ? relative_error(s) : 0;
   });
   if (store == nullptr) return {};
-  return Finding{
-      Cause::cancellation, "deltas are lost in subtracting rounded values",
-      fmt::format("{} ({}): its delta is off by {} of its norm, which one rounding "
-                  "cannot explain.",
-                  store->name, store->format, percent(relative_error(*store))),
-      settings.scaled() ? "--delta-rule stable" : "--delta-rule stable --scaling tensor"};
+  Remedy remedy{{"delta_rule", "stable"}};
+  if (!settings.scaled()) remedy.push_back({"scaling", "tensor"});
+  return Finding{Cause::cancellation, "deltas are lost in subtracting rounded values",
+                 fmt::format("{} ({}): its delta is off by {} of its norm, which one rounding "
+                             "cannot explain.",
+                             store->name, store->format, percent(relative_error(*store))),
+                 remedy};
 }
 
 Verdict center_precision(const Case& run) {
@@ -206,24 +218,25 @@ Verdict center_precision(const Case& run) {
   const double spacing = 0x1p-23 * evidence.center_norm.value_or(0);
   if (fold < delta / 10 && delta > 16 * spacing) return {};
   return Finding{
-      Cause::center_precision, "the centre's precision is reached",
+      Cause::center_precision,
+      "the centre's precision is reached",
       fmt::format(
           "The delta's norm is {:.2g}, and the spacing of the fp32 centre {:.2g}.{}", delta,
           spacing,
           fold > 0 ? fmt::format(" Folding loses {} of the delta.", percent(fold, delta)) : ""),
-      "--center-format fp64"};
+      {{"center_format", "fp64"}}};
 }
 
 /// What frees the weights from the spacing of their own format.
-std::string finer_weights(const Case& run) {
+Remedy finer_weights(const Case& run) {
   const RunSettings& settings = run.settings;
-  if (settings.number("master_weights") != 0) return "--center-format fp64";
+  if (settings.number("master_weights") != 0) return {{"center_format", "fp64"}};
   if (const double step = settings.number("fixed_step"); step > 0) {
-    return fmt::format("--weight-format int24 --fixed-step {:g}", step / 16);
+    return {{"weight_format", "int24"}, set_number("fixed_step", step / 16)};
   }
-  if (takes_halp(settings) && !settings.bit_centered()) return "--solver halp --center-format fp64";
-  return setting_of(run, run.evidence.updates, "format").flag +
-         (settings.fixed_point() ? "int16" : "fp32");
+  if (takes_halp(settings) && !settings.bit_centered()) return use_halp();
+  return {setting_of(run, run.evidence.updates, "format")
+              .changed_to(settings.fixed_point() ? "int16" : "fp32")};
 }
 
 /// The random bits of a mode such as "stoc-b4", if they are few enough to matter; else 0.
@@ -259,9 +272,11 @@ Verdict lost_updates(const Case& run) {
   const double lost = share(gone.lost_squares, updates.update_squares);
   const StoreTotals* store = worst(run, 0, score);
   if (store == nullptr || lost < (needs_a_cause(run) ? 0.5 : large_share)) return {};
-  const auto [mode, flag] = update_rounding(run, *store);
-  // The mode's name may be the work of --random-bits, which would change a plain stoc again.
-  const std::string remedy = flag + (few_random_bits(mode) > 0 ? "stoc --random-bits 16" : "stoc");
+  const Setting rounding = update_rounding(run, *store);
+  const std::string& mode = rounding.value;
+  Remedy remedy{rounding.changed_to("stoc")};
+  // The mode's name may be the work of random_bits, which would change a plain stoc again.
+  if (few_random_bits(mode) > 0) remedy.push_back({"random_bits", "16"});
   return Finding{
       Cause::lost_updates,
       mode == "near" || mode == "away" || mode == "void"
@@ -281,7 +296,7 @@ Verdict noisy_updates(const Case& run) {
   const bool narrow_delta = settings.bit_centered() && !settings.fixed_point();
   // A delta's errors shrink with it, so they matter only if a period's add up to rival it.
   if (narrow_delta && relative_error(updates) * std::sqrt(settings.number("T")) < 0.5) return {};
-  const std::string wider = "--format bf16 " + setting_of(run, updates, "format").flag + "bf16";
+  const Remedy wider{{"format", "bf16"}, setting_of(run, updates, "format").changed_to("bf16")};
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("Storing the weights' update errs by {:.2g} times the update itself, "
                              "as in {} ({}).",
@@ -295,41 +310,45 @@ Verdict noisy_passes(const Case& run) {
   if (!needs_a_cause(run) || settings.bit_centered() || !run.gradient_norm) return {};
   const StoreTotals* store = worst(run, *run.gradient_norm / (10 * run.first_norm), relative_error);
   if (store == nullptr) return {};
-  const auto [format, flag] = setting_of(run, *store, "format");
-  const std::string wider = (format == settings.text("format") ? "--format " : flag) + "fp32";
+  const Setting format = setting_of(run, *store, "format");
+  const Remedy wider{format.value == settings.text("format") ? Advice{"format", "fp32"}
+                                                             : format.changed_to("fp32")};
   return Finding{Cause::rounding_noise, "rounding noise rules",
                  fmt::format("{} ({}) is stored with a relative error of {:.2g}, and the floor is "
                              "{:.2g} of the first gradient.",
                              store->name, store->format, relative_error(*store),
                              *run.gradient_norm / run.first_norm),
-                 takes_halp(settings) ? "--solver halp --center-format fp64" : wider};
+                 takes_halp(settings) ? use_halp() : wider};
 }
 
 Verdict long_steps(const Case& run) {
   if (!run.rise || run.rise->to < 1.1 * run.rise->from) return {};
   return Finding{
-      Cause::learning_rate, "the steps are too long",
+      Cause::learning_rate,
+      "the steps are too long",
       fmt::format("The loss has risen from {:.3g} to {:.3g}.", run.rise->from, run.rise->to),
-      fmt::format("-a {:g}", run.settings.number("alpha") / 10)};
+      {set_number("alpha", run.settings.number("alpha") / 10)}};
 }
 
 /// The greatest feature limits the rate, and at that rate the other weights hardly move.
 Verdict unlike_features(const Case& run) {
   if (!run.lopsided || !run.settings.raw_features()) return {};
-  return Finding{Cause::conditioning, "the features' scales differ too much",
+  return Finding{Cause::conditioning,
+                 "the features' scales differ too much",
                  fmt::format("The first gradient's norm was {:.2g}. What is left is tiny beside "
                              "that, but not for the weights of the smaller features.",
                              run.first_norm),
-                 "--standardize -a 0.01"};
+                 {{"standardize"}, {"alpha", "0.01"}}};
 }
 
 /// With reduced variance, a constant rate converges.
 Verdict short_steps(const Case& run) {
   const double first = run.settings.number("alpha");
   if (!needs_a_cause(run) || run.learning_rate > first / 50) return {};
-  return Finding{Cause::rate_decay, "the learning rate has decayed",
+  return Finding{Cause::rate_decay,
+                 "the learning rate has decayed",
                  fmt::format("Milestones have cut it from {:g} to {:g}.", first, run.learning_rate),
-                 "--lr-gamma 1"};
+                 {{"lr_gamma", "1"}}};
 }
 
 bool sums_narrowly(const RunSettings& settings) {
@@ -342,28 +361,30 @@ bool has_tensor_cores(const RunSettings& settings) {
   return settings.text("accumulate").find("00") == 2;
 }
 
-std::string wider_sums(const RunSettings& settings) {
-  return settings.text("format") == "fp64" ? "--accumulate fp64" : "--accumulate fp32";
+Advice wider_sums(const RunSettings& settings) {
+  return {"accumulate", settings.text("format") == "fp64" ? "fp64" : "fp32"};
 }
 
 /// A product's sums are in no store, so they are what remains.
 Verdict narrow_sums(const Case& run) {
   if (!run.stalled || run.evidence.stores.empty() || !sums_narrowly(run.settings)) return {};
-  return Finding{Cause::accumulator, "the accumulator is too narrow",
+  return Finding{Cause::accumulator,
+                 "the accumulator is too narrow",
                  fmt::format("No stored tensor explains the floor, and products are summed in {}. "
-                             "--error-budget measures that error too.",
+                             "The error budget measures that error too.",
                              run.settings.text("accumulate")),
-                 wider_sums(run.settings)};
+                 {wider_sums(run.settings)}};
 }
 
-std::string less_noise(const Case& run) {
+Advice less_noise(const Case& run) {
   const RunSettings& settings = run.settings;
   if (!takes_halp(settings)) {
-    std::vector<double> epochs = settings.milestones();
-    epochs.push_back(std::max(std::ceil(run.epochs), epochs.empty() ? 1 : epochs.back() + 1));
-    return fmt::format("--lr-milestones {:.0f}", fmt::join(epochs, ","));
+    std::vector<std::size_t> epochs = settings.schedule().lr_milestones;
+    epochs.push_back(std::max(static_cast<std::size_t>(std::ceil(run.epochs)),
+                              epochs.empty() ? 1 : epochs.back() + 1));
+    return {"lr_milestones", fmt::format("{}", fmt::join(epochs, ","))};
   }
-  return settings.text("solver") == "sgd" ? "--solver svrg" : "--solver halp";
+  return {"solver", settings.text("solver") == "sgd" ? "svrg" : "halp"};
 }
 
 Verdict sampling_noise(const Case& run) {
@@ -378,11 +399,12 @@ Verdict sampling_noise(const Case& run) {
   }
   if (!signal || *evidence.step_norm <= 2 * *signal) return {};
   return Finding{
-      Cause::sampling_noise, "sampling noise rules",
+      Cause::sampling_noise,
+      "sampling noise rules",
       fmt::format("A batch's gradient has a norm of {:.2g}, but {} only {:.2g}.",
                   *evidence.step_norm,
                   run.gradient_norm ? "the full gradient" : "an epoch's mean gradient", *signal),
-      less_noise(run)};
+      {less_noise(run)}};
 }
 
 }  // namespace
@@ -400,9 +422,10 @@ std::vector<Finding> find_causes(const Case& run) {
     if (verdict) findings.push_back(std::move(*verdict));
   }
   for (Finding& finding : findings) {  // A tensor core takes only its own formats.
-    const bool widens = finding.flags.ends_with("bf16") || finding.flags.ends_with("fp32");
+    const std::string& last = finding.advice.back().value;
+    const bool widens = last.ends_with("bf16") || last.ends_with("fp32");
     if (widens && finding.cause != Cause::accumulator && has_tensor_cores(run.settings)) {
-      finding.flags += ' ' + wider_sums(run.settings);
+      finding.advice.push_back(wider_sums(run.settings));
     }
   }
   return findings;
@@ -410,21 +433,30 @@ std::vector<Finding> find_causes(const Case& run) {
 
 Finding explain_overflow(const Trace& trace, const RunSettings& settings) {
   std::string evidence = fmt::format("The run {}.", trace.divergence);
+  if (trace.divergence_cause == divergence_names.name(Divergence::input)) {
+    return {
+        Cause::overflow, "the input does not fit its format", evidence, {{"scaling", "tensor"}}};
+  }
+  const Advice shorter_steps = set_number("alpha", settings.number("alpha", 0.01) / 10);
+  if (trace.divergence_cause == divergence_names.name(Divergence::clamping)) {
+    return {
+        Cause::overflow, "the loss blew up while a tensor was clamped", evidence, {shorter_steps}};
+  }
   const auto losses = trace.steps["loss"];
   const bool grew = !losses.empty() && losses.back() > 10 * losses.front();
   if (grew)
     evidence +=
         fmt::format(" Its loss had grown from {:.3g} to {:.3g}.", losses.front(), losses.back());
   const bool has_range = settings.scaled() || settings.formats_among({"fp32", "fp64", "bf16"});
-  std::string flags = "--scaling tensor";
+  Advice advice{"scaling", "tensor"};
   if (const double scale = settings.number("loss_scale"); !grew && scale > 1) {
-    flags = fmt::format("--loss-scale {:g}", std::max(scale / 256, 1.0));
+    advice = set_number("loss_scale", std::max(scale / 256, 1.0));
   } else if (!grew && has_range && sums_narrowly(settings) && !has_tensor_cores(settings)) {
-    flags = wider_sums(settings);
+    advice = wider_sums(settings);
   } else if (grew || has_range || settings.text("loss_scale") == "dynamic") {
-    flags = fmt::format("-a {:g}", settings.number("alpha", 0.01) / 10);
+    advice = shorter_steps;
   }
-  return {Cause::overflow, "a tensor overflowed", evidence, flags};
+  return {Cause::overflow, "a tensor overflowed", evidence, {advice}};
 }
 
 }  // namespace halp

@@ -74,7 +74,8 @@ struct Progress {
     epoch_loss = by_epoch("train_loss");
     loss = own.size() >= Curve::enough ? by_period("loss") : epoch_loss;
     const auto steps = static_cast<double>(trace.steps.rows());
-    learning_rate = settings.learning_rate((steps - 1) / steps_per_epoch);
+    learning_rate = learning_rate_at(
+        settings.schedule(), static_cast<std::size_t>(std::max(steps - 1, 0.0) / steps_per_epoch));
     if (own.size() > 0) start = own.value(0);
     if (!start && trace.steps.rows() > 0) start = trace.steps["grad_norm"].front();
   }
@@ -178,9 +179,9 @@ std::string headline(const Diagnosis& d, const Grounds& grounds) {
       return grounds.proved ? "Converged to the accuracy of fp64."
                             : "Converged: the gradient has vanished, as far as fp64 can tell.";
     case RunState::stalled:
-      if (grounds.rise && (!d.floor || grounds.rise->to > 1.01 * grounds.rise->from)) {
-        return fmt::format("Not converging: the loss has risen from {:.3g} to {:.3g}.",
-                           grounds.rise->from, grounds.rise->to);
+      if (const auto [from, to] = grounds.rise.value_or(Rise());
+          grounds.rise && (!d.floor || to > 1.01 * from)) {
+        return fmt::format("Not converging: the loss has risen from {:.3g} to {:.3g}.", from, to);
       }
       if (d.last == 0) {
         return fmt::format("Stalled: the {} has rounded to zero, which shows no optimum.",
@@ -276,8 +277,8 @@ Diagnosis diagnose(const Trace& trace) {
   Diagnosis diagnosis{describe(settings), trace.live ? "running" : trace.outcome,
                       trace.steps.rows(), trace.epochs.rows(), trace.recenterings.rows()};
   diagnosis.measure = progress.has_gradient() ? "gradient norm" : "training loss";
-  const Grounds grounds =
-      progress.measure().size() > 0 ? judge(diagnosis, trace, settings, progress) : Grounds();
+  Grounds grounds;
+  if (progress.measure().size() > 0) grounds = judge(diagnosis, trace, settings, progress);
   if (trace.outcome == "diverged") {
     diagnosis.state = RunState::diverged;
     diagnosis.findings = {explain_overflow(trace, settings)};

@@ -42,7 +42,7 @@ void require_fitting(const Snapshot& snapshot, const Model& model) {
 }
 
 std::vector<double> batch_weights(std::span<const Batch> batches, const SolverOptions& options) {
-  const bool same = options.paper && find_solver(options.solver).recenters;
+  const bool same = options.paper && options.solver.recenters;
   std::vector<double> weights;
   for (const Batch& batch : batches) weights.push_back(same ? 1 : batch.count);
   return weights;
@@ -111,9 +111,9 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
               {.parameters = std::span(weights).first(trained),
                .buffers = std::span(weights).subspan(trained)},
               RandomStream());
-  Ledger ledger(engine_.backend());
-  const PendingScore score = run_.problem.model.start(pass_, exact, ledger);
-  return {ledger.unread()[score.loss.first], {pass_.gradients().begin(), pass_.gradients().end()}};
+  PendingScalars pending(engine_.backend());
+  const PendingScore score = run_.problem.model.start(pass_, exact, pending);
+  return {pending.unread()[score.loss.first], {pass_.gradients().begin(), pass_.gradients().end()}};
 }
 
 // f = Σ sᵢ·fᵢ + ½λ‖w‖² and ∇f = Σ sᵢ·∇fᵢ + λw, where the shares sᵢ sum to 1.

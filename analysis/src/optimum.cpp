@@ -221,7 +221,7 @@ class Examples {
     return x;
   }
   Matrix multiply(const Tensor& a, const Tensor& b, Transposes transposes) const {
-    return download(engine_.gemm(a, b, transposes, Accumulator::fp64));
+    return download(engine_.gemm(a, b, transposes, Accumulation{formats::fp64}));
   }
 
   Engine& engine_;

@@ -22,7 +22,7 @@ struct FirstSnapshot final : Observer {
 /// own only after an epoch, and the fixed-point solvers would move the weights to a new grid; so
 /// for those, SVRG makes the same passes.
 SolverOptions beginning_with_a_snapshot(SolverOptions options) {
-  const bool recenters = find_solver(options.solver).recenters;
+  const bool recenters = options.solver.recenters;
   if (options.fixed_point || (!recenters && options.precision.master_weights)) {
     options.precision = options.precision.at_center();
   }
@@ -69,7 +69,7 @@ Snapshot repeat_snapshot(const AuditedRun& run, const Snapshot& snapshot,
 }
 
 bool makes_delta_passes(const SolverOptions& options) {
-  return find_solver(options.solver).family == Family::bit_centered && !options.fixed_point;
+  return options.solver.family == Family::bit_centered && !options.fixed_point;
 }
 
 DeltaPasses::DeltaPasses(const AuditedRun& run, const Snapshot& snapshot)

@@ -1,44 +1,42 @@
 #include "run_settings.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
-#include "halp/emu/names.hpp"
+#include "halp/emu/error.hpp"
 
 namespace halp {
-namespace {
 
-/// Takes what comes before the first `separator`, and that, off the front of `text`.
-std::string take_until(std::string& text, char separator) {
-  std::string head = text.substr(0, text.find(separator));
-  text.erase(0, head.size() + 1);
-  return head;
-}
-
-bool is_rounding(const std::string& word) {
-  return word.starts_with("stoc") || std::ranges::count(rounding_names.names, word) > 0;
-}
-
-}  // namespace
-
-// NAME[,NAME...][:ROLE]=FORMAT[/ROUNDING], or with the rounding alone, joined with commas.
-std::vector<LayerException> RunSettings::layer_exceptions() const {
-  std::vector<LayerException> all;
-  for (std::string rest = text("layer"); !rest.empty();) {
-    LayerException& exception = all.emplace_back();
-    exception.role = take_until(rest, '=');
-    for (std::string names = take_until(exception.role, ':'); !names.empty();) {
-      exception.names.push_back(take_until(names, ','));
-    }
-    exception.rounding = take_until(rest, ',');
-    if (!is_rounding(exception.rounding)) exception.format = take_until(exception.rounding, '/');
+RunSettings::RunSettings(const std::string& config) {
+  const auto settings = nlohmann::json::parse(config, nullptr, false);
+  if (!settings.is_object()) throw InputError("the trace is damaged: its config is no JSON object");
+  for (const auto& [key, value] : settings.items()) {
+    if (value.is_string()) texts_[key] = value;
+    if (value.is_number()) numbers_[key] = value;
+    if (value.is_boolean()) numbers_[key] = value == true ? 1 : 0;
   }
-  return all;
+  own_data_ = settings.contains("data_notes");
+  schedule_.learning_rate = number("alpha", 1);
+  schedule_.lr_gamma = number("lr_gamma");
+  for (const nlohmann::json& epoch : settings.value("lr_milestones", nlohmann::json())) {
+    if (epoch.is_number_unsigned()) schedule_.lr_milestones.push_back(epoch);
+  }
+  try {
+    if (!numbers_.contains("bit_centered")) {  // Traces of halp 0.1 hold only the solver's name.
+      const NamedSolver& solver = find_solver(text("solver"));
+      numbers_["bit_centered"] = solver.family == Family::bit_centered ? 1 : 0;
+      numbers_["reduces_variance"] = solver.reduces_variance ? 1 : 0;
+    }
+    if (texts_.contains("layer")) overrides_ = parse_layer_overrides(text("layer"));
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+    // A name that this release does not know counts as missing.
+  }
 }
 
 bool RunSettings::formats_among(std::initializer_list<std::string_view> names) const {
   std::vector formats{text("weight_format"), text("activation_format"), text("gradient_format")};
-  for (const LayerException& exception : layer_exceptions()) {
-    if (!exception.format.empty()) formats.push_back(exception.format);
+  for (const LayerOverride& entry : overrides_) {
+    if (entry.format) formats.push_back(entry.format->spec());
   }
   return std::ranges::all_of(formats, [&](const std::string& format) {
     return std::ranges::count(names, format.substr(0, format.find(":sat"))) > 0;
@@ -48,12 +46,6 @@ bool RunSettings::formats_among(std::initializer_list<std::string_view> names) c
 bool RunSettings::full_gradient_in_fp64() const {
   if (bit_centered() || fixed_point()) return text("center_format") == "fp64";
   return formats_among({"fp64"}) && text("accumulate").starts_with("fp64");
-}
-
-double RunSettings::learning_rate(double epochs) const {
-  double rate = number("alpha", 1);
-  for (const double milestone : milestones_) rate *= milestone <= epochs ? number("lr_gamma") : 1;
-  return rate;
 }
 
 }  // namespace halp

@@ -2,20 +2,14 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace halp {
+#include "halp/numerics/layer_override.hpp"
+#include "halp/solvers/options.hpp"
 
-/// One value of `--layer`. What it leaves as it was is empty.
-struct LayerException {
-  std::vector<std::string> names;
-  std::string role;
-  std::string format;
-  std::string rounding;
-};
+namespace halp {
 
 /// A trace's config. A key that is missing, or of another type, gives the fallback.
 class RunSettings {
@@ -31,31 +25,29 @@ class RunSettings {
     return numbers_.contains(key) ? numbers_.at(key) : fallback;
   }
 
-  bool bit_centered() const {
-    return text("solver") == "halp" || text("solver").starts_with("bc-");
-  }
-  bool reduces_variance() const { return !text("solver").ends_with("sgd"); }
+  bool bit_centered() const { return number("bit_centered") != 0; }
+  bool reduces_variance() const { return number("reduces_variance") != 0; }
   bool fixed_point() const { return numbers_.contains("mu") || numbers_.contains("fixed_step"); }
   bool scaled() const { return text("scaling") == "tensor"; }
   bool convex() const { return text("model") == "linreg" || text("model") == "logreg"; }
   /// Whether the user's file was trained on with its features at their own scales.
-  bool raw_features() const { return keys_.contains("data_notes") && number("standardize") == 0; }
+  bool raw_features() const { return own_data_ && number("standardize") == 0; }
   /// Whether every role and layer has one of these formats.
   bool formats_among(std::initializer_list<std::string_view> names) const;
   /// Whether the solver finds its own full gradient in fp64.
   bool full_gradient_in_fp64() const;
 
   /// A later one wins.
-  std::vector<LayerException> layer_exceptions() const;
-  const std::vector<double>& milestones() const { return milestones_; }
-  /// The learning rate of the step that came after so many epochs.
-  double learning_rate(double epochs) const;
+  const std::vector<LayerOverride>& layer_overrides() const { return overrides_; }
+  /// The run's options, as far as learning_rate_at needs them.
+  const SolverOptions& schedule() const { return schedule_; }
 
  private:
-  std::set<std::string> keys_;
   std::map<std::string, std::string> texts_;
   std::map<std::string, double> numbers_;
-  std::vector<double> milestones_;
+  bool own_data_ = false;
+  std::vector<LayerOverride> overrides_;
+  SolverOptions schedule_;
 };
 
 }  // namespace halp

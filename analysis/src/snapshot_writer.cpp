@@ -60,12 +60,12 @@ class OldSnapshots {
 
 }  // namespace
 
-SnapshotWriter::SnapshotWriter(LiveFile& file, const Model& model) : file_(file) {
+SnapshotWriter::SnapshotWriter(LiveFile& file, const FiniteSum& sum) : file_(file) {
   std::vector<std::string> names;
   std::vector<double> layout;
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
-    for (const auto& [name, shape, initial] : trained ? model.parameters() : model.buffers()) {
+    for (const auto& [name, shape, initial] : trained ? sum.parameters() : sum.buffers()) {
       names.push_back(name);
       for (const std::size_t count : {std::size_t{trained}, offset, shape.size(), shape.rank(),
                                       shape[0], shape[1], shape[2], shape[3]}) {

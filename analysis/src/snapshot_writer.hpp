@@ -1,7 +1,7 @@
 // Writes the group /snapshots of a trace, but for its index.
 #pragma once
 
-#include "halp/nn/model.hpp"
+#include "halp/solvers/finite_sum.hpp"
 #include "live_file.hpp"
 
 namespace halp {
@@ -9,7 +9,7 @@ namespace halp {
 class SnapshotWriter {
  public:
   /// Adds the data sets to a file that is not live yet, and writes the model's names and shapes.
-  SnapshotWriter(LiveFile& file, const Model& model);
+  SnapshotWriter(LiveFile& file, const FiniteSum& sum);
 
   void append(const FlatSnapshot& snapshot);
   /// Copies from another trace the snapshots with these rows of the index, and returns the rows of

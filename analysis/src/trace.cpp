@@ -76,7 +76,6 @@ std::optional<TraceOutline> read_trace_outline(const fs::path& path) {
 
 struct TraceWriter::File {
   fs::path path;
-  Watch watch;
   TraceRows waiting;
   std::optional<StagedFile> staged{};  // It marks the trace as being written.
   std::optional<LiveFile> file{};
@@ -89,11 +88,11 @@ struct TraceWriter::File {
   std::vector<std::pair<LiveFile::Array*, std::vector<double>*>> tables;
 
   /// A trace is made beside its place, so that whatever is found there is whole.
-  void open(const std::string& stamp, const std::string& config, const Model* model) {
+  void open(const std::string& stamp, const std::string& config, const FiniteSum& sum) {
     const ForkGuard guard;
     try {
       staged.emplace(stamp.empty() ? path : fs::canonical(path));
-      create(staged->path(), config, model);
+      create(staged->path(), config, sum);
       if (!staged->commit_over(stamp)) {
         throw std::runtime_error("another run has written it since this one began");
       }
@@ -103,7 +102,7 @@ struct TraceWriter::File {
     }
   }
 
-  void create(const fs::path& at, const std::string& config, const Model* model) {
+  void create(const fs::path& at, const std::string& config, const FiniteSum& sum) {
     LiveFile& live = file.emplace(at);
     hdf5::set_attribute(live.root(), "schema_version", trace_schema_version);
     hdf5::set_attribute(live.root(), "config", config);
@@ -111,7 +110,7 @@ struct TraceWriter::File {
     const std::span matrices = waiting.matrices();
     std::vector<double>& index = matrices.back().values;
     const std::size_t listed = index.size() / 2;
-    if (model != nullptr && (watch.snapshots || listed > 0)) snapshots.emplace(live, *model);
+    if (waiting.extras.snapshots || listed > 0) snapshots.emplace(live, sum);
     add_tables(live);
     live.go_live();
     index = snapshots ? snapshots->carry_over(path, index) : std::vector<double>();
@@ -128,8 +127,8 @@ struct TraceWriter::File {
     }
     for (const bool steps : {true, false}) {
       for (TraceRows::Column& column : waiting.columns()) {
-        if (std::string_view(column.path).starts_with("steps/") != steps) continue;
-        tables.emplace_back(&live.add_column(column.path, column.whole), &column.values);
+        if (column.path.starts_with("steps/") != steps) continue;
+        tables.emplace_back(&live.add_column(column.path.c_str(), column.whole), &column.values);
       }
     }
   }
@@ -186,20 +185,11 @@ struct TraceWriter::File {
   }
 };
 
-TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
-                         const TraceRows& earlier)
-    : file_(new File{path, {}, earlier}) {
-  file_->open(require_writable_trace(path, if_exists).stamp, config, nullptr);
-}
-
-TraceWriter::TraceWriter(const fs::path& path, const std::string& config, IfExists if_exists,
-                         const TraceRows& earlier, const Watch& extras, const Model& model)
-    : TraceWriter(require_writable_trace(path, if_exists), config, earlier, extras, model) {}
-
-TraceWriter::TraceWriter(const TracePlace& place, const std::string& config,
-                         const TraceRows& earlier, const Watch& extras, const Model& model)
-    : file_(new File{place.path, extras, earlier}) {
-  file_->open(place.stamp, config, &model);
+TraceWriter::TraceWriter(const TracePlace& place, const std::string& config, const FiniteSum& sum,
+                         const Watch& extras, const TraceRows& earlier)
+    : file_(new File{place.path, earlier}) {
+  file_->waiting.extras = extras;
+  file_->open(place.stamp, config, sum);
 }
 
 TraceWriter::~TraceWriter() {
@@ -214,11 +204,7 @@ TraceWriter::~TraceWriter() {
 
 std::size_t TraceWriter::snapshots_lost() const { return file_->snapshots_lost; }
 
-Watch TraceWriter::watch() const {
-  Watch watch = file_->watch;
-  watch.statistics = true;
-  return watch;
-}
+Watch TraceWriter::watch() const { return file_->waiting.watch(); }
 
 void TraceWriter::on_statistics(const StatisticsEvent& event) {
   if (event.snapshot && file_->snapshots) {
@@ -249,7 +235,9 @@ void TraceWriter::on_end(const Summary& summary) {
   file_->writing([&] {
     LiveFile& file = *file_->file;
     file.with_room(LiveFile::index_bytes + summary.divergence.size(), [&] {
-      if (!summary.divergence.empty()) {
+      if (summary.cause) {
+        hdf5::set_attribute(file.root(), "divergence_cause",
+                            std::string(divergence_names.name(*summary.cause)));
         hdf5::set_attribute(file.root(), "divergence", summary.divergence);
       }
       hdf5::overwrite_attribute(file.root(), "outcome",

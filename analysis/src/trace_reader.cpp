@@ -8,7 +8,7 @@
 #include <system_error>
 #include <thread>
 
-#include "halp/analysis/trace_rows.hpp"
+#include "halp/analysis/trace.hpp"
 #include "support/file_lock.hpp"
 #include "support/fork_safety.hpp"
 #include "support/staged_file.hpp"
@@ -103,6 +103,9 @@ void read_outcome(hid_t file, Trace& trace) {
   try {
     trace.outcome = hdf5::text_attribute(file, "outcome");
     if (trace.outcome == "diverged") trace.divergence = hdf5::text_attribute(file, "divergence");
+    if (H5Aexists(file, "divergence_cause") > 0) {
+      trace.divergence_cause = hdf5::text_attribute(file, "divergence_cause");
+    }
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     // HDF5 does not order the writing of attributes, so a run's end may be only half there.
   }
@@ -223,6 +226,30 @@ Trace read_trace(const fs::path& path) {
     trace.live = live && trace.outcome == "unfinished";
     return trace;
   });
+}
+
+Trace make_trace(const TraceRows& rows, std::string config, const Summary& summary) {
+  Trace trace{trace_schema_version, std::move(config),
+              std::string(outcome_names.name(summary.outcome)), summary.divergence,
+              std::string(summary.cause ? divergence_names.name(*summary.cause) : "")};
+  trace.names.assign(rows.names().begin(), rows.names().end());
+  for (const auto& [path, whole, values] : rows.columns()) {
+    Table& table = path.starts_with("epochs/")  ? trace.epochs
+                   : path.starts_with("steps/") ? trace.steps
+                                                : trace.recenterings;
+    table.names.push_back(path.substr(path.find('/') + 1));
+    table.columns.push_back(values);
+  }
+  const std::array tables{&trace.histograms, &trace.stores, &trace.tensors, &trace.error_budget,
+                          &trace.snapshots};  // As in schema::growing.
+  for (std::size_t k = 0; k < tables.size(); ++k) {
+    const auto& [path, width, values] = rows.matrices()[k];
+    Table& table =
+        *tables.at(k) = {schema::growing.at(k).columns(), decltype(Table::columns)(width)};
+    for (std::size_t i = 0; i < values.size(); ++i) table.columns[i % width].push_back(values[i]);
+  }
+  keep_rows(trace.snapshots, 0);
+  return trace;
 }
 
 Snapshot read_snapshot(const fs::path& path, std::size_t row) {

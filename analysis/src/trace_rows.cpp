@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "halp/emu/names.hpp"
 #include "trace_schema.hpp"
@@ -14,17 +13,12 @@ namespace {
 constexpr std::array recenterings{"recenterings/step", "recenterings/loss",
                                   "recenterings/full_grad_norm", "recenterings/delta_norm"};
 constexpr std::array steps{"steps/step", "steps/loss", "steps/regularizer", "steps/grad_norm"};
-constexpr std::array epochs{"epochs/epoch",         "epochs/train_loss",    "epochs/test_loss",
-                            "epochs/test_accuracy", "epochs/train_seconds", "epochs/full_grad_norm",
-                            "epochs/train_accuracy"};
 
 void add_row(std::span<TraceRows::Column> table, std::size_t index,
-             std::initializer_list<std::optional<double>> values) {
+             std::initializer_list<double> values) {
   auto column = table.begin();
   column->values.push_back(static_cast<double>(index));
-  for (const std::optional<double> value : values) {
-    (++column)->values.push_back(value.value_or(std::numeric_limits<double>::quiet_NaN()));
-  }
+  for (const double value : values) (++column)->values.push_back(value);
 }
 
 template <class... Values>
@@ -36,9 +30,11 @@ void add_values(TraceRows::Matrix& matrix, Values... values) {
 
 TraceRows::TraceRows() {
   using Paths = std::span<const char* const>;
-  for (const Paths table : {Paths(recenterings), Paths(steps), Paths(epochs)}) {
+  for (const Paths table : {Paths(recenterings), Paths(steps)}) {
     for (std::size_t i = 0; i < table.size(); ++i) columns_.push_back({table[i], i == 0});
   }
+  columns_.push_back({"epochs/epoch", true});
+  for (const Metric& metric : metrics) columns_.push_back({std::string("epochs/") + metric.name});
   for (const schema::Matrix& matrix : schema::growing) {
     matrices_.push_back({matrix.path, matrix.columns().size()});
   }
@@ -90,9 +86,25 @@ void TraceRows::on_step(const StepEvent& event) {
 }
 
 void TraceRows::on_epoch(const EpochEvent& event) {
-  add_row(columns().last(epochs.size()), event.epoch + 1,
-          {event.train_loss, event.test_loss, event.test_accuracy, event.train_seconds,
-           event.full_grad_norm, event.train_accuracy});
+  auto column = columns().last(metrics.size() + 1).begin();
+  column->values.push_back(static_cast<double>(event.epoch + 1));
+  for (const Metric& metric : metrics) (++column)->values.push_back(metric.of(event).value_or(NAN));
+}
+
+std::vector<EpochEvent> TraceRows::epochs() const {
+  const std::span table = columns().last(metrics.size());
+  std::vector<EpochEvent> events(table[0].values.size());
+  for (std::size_t i = 0; i < events.size(); ++i) {
+    events[i].epoch = i;
+    for (std::size_t k = 0; k < table.size(); ++k)
+      metrics.at(k).read(events[i], table[k].values.at(i));
+  }
+  return events;
+}
+
+void TraceRows::fill_missing_metrics() {
+  const std::span table = columns().last(metrics.size() + 1);
+  for (Column& column : table) column.values.resize(table[0].values.size(), NAN);
 }
 
 }  // namespace halp

@@ -32,7 +32,7 @@ void gemm(benchmark::State& state) {
   const std::vector<float> peer_a = floats(a);
   const std::vector<float> peer_b = floats(b);
   std::vector<float> peer_c(m * n);
-  const auto ours = [&] { return engine.gemm(a, b, transposes, Accumulator::fp32); };
+  const auto ours = [&] { return engine.gemm(a, b, transposes, Accumulation{formats::fp32}); };
   const auto peer = [&] {
     cblas_sgemm(CblasRowMajor, transposes.a ? CblasTrans : CblasNoTrans,
                 transposes.b ? CblasTrans : CblasNoTrans, whole(0), whole(1), whole(2), 1,

@@ -60,8 +60,8 @@ Value BatchNorm::input_gradient(Pass& pass, const Value& dy) {
 
   const Value x = std::exchange(x_, {});
   const auto [dbeta, dgamma] = pass.map<2>(sums, {dy, x, mean_, inverse_deviation_});
-  pass.set_gradient(weight_, dgamma);
-  pass.set_gradient(bias_, dbeta);
+  pass.add_gradient(weight_, dgamma);
+  pass.add_gradient(bias_, dbeta);
   if (!x.moves()) return {};
   // Running statistics do not depend on this batch.
   const double share =

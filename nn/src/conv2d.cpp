@@ -28,9 +28,9 @@ Value Conv2d::output(Pass& pass, const Value& x) {
 
 Value Conv2d::input_gradient(Pass& pass, const Value& dy) {
   const Value x = std::exchange(x_, {});
-  pass.set_gradient(weight_,
+  pass.add_gradient(weight_,
                     pass.convolve(x, dy, convolution_, ConvolutionProduct::weight_gradient));
-  if (bias_) pass.set_gradient(*bias_, pass.map(kernels::sum_rows(), {dy}));
+  if (bias_) pass.add_gradient(*bias_, pass.map(kernels::sum_rows(), {dy}));
   if (!x.moves()) return {};
   return pass.convolve(dy, pass.parameter(weight_), convolution_,
                        ConvolutionProduct::input_gradient);

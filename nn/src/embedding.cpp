@@ -14,7 +14,7 @@ Value Embedding::output(Pass& pass, const Value& x) {
 }
 
 Value Embedding::input_gradient(Pass& pass, const Value& dy) {
-  pass.set_gradient(table_, pass.scatter_add(dy, ids_, pass.parameter(table_).shape().rows()));
+  pass.add_gradient(table_, pass.scatter_add(dy, ids_, pass.parameter(table_).shape().rows()));
   return {};
 }
 

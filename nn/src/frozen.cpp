@@ -8,8 +8,12 @@ namespace halp {
 
 Frozen::Frozen(std::string name, Sequential trunk, std::span<const Parameter> buffers,
                std::size_t features, PrecisionPolicy policy)
-    : Frozen(std::move(name), std::move(trunk), buffers.size(), features, std::move(policy)) {
-  for (std::size_t i = 0; i < buffers.size(); ++i) buffer_names_[i] = buffers[i].name;
+    : Layer(std::move(name)),
+      trunk_(std::move(trunk)),
+      buffers_(buffers.size()),
+      features_(features),
+      policy_(std::move(policy)) {
+  for (const Parameter& buffer : buffers) buffer_names_.push_back(buffer.name);
 }
 
 void Frozen::list_names(std::vector<std::string>& names) const {

@@ -45,8 +45,8 @@ Value Linear::output(Pass& pass, const Value& x) {
 Value Linear::input_gradient(Pass& pass, const Value& dy) {
   const Value x = std::exchange(x_, {});
   // dW = dyᵀ·x, db = Σ dy
-  pass.set_gradient(weight_, pass.matmul(dy, x, {.a = true}));
-  pass.set_gradient(bias_, pass.map(kernels::sum_rows(), {dy}));
+  pass.add_gradient(weight_, pass.matmul(dy, x, {.a = true}));
+  pass.add_gradient(bias_, pass.map(kernels::sum_rows(), {dy}));
   // dx = dy·W
   return x.moves() ? pass.matmul(dy, pass.parameter(weight_)).reshaped(input_shape_) : Value();
 }

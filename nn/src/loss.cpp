@@ -1,9 +1,5 @@
 #include "halp/nn/loss.hpp"
 
-#include <functional>
-
-#include "halp/emu/float_environment.hpp"
-
 namespace halp {
 
 Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch& batch) const {
@@ -17,12 +13,6 @@ Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch&
   pass.enter("loss", Role::gradient);
   const auto [loss, gradient] = pass.map<2>(kernel, {output, labels, batch.count});
   return {loss, gradient};
-}
-
-std::optional<double> CrossEntropy::accuracy(Engine& engine, const Tensor& output,
-                                             const Batch& batch) const {
-  const double right = engine.value(count_right(engine, output, batch));
-  return in_default_environment(std::divides(), right, batch.count);
 }
 
 Tensor CrossEntropy::count_right(Engine& engine, const Tensor& output, const Batch& batch) const {
@@ -47,11 +37,6 @@ Loss::Result SquaredLoss::compare(Pass& pass, const Value& output, const Batch& 
   pass.enter("loss", Role::gradient);
   const auto [loss, gradient] = pass.map<2>(kernel, {residual, batch.count});
   return {loss, gradient};
-}
-
-std::optional<double> SquaredLoss::accuracy(Engine& /*engine*/, const Tensor& /*output*/,
-                                            const Batch& /*batch*/) const {
-  return std::nullopt;
 }
 
 }  // namespace halp

@@ -129,7 +129,7 @@ Value Lstm::input_gradient(Pass& pass, const Value& dy) {
   steps_.clear();
 
   // dW_ih = dzᵀ·x, dW_hh = dzᵀ·h_before, db = Σ dz, dx = dz·W_ih
-  pass.set_gradient(input_weight_, pass.matmul(dz, x, {.a = true}));
+  pass.add_gradient(input_weight_, pass.matmul(dz, x, {.a = true}));
   Value hidden_gradient;
   if (const std::size_t later = dz.shape().rows() - widths_[0]; later > 0) {
     pass.enter(name(), Role::activation);
@@ -138,10 +138,10 @@ Value Lstm::input_gradient(Pass& pass, const Value& dy) {
     pass.enter(name(), Role::gradient);
     hidden_gradient = pass.matmul(pass.slice(dz, widths_[0], later), h, {.a = true});
   }
-  pass.set_gradient(hidden_weight_, hidden_gradient);
+  pass.add_gradient(hidden_weight_, hidden_gradient);
   const Value bias_gradient = pass.map(kernels::sum_rows(), {dz});
-  pass.set_gradient(input_bias_, bias_gradient);
-  pass.set_gradient(hidden_bias_, bias_gradient);
+  pass.add_gradient(input_bias_, bias_gradient);
+  pass.add_gradient(hidden_bias_, bias_gradient);
   return x.moves() ? pass.matmul(dz, pass.parameter(input_weight_)).reshaped(x.shape()) : Value();
 }
 

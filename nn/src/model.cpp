@@ -18,11 +18,11 @@ std::vector<std::string> Model::layer_names() const {
 }
 
 Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
-  Ledger ledger(pass.engine().backend());
-  return start(pass, batch, ledger, wanted).read(ledger);
+  PendingScalars pending(pass.engine().backend());
+  return start(pass, batch, pending, wanted).read(pending);
 }
 
-PendingScore Model::start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted wanted) {
+PendingScore Model::start(Pass& pass, const Batch& batch, PendingScalars& pending, Wanted wanted) {
   const DefaultFloatEnvironment environment;
   pass.set_widths(batch.widths);
   const Value output = network_.forward(pass, pass.input(batch.inputs));
@@ -30,13 +30,10 @@ PendingScore Model::start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted
   if (wanted.gradients) network_.backward(pass, pass.scale_gradient(gradient));
   pass.enter("output", Role::activation);
   const Tensor predictions = pass.current(output);
-  PendingScore score{.loss = pass.post(loss, ledger), .count = batch.count};
+  PendingScore score{.loss = pass.post(loss, pending), .count = batch.count};
   if (!wanted.accuracy) return score;
-  if (const Tensor right = loss_->count_right(pass.engine(), predictions, batch)) {
-    score.right = ledger.post(right);
-  } else {
-    score.accuracy = loss_->accuracy(pass.engine(), predictions, batch);
-  }
+  const Tensor right = loss_->count_right(pass.engine(), predictions, batch);
+  if (right) score.right = pending.post(right);
   return score;
 }
 

@@ -91,7 +91,7 @@ bool may_be_wide(const Tensor& tensor, const PrecisionPolicy* policy) {
       fmt::format("representability check failed at {} {}: {}", site.owner, site.what, breach));
 }
 
-/// One layer's exception gives the others no leave to store in its format.
+/// One layer's override gives the others no leave to store in its format.
 void check_layer(const Tensor& stored, const Site& site, const PrecisionPolicy& policy) {
   if (policy.layers.empty() || stored.contents() != Contents::values) return;
   for (const Role role : all_roles) {

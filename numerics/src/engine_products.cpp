@@ -12,10 +12,6 @@
 namespace halp {
 namespace {
 
-Accumulation plain(Accumulator accumulator) {
-  return {accumulator == Accumulator::fp64 ? formats::fp64 : formats::fp32};
-}
-
 int ceil_log2(double x) {
   const int exponent = std::ilogb(x);
   return exponent + (std::ldexp(1.0, exponent) < x ? 1 : 0);
@@ -86,7 +82,7 @@ Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
 
 std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, const Precision& a,
                                              const Precision& b, std::size_t terms) {
-  if (accumulation == plain(Accumulator::fp32) || accumulation == plain(Accumulator::fp64)) {
+  if (accumulation == Accumulation() || accumulation == Accumulation{formats::fp64}) {
     return std::nullopt;
   }
   const DefaultFloatEnvironment environment;
@@ -105,16 +101,6 @@ Tensor Engine::sums_for(const Tensor& a, const Tensor& b, const Shape& shape,
   check(b, {"a product's", "right factor"});
   const bool wide = !result.fits_in<float>() || a.precision().wide() || b.precision().wide();
   return empty(shape, {wide ? formats::fp64 : formats::fp32}, Contents::accumulator);
-}
-
-Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
-                    Accumulator accumulator) {
-  return gemm(a, b, transposes, plain(accumulator));
-}
-
-Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
-                        ConvolutionProduct product, Accumulator accumulator) {
-  return convolve(a, b, convolution, product, plain(accumulator));
 }
 
 Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,

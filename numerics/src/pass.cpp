@@ -184,16 +184,16 @@ Tensor Pass::current(const Value& value) {
 }
 
 double Pass::read(const Value& total) {
-  Ledger ledger(engine_.backend());
-  return ledger.read(post(total, ledger));
+  PendingScalars pending(engine_.backend());
+  return pending.read(post(total, pending));
 }
 
-Ledger::Entry Pass::post(const Value& total, Ledger& ledger) {
+PendingScalars::Entry Pass::post(const Value& total, PendingScalars& pending) {
   record_center(total);
-  const std::size_t first = ledger.size();
-  if (kind_ == Kind::delta) ledger.post(center(total));
-  if (kind_ != Kind::delta || total.moves_) ledger.post(total.tensor_);
-  return ledger.since(first);
+  const std::size_t first = pending.size();
+  if (kind_ == Kind::delta) pending.post(center(total));
+  if (kind_ != Kind::delta || total.moves_) pending.post(total.tensor_);
+  return pending.since(first);
 }
 
 Value Pass::constant(const Shape& shape, const std::function<Tensor()>& compute) {
@@ -230,11 +230,17 @@ Value Pass::scale_gradient(const Value& gradient) {
   return result;
 }
 
-void Pass::set_gradient(Slot slot, const Value& gradient) {
+void Pass::add_gradient(Slot slot, const Value& gradient) {
   if (!slot.trained) return;
+  if (awaits_scale_) throw InputError("under a loss scale, a pass must call scale_gradient");
   const Shape& shape = parameter(slot).shape();
-  gradients_[slot.index] =
-      gradient.tensor_ ? gradient.tensor_.reshaped(shape) : engine_.zeros(shape, precision());
+  Tensor& sum = gradients_[slot.index];
+  if (gradient.tensor_) {
+    const Tensor part = gradient.tensor_.reshaped(shape);
+    sum = sum ? store_sum(shape, std::array{sum, part}) : part;
+  } else if (!sum) {
+    sum = engine_.zeros(shape, precision());
+  }
 }
 
 }  // namespace halp

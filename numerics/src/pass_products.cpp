@@ -11,15 +11,16 @@ Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Sh
   if (a.moves_) record_center(b);
   if (b.moves_) record_center(a);
 
-  const bool wide = kind_ == Kind::center && policy_.center == formats::fp64;
-  const bool emulated = kind_ != Kind::center && policy_.accumulation;
-  const Accumulation native{wide || policy_.accumulator == Accumulator::fp64 ? formats::fp64
-                                                                             : formats::fp32};
+  const bool emulated = kind_ != Kind::center && policy_.emulates_sums();
+  Accumulation accumulation = policy_.accumulation;
+  if (kind_ == Kind::center) {
+    accumulation = policy_.center == formats::fp64 ? Accumulation{formats::fp64}
+                                                   : policy_.native_accumulation();
+  }
   const auto sums = [&](const Tensor& left, const Tensor& right) {
     const bool draws =
         emulated || left.precision().format.blocks || right.precision().format.blocks;
-    return product(left, right, emulated ? *policy_.accumulation : native,
-                   draws ? site().random : RandomStream());
+    return product(left, right, accumulation, draws ? site().random : RandomStream());
   };
   std::array<Tensor, 3> terms;
   std::size_t count = 0;

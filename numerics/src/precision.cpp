@@ -20,8 +20,8 @@ void require_trainable(const Format& format) {
 }
 
 /// The forward product, and the two of the backward pass.
-void require_summable(const PrecisionPolicy& policy, const Accumulation& accumulation) {
-  require_valid(accumulation);
+void require_summable(const PrecisionPolicy& policy) {
+  require_valid(policy.accumulation);
   std::vector<Format> factors;
   for (const Role role : {Role::activation, Role::weight, Role::gradient}) {
     for (const Precision& precision : policy.all(role)) factors.push_back(precision.format);
@@ -31,7 +31,7 @@ void require_summable(const PrecisionPolicy& policy, const Accumulation& accumul
                                     {Role::gradient, Role::weight}}) {
     for (const Precision& a : policy.all(left)) {
       for (const Precision& b : policy.all(right)) {
-        plan_accumulation(accumulation, a.format, b.format, factors);
+        plan_accumulation(policy.accumulation, a.format, b.format, factors);
       }
     }
   }
@@ -73,11 +73,25 @@ bool PrecisionPolicy::works_in(const Format& format) const {
          std::ranges::any_of(layers, [&](const auto& row) { return uses(row.role, row.format); });
 }
 
+Accumulation PrecisionPolicy::native_accumulation() const {
+  const auto is_wide = [](const Format& format) { return !format.fits_in<float>(); };
+  const bool wide = accumulation == Accumulation{halp::formats::fp64} ||
+                    std::ranges::any_of(formats, is_wide) ||
+                    std::ranges::any_of(layers, is_wide, &LayerPrecision::format);
+  return {wide ? halp::formats::fp64 : halp::formats::fp32};
+}
+
+PrecisionPolicy PrecisionPolicy::at_center() const {
+  PrecisionPolicy result = uniform({center}, center);
+  result.accumulation = native_accumulation();
+  return result;
+}
+
 void require_valid(const PrecisionPolicy& policy) {
   for (const Role role : all_roles) {
     for (const Precision& precision : policy.all(role)) require_trainable(precision.format);
   }
-  if (policy.accumulation) require_summable(policy, *policy.accumulation);
+  if (policy.emulates_sums()) require_summable(policy);
   if (policy.center != formats::fp32 && policy.center != formats::fp64) {
     throw InputError(fmt::format("the centre's format must be fp32 or fp64, not {}",
                                  format_name(policy.center)));

@@ -23,7 +23,7 @@ double release(const Engine& engine, Tensors& tensors) {
 bool cache_fits(const Objective& objective,
                 const std::function<void(std::size_t, BatchCenters&)>& center_pass) {
   std::vector<double> sizes;
-  for (const Batch& batch : objective.problem().train) {
+  for (const Batch& batch : objective.sum().batches()) {
     sizes.push_back(static_cast<double>(batch.inputs.size()));
   }
   BatchCenters probe;
@@ -33,24 +33,24 @@ bool cache_fits(const Objective& objective,
 
   // A period takes at most T batches, at worst the largest. A record grows with its batch's input.
   std::ranges::sort(sizes, std::greater());
-  sizes.resize(std::min(sizes.size(), objective.period()));
+  sizes.resize(std::min(sizes.size(), objective.schedule().period()));
   const double bytes =
       record_bytes * (std::accumulate(sizes.begin(), sizes.end(), 0.0) / sizes[0]) +
       offset_bytes * static_cast<double>(sizes.size());
 
   CacheEvent event{static_cast<std::size_t>(bytes)};
   if (objective.options().cache_limit) event.limit_bytes = objective.options().cache_limit();
-  objective.audience().tell(&Observer::on_cache, event);
+  objective.observers().notify(&Observer::on_cache, event);
   return event.fits();
 }
 
 std::vector<bool> batches_ahead(Objective& objective, std::size_t step) {
-  const std::size_t steps = objective.period() - step % objective.period();
+  const std::size_t steps = objective.schedule().period() - step % objective.schedule().period();
   // Two epochs' worth of steps contain a whole epoch, however the batches are shuffled.
-  const bool all = steps >= 2 * objective.batches();
-  std::vector<bool> taken(objective.batches(), all);
+  const bool all = steps >= 2 * objective.schedule().batches();
+  std::vector<bool> taken(objective.schedule().batches(), all);
   for (std::size_t ahead = 0; !all && ahead < steps; ++ahead) {
-    taken[objective.batch_at(step + ahead)] = true;
+    taken[objective.schedule().batch_at(step + ahead)] = true;
   }
   return taken;
 }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "objective.hpp"
+#include "halp/solvers/objective.hpp"
 
 namespace halp {
 

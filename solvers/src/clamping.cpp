@@ -53,7 +53,7 @@ bool tensors_clamp_unasked(const Objective& objective) {
 /// range until it cannot: see plan_product.
 std::optional<Format> clamping_accumulator(const SolverOptions& options) {
   if (!options.check_clamping || options.precision.scaling != Scaling::none) return std::nullopt;
-  const Accumulation sums = options.precision.inner_accumulation();
+  const Accumulation sums = options.precision.accumulation;
   std::optional<Format> first;
   for (const Format& format : {sums.format, sums.outer.value_or(sums.format)}) {
     if (!can_clamp(format, sums.rounding) || asks_to_saturate(format)) continue;
@@ -99,7 +99,7 @@ std::optional<std::string> find_input_overflow(const Objective& objective,
   Engine& engine = objective.engine();
   const double largest = precision.format.max();
   for (const Batch& batch : batches) {
-    objective.audience().stop_if_asked();
+    objective.observers().stop_if_asked();
     for (const Tensor* data : {&batch.inputs, &batch.targets}) {
       if (!*data || data->contents() == Contents::indices ||
           (!is_scaled(data->precision()) && data->precision().format.max() <= largest) ||
@@ -127,7 +127,7 @@ BlowUpDetector::BlowUpDetector(const Objective& objective)
 bool BlowUpDetector::wants(std::size_t step, double loss_sum, std::size_t losses) {
   if (!active_ || clamped_) return false;
   // An epoch of one step, or of a few on a device that runs ahead, reports no loss before it ends.
-  if (losses == 0) return (step + 1) % objective_.batches() == 0;
+  if (losses == 0) return (step + 1) % objective_.schedule().batches() == 0;
   return has_grown(loss_sum / static_cast<double>(losses));
 }
 
@@ -188,7 +188,7 @@ void BlowUpDetector::after(const MapCall& call) {
 
 // The baseline is the greater of the first batch's loss and the mean, so most runs need one batch.
 bool BlowUpDetector::has_grown(double loss) {
-  const std::span<const Batch> batches = objective_.problem().train;
+  const std::span<const Batch> batches = objective_.sum().batches();
   const auto doubled = [&] { return loss - *baseline_ > std::abs(*baseline_); };
   if (!baseline_) baseline_ = untrained_loss(batches.first(1));
   if (doubled() && !std::exchange(baseline_is_final_, true)) {
@@ -200,17 +200,19 @@ bool BlowUpDetector::has_grown(double loss) {
 // As an epoch's loss, but in fp64 and at the model's initial values.
 double BlowUpDetector::untrained_loss(std::span<const Batch> batches) const {
   Engine& engine = objective_.engine();
-  const Tensors w = objective_.initial_weights(Holding(formats::fp64));
+  const Tensors w = objective_.tensors().initial_weights(StorageRule(formats::fp64));
   const PrecisionPolicy fp64 = PrecisionPolicy::uniform({formats::fp64});
   Pass pass(engine);
   double sum = 0;
   for (const Batch& batch : batches) {
-    objective_.audience().stop_if_asked();
+    objective_.observers().stop_if_asked();
     pass.begin(Pass::Kind::plain, fp64, objective_.state(Purpose::gradient, w), RandomStream());
-    sum += objective_.problem().model.run(pass, batch, {.gradients = false}).loss;
+    PendingScalars pending(engine.backend());
+    sum += objective_.sum().evaluate(pass, batch, pending, {.gradients = false}).read(pending).loss;
   }
   double squares = 0;
-  for (std::size_t i = 0; i < objective_.trained(); ++i) squares += engine.squared_norm(w[i]);
+  for (std::size_t i = 0; i < objective_.tensors().trained(); ++i)
+    squares += engine.squared_norm(w[i]);
   return sum / static_cast<double>(batches.size()) +
          objective_.options().weight_decay / 2 * squares;
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "objective.hpp"
+#include "halp/solvers/objective.hpp"
 
 namespace halp {
 
@@ -49,7 +49,7 @@ class BlowUpDetector final : private StoreWatcher {
   std::optional<double> baseline_;     // The untrained model's loss.
   bool baseline_is_final_ = false;     // If not, it is of the first batch alone.
   StoreWatcher* next_ = nullptr;
-  Ledger counts_;                       // Of the elements at the limit, in each store of a step.
+  PendingScalars counts_;               // Of the elements at the limit, in each store of a step.
   std::vector<std::string> names_;      // One for each count.
   std::optional<std::string> clamped_;  // The first tensor of this epoch.
 };

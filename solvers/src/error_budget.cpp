@@ -5,16 +5,14 @@
 
 #include <cmath>
 
-#include "halp/solvers/train.hpp"
-
 namespace halp {
 namespace {
 
 Tensors in_fp64(Objective& objective, const HostTensors& tensors) {
   Tensors result;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    result.push_back(objective.engine().from_values(tensors[i].values, objective.describe(i).shape,
-                                                    {formats::fp64}));
+    result.push_back(objective.engine().from_values(
+        tensors[i].values, objective.tensors().describe(i).shape, {formats::fp64}));
   }
   return result;
 }
@@ -46,21 +44,21 @@ struct Moments {
   double variance = 0;          // Of d.
 };
 
-std::vector<Moments> survey(Objective& objective, const SampledStep& step) {
+std::vector<Moments> moments_over_batches(Objective& objective, const SampledStep& step) {
   const Tensors w = in_fp64(objective, step.weights);
   const Tensors anchor = in_fp64(objective, step.anchor);
   std::vector<Moments> moments;
-  moments.reserve(objective.trained());
-  for (std::size_t i = 0; i < objective.trained(); ++i) moments.emplace_back(w[i].size());
-  const std::span<const Batch> batches = objective.problem().train;
+  moments.reserve(objective.tensors().trained());
+  for (std::size_t i = 0; i < objective.tensors().trained(); ++i) moments.emplace_back(w[i].size());
+  const std::span<const Batch> batches = objective.sum().batches();
   // Under the paper's numerics a full pass weighs all batches alike, and that is no rounding error.
-  const bool alike = objective.options().paper && find_solver(objective.options().solver).recenters;
+  const bool alike = objective.options().paper && objective.options().solver.recenters;
   const auto weight_of = [alike](const Batch& batch) { return alike ? 1.0 : batch.count; };
   double all = 0;
   for (const Batch& batch : batches) all += weight_of(batch);
   double so_far = 0;
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
-    objective.audience().stop_if_asked();
+    objective.observers().stop_if_asked();
     const double count = weight_of(batches[batch]);
     so_far += count;
     HostTensors d = batch_gradient(objective, batch, w);
@@ -87,14 +85,14 @@ double distance(std::vector<double> a, std::span<const double> b) {
 
 std::vector<GradientError> split_error(Objective& objective, const SampledStep& step) {
   std::vector<GradientError> errors;
-  for (auto& [gradient, rest, exact, variance] : survey(objective, step)) {
+  for (auto& [gradient, rest, exact, variance] : moments_over_batches(objective, step)) {
     const std::size_t i = errors.size();
     const double sampling = distance(exact, gradient);
     add_multiple(rest, objective.options().weight_decay, step.weights[i].values);
     add_multiple(gradient, 1, rest);
     add_multiple(exact, 1, rest);
     const std::vector<double>& estimate = step.estimate[i].values;
-    errors.push_back({objective.describe(i).name, norm(gradient), sampling, variance,
+    errors.push_back({objective.tensors().describe(i).name, norm(gradient), sampling, variance,
                       distance(estimate, exact), distance(estimate, gradient)});
   }
   return errors;

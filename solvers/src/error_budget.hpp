@@ -1,8 +1,8 @@
 // Splits the error of a step's gradient estimate into sampling and rounding.
 #pragma once
 
+#include "halp/solvers/objective.hpp"
 #include "host_tensor.hpp"
-#include "objective.hpp"
 
 namespace halp {
 

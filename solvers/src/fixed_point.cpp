@@ -4,15 +4,15 @@
 // one s.
 #include <cmath>
 
+#include "built_in.hpp"
 #include "halp/emu/error.hpp"
-#include "halp/solvers/train.hpp"
-#include "solver.hpp"
+#include "loss_scaler.hpp"
 
 namespace halp {
 namespace {
 
-// d = ∇fᵢ(w) - ∇fᵢ(w̃) + h + λsk, where h = ∇f(w̃) + λo. LP-SGD has only the first and last terms.
-Descent::Direction fixed_point_direction(const Descent::Terms& t) {
+// g = ∇fᵢ(w) - ∇fᵢ(w̃) + h + λsk, where h = ∇f(w̃) + λo. LP-SGD has only the first and last terms.
+Estimate fixed_point_estimate(const EstimateTerms& t) {
   const auto& [at_w, at_snapshot, offset] = t.tensors;
   return {(at_w - at_snapshot) + offset + t.lambda * (t.factor * t.w)};
 }
@@ -20,17 +20,16 @@ Descent::Direction fixed_point_direction(const Descent::Terms& t) {
 class FixedPointSolver final : public Solver {
  public:
   explicit FixedPointSolver(Objective& objective)
-      : objective_(objective),
-        kind_(find_solver(objective.options().solver)),
+      : Solver(objective, fixed_point_estimate, Rate::per_factor),
+        kind_(objective.options().solver),
         policy_(objective.policy().at_center()),
         wide_(policy_.center),
-        held_(objective.initial_weights(wide_)),
-        delta_(objective.zeros(wide_, centered() ? held_.size() : 0)),
-        codes_(objective.zeros(Role::weight, objective.trained())),
-        snapshot_(objective.zeros(wide_, kind_.recenters && !centered() ? held_.size() : 0)),
-        offset_(objective.zeros(wide_, kind_.recenters ? objective.trained() : 0)),
-        saved_step_(make_number(objective.engine(), 0)),
-        descent_(objective, fixed_point_direction, Descent::Rate::per_factor) {}
+        held_(tensors_.initial_weights(wide_)),
+        delta_(tensors_.zeros(wide_, centered() ? held_.size() : 0)),
+        codes_(tensors_.zeros(Role::weight, tensors_.trained())),
+        snapshot_(tensors_.zeros(wide_, kind_.recenters && !centered() ? held_.size() : 0)),
+        offset_(tensors_.zeros(wide_, kind_.recenters ? tensors_.trained() : 0)),
+        saved_step_(make_number(objective.engine(), 0)) {}
 
   std::optional<RecenteringEvent> prepare(std::size_t step) override {
     if (w_.empty()) {
@@ -38,23 +37,20 @@ class FixedPointSolver final : public Solver {
       step_ = objective_.engine().value(saved_step_);
       w_ = weights();
     }
-    if (!kind_.recenters || step % objective_.period() != 0) return std::nullopt;
+    if (!kind_.recenters || step % schedule_.period() != 0) return std::nullopt;
     return recenter(step);
   }
 
-  // k = Q(k - αd/s)
+  // k = Q(k - αg/s)
   Step step(std::size_t step) override {
-    const std::size_t batch = objective_.batch_at(step);
+    const std::size_t batch = schedule_.batch_at(step);
     if (kind_.recenters) {
       run(batch, Purpose::gradient, snapshot());
       at_snapshot_.assign(objective_.gradients().begin(), objective_.gradients().end());
     }
     const PendingScore score = run(batch, Purpose::step, w_);
-    const std::span<const Tensor> gradients = objective_.gradients();
-    const Ledger::Entry squares =
-        kind_.recenters
-            ? descent_.apply(codes_, "code", {gradients, at_snapshot_, offset_}, step, step_)
-            : descent_.apply(codes_, "code", {gradients}, step, step_);
+    const auto squares =
+        update(codes_, "code", {objective_.gradients(), at_snapshot_, offset_}, step, step_);
     decode();
     return {score, squares, objective_.post_squared_weights(w_)};
   }
@@ -64,21 +60,21 @@ class FixedPointSolver final : public Solver {
     Tensors w = held_;
     if (!centered()) return w;
     for (std::size_t i = 0; i < codes_.size(); ++i) {
-      w[i] = objective_.empty(i, wide_);
-      add(held_[i], 1, delta_[i], w[i], objective_.site(i, "value"));
+      w[i] = tensors_.empty(i, wide_);
+      add(held_[i], 1, delta_[i], w[i], tensors_.site(i, "value"));
     }
     return w;
   }
 
   PrecisionPolicy evaluation_policy() const override { return policy_; }
-  std::map<std::string, Tensors&> held() override {
-    return {{"weights", held_},      {"delta", delta_},
-            {"codes", codes_},       {"momentum", descent_.velocity()},
-            {"snapshot", snapshot_}, {"full_gradient", offset_}};
+  Groups held() override {
+    return {{"weights", held_},
+            {"delta", delta_},
+            {"codes", codes_},
+            {"snapshot", snapshot_},
+            {"full_gradient", offset_}};
   }
   Numbers numbers() override { return {{"fixed_step", saved_step_}}; }
-  Descent& descent() override { return descent_; }
-  bool reduces_variance() const override { return kind_.recenters; }
 
  private:
   bool centered() const { return kind_.family == Family::bit_centered; }
@@ -110,7 +106,7 @@ class FixedPointSolver final : public Solver {
   void decode() {
     static const Program multiply = Program::trace([](auto k, auto s) { return k * s; });
     for (std::size_t i = 0; i < codes_.size(); ++i) {
-      const Site site = objective_.site(i, "value");
+      const Site site = tensors_.site(i, "value");
       objective_.engine().map(multiply, {codes_[i], saved_step_},
                               {(centered() ? delta_ : held_)[i]}, site);
       if (centered()) add(held_[i], 1, delta_[i], w_[i], site);
@@ -143,7 +139,7 @@ class FixedPointSolver final : public Solver {
     }
     for (std::size_t i = 0; i < codes_.size(); ++i) {
       objective_.engine().map(divide, {held_[i], saved_step_}, {codes_[i]},
-                              objective_.site(i, "code", objective_.random(Use::initial, 2)));
+                              tensors_.site(i, "code", schedule_.random(Use::initial, 2)));
     }
     decode();
   }
@@ -153,25 +149,24 @@ class FixedPointSolver final : public Solver {
     const double moved = step == 0 ? 0 : objective_.squared_norm(w_, -1, snapshot());
     if (centered()) {
       held_ = weights();
-      delta_ = objective_.zeros(wide_, held_.size());
-      codes_ = objective_.zeros(Role::weight, codes_.size());
+      delta_ = tensors_.zeros(wide_, held_.size());
+      codes_ = tensors_.zeros(Role::weight, codes_.size());
     } else {
-      snapshot_ = objective_.convert(w_, wide_, "snapshot");
+      snapshot_ = tensors_.convert(w_, wide_, "snapshot");
     }
     const auto [loss, mean] = full_pass(w_);
     const double decay = centered() ? objective_.options().weight_decay : 0;
     for (std::size_t i = 0; i < offset_.size(); ++i) {
-      add(mean[i], decay, w_[i], offset_[i], objective_.site(i, "full gradient"));
+      add(mean[i], decay, w_[i], offset_[i], tensors_.site(i, "full gradient"));
     }
     const double norm = norm_with_decay(mean, w_);
     if (centered()) set_step(step_for(norm));
     return {step, loss + objective_.regularizer(w_), norm, std::sqrt(moved)};
   }
 
-  Objective& objective_;
   const NamedSolver& kind_;
   PrecisionPolicy policy_;  // Of the passes.
-  Holding wide_;
+  StorageRule wide_;
   Tensors held_;         // HALP's o, and the others' s·k
   Tensors delta_;        // HALP's s·k
   Tensors codes_;        // k
@@ -181,7 +176,6 @@ class FixedPointSolver final : public Solver {
   Tensors at_snapshot_;  // ∇fᵢ(w̃)
   Tensor saved_step_;    // s
   double step_ = 0;      // s on the host
-  Descent descent_;
 };
 
 }  // namespace

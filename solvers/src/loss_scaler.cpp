@@ -31,7 +31,7 @@ void LossScaler::inspect(std::span<const Tensor> gradients) {
   if (!dynamic()) return;
   Engine& engine = objective_.engine();
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    const Site site = objective_.site(i, "overflows");
+    const Site site = objective_.tensors().site(i, "overflows");
     engine.map(count, {gradients[i]}, {i == 0 ? overflows_ : part_}, site);
     if (i > 0) engine.map(add, {overflows_, part_}, {overflows_}, site);
   }
@@ -51,7 +51,7 @@ void LossScaler::adapt() {
                           {scale_, clean_steps_, skipped_steps_}, {"the", "loss scale"});
 }
 
-Numbers LossScaler::numbers() const {
+Solver::Numbers LossScaler::numbers() const {
   if (!dynamic()) return {};
   return {{"loss_scale", scale_}, {"clean_steps", clean_steps_}, {"skipped_steps", skipped_steps_}};
 }

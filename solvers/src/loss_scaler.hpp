@@ -1,16 +1,11 @@
 // The factor on the loss, and the dynamic rule for it. All of it stays on the device.
 #pragma once
 
-#include <map>
-
-#include "objective.hpp"
+#include "halp/solvers/solver.hpp"
 
 namespace halp {
 
-/// Tensors of one element, by their names in Summary::numbers.
-using Numbers = std::map<std::string, Tensor>;
-
-/// A tensor for one such number.
+/// A tensor for one of Solver::numbers.
 Tensor make_number(Engine& engine, double value, const Format& format = formats::fp64);
 
 class LossScaler {
@@ -33,7 +28,7 @@ class LossScaler {
   void adapt();
 
   /// What outlasts a step.
-  Numbers numbers() const;
+  Solver::Numbers numbers() const;
 
  private:
   const Objective& objective_;

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "built_in.hpp"
 #include "halp/emu/error.hpp"
-#include "halp/solvers/train.hpp"
+#include "updater.hpp"
 
 namespace halp {
 namespace {
@@ -53,13 +54,19 @@ std::vector<double> end_to_end(const HostTensors& tensors) {
 Monitor::Monitor(Objective& objective, Solver& solver)
     : objective_(objective),
       solver_(solver),
-      watch_(watch_of(objective.audience().observers())),
-      recenters_(find_solver(objective.options().solver).recenters),
-      period_(recenters_ ? objective.period() : objective.batches()),
+      watch_(watch_of(objective.observers().all())),
+      recenters_(objective.options().solver.recenters),
+      period_(recenters_ ? objective.schedule().period() : objective.schedule().batches()),
       stores_(objective.engine()) {
   if (!watch_.statistics) return;
-  objective.taps.before_mean = [this] { stores_.stop(); };
-  objective.taps.after_mean = [this](const Tensors& mean) {
+  const NamedSolver& kind = objective.options().solver;
+  if (watch_.error_budget && kind.reduces_variance && kind.make != make_svrg &&
+      kind.make != make_bc_svrg) {
+    throw InputError("the error budget knows SVRG's way of reducing variance, but not " +
+                     kind.name + "'s");
+  }
+  objective.before_mean_ = [this] { stores_.stop(); };
+  objective.after_mean_ = [this](const Tensors& mean) {
     if (in_recentering_ || !recenters_) mean_ = mean;
     if (in_recentering_) stores_.resume();
   };
@@ -99,22 +106,25 @@ void Monitor::read_gradient(const Tensors& mean, double factor) {
 }
 
 bool Monitor::is_weight(std::string_view name) const {
-  const Model& model = objective_.problem().model;
+  const FiniteSum& sum = objective_.sum();
   const auto named = [name](const Parameter& parameter) { return parameter.name == name; };
-  return std::ranges::any_of(model.parameters(), named) ||
-         std::ranges::any_of(model.buffers(), named);
+  return std::ranges::any_of(sum.parameters(), named) || std::ranges::any_of(sum.buffers(), named);
 }
 
 bool Monitor::is_layers_turn(std::size_t period) const {
-  const std::size_t work = period_ + (recenters_ ? objective_.batches() : 0);
+  const std::size_t work = period_ + (recenters_ ? objective_.schedule().batches() : 0);
   return period % ((batches_between_layers + work - 1) / work) == 0;
 }
 
 void Monitor::before_prepare(std::size_t step) {
   if (!watch_.statistics || !recenters_ || step % period_ != 0) return;
-  if (step > 0) read_all(objective_.engine(), center(), old_center_);
   const Tensors delta = held("delta");
   folds_ = !delta.empty();
+  if (!folds_ && held("snapshot").empty()) {
+    old_center_ = center_;  // The solver itself keeps no trace of it.
+  } else if (step > 0) {
+    read_all(objective_.engine(), center(), old_center_);
+  }
   if (folds_) read_all(objective_.engine(), delta, delta_);
   in_recentering_ = true;
   const Precision wide{objective_.policy().center};
@@ -136,7 +146,7 @@ void Monitor::after_prepare(std::size_t step, const std::optional<RecenteringEve
     if (watch_.snapshots && step / period_ % watch_.every == 0) {
       event.snapshot = flatten(recentering->loss);
     }
-    objective_.audience().tell(&Observer::on_statistics, event);
+    objective_.observers().notify(&Observer::on_statistics, event);
   } else if (!recenters_ && old_center_.empty()) {
     read_all(objective_.engine(), center(), old_center_);
     mean_ = {};
@@ -147,9 +157,10 @@ void Monitor::after_prepare(std::size_t step, const std::optional<RecenteringEve
 void Monitor::begin_step(std::size_t step) {
   const std::size_t period = step / period_;
   if (watch_.error_budget && (period + 1) % watch_.every == 0) {
-    sampled_ = {objective_.batch_at(step), exact_weights(),
-                to_host(objective_.engine(), solver_.reduces_variance() ? center() : Tensors())};
-    objective_.taps.directions = &directions_;
+    sampled_ = {objective_.schedule().batch_at(step), exact_weights(),
+                to_host(objective_.engine(),
+                        objective_.options().solver.reduces_variance ? center() : Tensors())};
+    solver_.updater().estimates = &estimates_;
   }
   watched_step_ = step;
   stores_.start(
@@ -163,10 +174,10 @@ void Monitor::after_step(const Solver::Step& result) {
   if (!watched_step_) return;
   stores_.stop();
   if (!sampled_) return;
-  objective_.taps.directions = nullptr;
-  sampled_->estimate = to_host(objective_.engine(), std::exchange(directions_, {}));
+  solver_.updater().estimates = nullptr;
+  sampled_->estimate = to_host(objective_.engine(), std::exchange(estimates_, {}));
   for (HostTensor& tensor : sampled_->estimate) {
-    for (double& x : tensor.values) x /= result.direction_factor;
+    for (double& x : tensor.values) x /= result.estimate_factor;
   }
 }
 
@@ -178,7 +189,7 @@ void Monitor::after_report() {
     event.error_budget = split_error(objective_, *sampled);
     forget_own_passes();
   }
-  objective_.audience().tell(&Observer::on_statistics, event);
+  objective_.observers().notify(&Observer::on_statistics, event);
 }
 
 void Monitor::after_epoch(std::size_t steps) {
@@ -192,16 +203,16 @@ void Monitor::after_epoch(std::size_t steps) {
     const auto run_batch = [&](std::size_t batch) {
       return objective_.run(batch, Pass::Kind::plain, policy,
                             objective_.state(Purpose::gradient, w),
-                            objective_.random(Use::full_gradient, steps).fork(batch));
+                            objective_.schedule().random(Use::full_gradient, steps).fork(batch));
     };
-    const auto [loss, mean] = objective_.mean(run_batch, Holding(formats::fp64), true);
+    const auto [loss, mean] = objective_.mean(run_batch, StorageRule(formats::fp64), true);
     read_gradient(mean, 1);
     event.snapshot = flatten(loss + objective_.regularizer(w));
   }
   forget_own_passes();
   std::swap(old_center_, center_);
   mean_ = {};
-  objective_.audience().tell(&Observer::on_statistics, event);
+  objective_.observers().notify(&Observer::on_statistics, event);
 }
 
 void Monitor::after_divergence(std::size_t step) {
@@ -210,16 +221,16 @@ void Monitor::after_divergence(std::size_t step) {
   stores_.report(event);
   // A device that runs ahead may have sampled a later step, which is no part of the run.
   if (event.step > step) event = {step};
-  for (const auto& [group, tensors] : solver_.held()) {
+  for (const auto& [group, tensors] : solver_.updater().with_state(solver_.held())) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const HostTensor tensor(objective_.engine(), tensors[i]);
       const std::size_t count = tensor.histogram("").non_finite;
       if (count == 0) continue;
-      event.stores.push_back({objective_.describe(i).name + " held " + group, tensor.format,
-                              tensor.scale, 0, tensor.values.size(), count});
+      event.stores.push_back({objective_.tensors().describe(i).name + " held " + group,
+                              tensor.format, tensor.scale, 0, tensor.values.size(), count});
     }
   }
-  objective_.audience().tell(&Observer::on_statistics, event);
+  objective_.observers().notify(&Observer::on_statistics, event);
 }
 
 StatisticsEvent Monitor::close_period(std::size_t step) {
@@ -233,7 +244,7 @@ StatisticsEvent Monitor::close_period(std::size_t step) {
       delta = center;
       add_multiple(delta.values, -1, before[i].values);
     }
-    const std::string& name = objective_.describe(i).name;
+    const std::string& name = objective_.tensors().describe(i).name;
     TensorStatistics row{name, center.values.size(), norm(center.values), norm(delta.values)};
     row.scale = delta.scale;
     if (folds_) measure_fold(row, before[i].values, delta.values, center.values);
@@ -256,7 +267,7 @@ FlatSnapshot Monitor::flatten(double loss) const {
 // An overflow in a measurement is no divergence of the run.
 void Monitor::forget_own_passes() {
   objective_.engine().backend().take_overflow();
-  objective_.ledger().clear();
+  objective_.pending().clear();
 }
 
 }  // namespace halp

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "error_budget.hpp"
-#include "solver.hpp"
+#include "halp/solvers/solver.hpp"
 #include "store_watch.hpp"
 
 namespace halp {
@@ -58,7 +58,7 @@ class Monitor {
 
   std::optional<std::size_t> watched_step_;
   std::optional<SampledStep> sampled_;
-  Tensors directions_;
+  Tensors estimates_;
 };
 
 }  // namespace halp

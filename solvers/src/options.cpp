@@ -4,23 +4,13 @@
 
 #include <cmath>
 
+#include "built_in.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
-#include "halp/solvers/train.hpp"
-#include "solver.hpp"
+#include "halp/numerics/permutation.hpp"
 
 namespace halp {
 namespace {
-
-constexpr std::array table{
-    NamedSolver{"sgd", Family::plain, false, make_sgd},
-    NamedSolver{"svrg", Family::plain, true, make_svrg},
-    NamedSolver{"lp-sgd", Family::low_precision, false, make_sgd},
-    NamedSolver{"lp-svrg", Family::low_precision, true, make_svrg},
-    NamedSolver{"bc-sgd", Family::bit_centered, true, make_bc_sgd},
-    NamedSolver{"bc-svrg", Family::bit_centered, true, make_bc_svrg},
-    NamedSolver{"halp", Family::bit_centered, true, make_bc_svrg},
-};
 
 void require(bool holds, std::string_view name, double value, std::string_view rule) {
   if (!holds || !std::isfinite(value)) {
@@ -50,7 +40,7 @@ void require_overflowing_sums(const Accumulation& sums, const Format& gradient) 
 }
 
 void require_valid(const LossScaling& scaling, const SolverOptions& options) {
-  const NamedSolver& solver = find_solver(options.solver);
+  const NamedSolver& solver = options.solver;
   const double scale = scaling.scale;
   require(scale >= formats::fp32.min_normal() && round(scale, formats::fp32) == scale,
           "the loss scale", scale, "a positive, normal value of fp32, such as a power of two");
@@ -78,12 +68,12 @@ void require_valid(const LossScaling& scaling, const SolverOptions& options) {
                     cause));
   }
   for (const Precision& precision : options.precision.all(Role::gradient)) {
-    require_overflowing_sums(options.precision.inner_accumulation(), precision.format);
+    require_overflowing_sums(options.precision.accumulation, precision.format);
   }
 }
 
 void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
-  const NamedSolver& solver = find_solver(options.solver);
+  const NamedSolver& solver = options.solver;
   const PrecisionPolicy& policy = options.precision;
   require(fixed.mu > 0, "mu", fixed.mu, "positive");
   if (!has_fixed_point_form(solver)) {
@@ -106,7 +96,7 @@ void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
         "need weights in a plain intB, such as int8, not {}",
         format_name(codes)));
   }
-  bool plain = policy.layers.empty() && !policy.master_weights && !policy.accumulation &&
+  bool plain = policy.layers.empty() && !policy.master_weights && !policy.emulates_sums() &&
                !options.loss_scaling;
   for (const Role role : {Role::activation, Role::gradient, Role::momentum}) {
     plain = plain && policy[role] == Precision{policy.center};
@@ -115,17 +105,30 @@ void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
   throw InputError(
       "the fixed-point solvers hold all but the weights in the centre's format, so they take no "
       "other role's format or rounding, no scaling of tensors or of the loss, no master weights, "
-      "no emulated accumulator and no exception for a layer. Without mu, a fixed step or the "
+      "no emulated accumulator and no override for a layer. Without mu, a fixed step or the "
       "paper's numerics, intB is an ordinary format");
 }
 
 }  // namespace
 
 bool has_fixed_point_form(const NamedSolver& solver) {
-  return solver.family == Family::low_precision || solver.make == make_bc_svrg;
+  const bool plain = solver.make == make_sgd || solver.make == make_svrg;
+  return (plain && solver.family == Family::low_precision) || solver.make == make_bc_svrg;
 }
 
-const NamedSolver& find_solver(std::string_view name) { return find_row("solver", name, table); }
+const NamedSolver& find_solver(std::string_view name) {
+  static const std::array table{
+      // Name, factory, family, whether it recenters, whether it reduces variance.
+      NamedSolver{"sgd", make_sgd, Family::plain, false, false},
+      NamedSolver{"svrg", make_svrg, Family::plain, true, true},
+      NamedSolver{"lp-sgd", make_sgd, Family::low_precision, false, false},
+      NamedSolver{"lp-svrg", make_svrg, Family::low_precision, true, true},
+      NamedSolver{"bc-sgd", make_bc_sgd, Family::bit_centered, true, false},
+      NamedSolver{"bc-svrg", make_bc_svrg, Family::bit_centered, true, true},
+      NamedSolver{"halp", make_bc_svrg, Family::bit_centered, true, true},
+  };
+  return find_row("solver", name, table);
+}
 
 double learning_rate_at(const SolverOptions& options, std::size_t epoch) {
   double rate = options.learning_rate;
@@ -135,6 +138,14 @@ double learning_rate_at(const SolverOptions& options, std::size_t epoch) {
   return rate;
 }
 
+std::size_t Schedule::batch_at(std::size_t step) const {
+  if (!options_.shuffle) return step % batches();
+  const std::size_t epoch = step / batches();
+  if (order_epoch_ != epoch) order_ = random_permutation(batches(), random(Use::order, epoch));
+  order_epoch_ = epoch;
+  return order_[step % batches()];
+}
+
 Precision snapshot_sum_precision(const SolverOptions& options) {
   const Precision gradient = options.precision[Role::gradient];
   if (options.paper && !options.precision.master_weights) return gradient;
@@ -142,7 +153,10 @@ Precision snapshot_sum_precision(const SolverOptions& options) {
 }
 
 void require_valid(const SolverOptions& options) {
-  find_solver(options.solver);
+  if (options.solver.make == nullptr) throw InputError("the solver has no factory");
+  if (options.update_rule && options.momentum != 0) {
+    throw InputError("an update rule takes the place of momentum, so momentum must be 0");
+  }
   require_valid(options.precision);
   require(options.epochs > 0, "epochs", static_cast<double>(options.epochs), "positive");
   require(options.learning_rate > 0, "learning_rate", options.learning_rate, "positive");
@@ -161,11 +175,10 @@ void require_valid(const SolverOptions& options) {
   require(last > 0, "the learning rate after the last milestone", last, "positive");
   if (options.fixed_point) require_valid(*options.fixed_point, options);
   if (options.loss_scaling) require_valid(*options.loss_scaling, options);
-  if (options.precision.master_weights &&
-      find_solver(options.solver).family == Family::bit_centered) {
+  if (options.precision.master_weights && options.solver.family == Family::bit_centered) {
     throw InputError(fmt::format(
         "{} takes no master weights, as its centre is already wide: they are for SGD and SVRG",
-        options.solver));
+        options.solver.name));
   }
 }
 

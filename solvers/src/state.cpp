@@ -6,7 +6,8 @@
 #include <set>
 
 #include "halp/emu/error.hpp"
-#include "solver.hpp"
+#include "save_state.hpp"
+#include "updater.hpp"
 
 namespace halp {
 namespace {
@@ -35,9 +36,9 @@ std::vector<double> values_times(const SavedTensor& tensor, double factor) {
 /// Calls `visit(group, parameter, tensor)` for all that a solver holds.
 template <class Visit>
 void visit_held(Solver& solver, const Objective& objective, const Visit& visit) {
-  for (const auto& [group, tensors] : solver.held()) {
+  for (const auto& [group, tensors] : solver.updater().with_state(solver.held())) {
     for (std::size_t i = 0; i < tensors.size(); ++i)
-      visit(group, objective.describe(i), tensors[i]);
+      visit(group, objective.tensors().describe(i), tensors[i]);
   }
   for (const auto& [name, tensor] : solver.numbers()) visit("numbers", {name, {}, {}}, tensor);
 }
@@ -60,9 +61,9 @@ WarmStart to_warm_start(SolverState state) {
   return start;
 }
 
-void require_fitting(const WarmStart& start, const Model& model) {
+void require_fitting(const WarmStart& start, const FiniteSum& sum) {
   std::set<std::string_view> known;
-  for (const auto list : {model.parameters(), model.buffers()}) {
+  for (const auto list : {sum.parameters(), sum.buffers()}) {
     for (const Parameter& parameter : list) {
       find_tensor(start.weights, "weights", parameter);
       if (start.momenta.contains(parameter.name)) find_tensor(start.momenta, "momenta", parameter);
@@ -77,7 +78,7 @@ void require_fitting(const WarmStart& start, const Model& model) {
 }
 
 SolverState save_state(Solver& solver, const Objective& objective, std::size_t epochs) {
-  SolverState state{epochs, solver.descent().momentum_factor(epochs * objective.batches())};
+  SolverState state{epochs, solver.updater().state_factor(epochs * objective.schedule().batches())};
   visit_held(solver, objective,
              [&](const std::string& group, const Parameter& parameter, const Tensor& tensor) {
                SavedTensor& saved = state.groups[group][parameter.name];
@@ -105,21 +106,23 @@ void restore_state(Solver& solver, const Objective& objective, const SolverState
 }
 
 void warm_start(Solver& solver, const Objective& objective, const WarmStart& start) {
-  require_fitting(start, objective.problem().model);
+  require_fitting(start, objective.sum());
   const auto fill = [&](Tensors& tensors, const SavedTensors& from, double factor,
                         std::string_view what, RandomStream random) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const auto saved = from.find(objective.describe(i).name);
+      const auto saved = from.find(objective.tensors().describe(i).name);
       if (saved == from.end()) continue;
       tensors[i] = objective.engine().from_values(
           values_times(saved->second, factor), tensors[i].shape(), tensors[i].precision(),
-          tensors[i].contents(), objective.site(i, what, random));
+          tensors[i].contents(), objective.tensors().site(i, what, random));
     }
   };
-  fill(solver.held().at("weights"), start.weights, 1, "initial value",
-       objective.random(Use::initial, 0));
-  fill(solver.descent().velocity(), start.momenta, solver.descent().momentum_factor(0),
-       "initial momentum", objective.random(Use::initial, 1));
+  const Solver::Groups groups = solver.updater().with_state(solver.held());
+  fill(groups.at("weights"), start.weights, 1, "initial value",
+       objective.schedule().random(Use::initial, 0));
+  if (!groups.contains("momentum")) return;
+  fill(groups.at("momentum"), start.momenta, solver.updater().state_factor(0), "initial momentum",
+       objective.schedule().random(Use::initial, 1));
 }
 
 }  // namespace halp

@@ -5,11 +5,13 @@
 #include <chrono>
 #include <cmath>
 
+#include "built_in.hpp"
 #include "clamping.hpp"
+#include "evaluation.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
 #include "monitor.hpp"
-#include "solver.hpp"
+#include "save_state.hpp"
 
 namespace halp {
 namespace {
@@ -30,41 +32,43 @@ class Stopwatch {
 
 class Run {
  public:
-  Run(const Problem& problem, const SolverOptions& options, Audience audience, const Start& start)
-      : audience_(audience),
-        objective_(problem, options, audience),
+  Run(Engine& engine, const FiniteSum& sum, const SolverOptions& options, ObserverList observers,
+      const Start& start)
+      : observers_(observers),
+        objective_(engine, sum, options, observers),
         solver_(options.fixed_point ? make_fixed_point(objective_)
-                                    : find_solver(options.solver).make(objective_)),
+                                    : options.solver.make(objective_)),
         monitor_(objective_, *solver_),
         blow_up_(objective_) {
     if (const auto* values = std::get_if<WarmStart>(&start))
       warm_start(*solver_, objective_, *values);
     if (const auto* state = std::get_if<SolverState>(&start)) {
       restore_state(*solver_, objective_, *state);
-      summary_.steps = state->epochs * objective_.batches();
+      summary_.steps = state->epochs * objective_.schedule().batches();
     }
   }
 
   Summary run() {
     const std::size_t checks_before = objective_.engine().checks_passed();
     try {
-      std::size_t epoch = epoch_.epoch = summary_.steps / objective_.batches();
+      std::size_t epoch = epoch_.epoch = summary_.steps / objective_.schedule().batches();
       if (inputs_fit()) {
         while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
       }
-    } catch (const Audience::Stop&) {
+    } catch (const ObserverList::Stop&) {
       if (report_steps()) summary_.outcome = Outcome::stopped;
     }
     if (summary_.outcome == Outcome::diverged) monitor_.after_divergence(summary_.steps);
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
     const Tensors weights = solver_->weights();
-    const auto split = weights.begin() + static_cast<std::ptrdiff_t>(objective_.trained());
+    const auto split =
+        weights.begin() + static_cast<std::ptrdiff_t>(objective_.tensors().trained());
     summary_.parameters.assign(weights.begin(), split);
     summary_.buffers.assign(split, weights.end());
     for (const auto& [name, number] : solver_->numbers()) {
       summary_.numbers[name] = objective_.engine().value(number);
     }
-    audience_.tell(&Observer::on_end, summary_);
+    observers_.notify(&Observer::on_end, summary_);
     return summary_;
   }
 
@@ -72,10 +76,11 @@ class Run {
   // Each bool here is whether the run goes on.
 
   bool inputs_fit() {
-    const Problem& problem = objective_.problem();
-    auto input = find_input_overflow(objective_, problem.train, objective_.policy(), "training");
+    const FiniteSum& sum = objective_.sum();
+    auto input = find_input_overflow(objective_, sum.batches(), objective_.policy(), "training");
     if (!input) {
-      input = find_input_overflow(objective_, problem.test, solver_->evaluation_policy(), "test");
+      input =
+          find_input_overflow(objective_, sum.test_batches(), solver_->evaluation_policy(), "test");
     }
     if (input) overflowed("before", *input + objective_.options().input_advice, Divergence::input);
     return !input;
@@ -83,39 +88,23 @@ class Run {
 
   bool run_epoch(std::size_t epoch) {
     EpochEvent& event = epoch_ = {epoch, 0, {}, {}, 0, {}};
-    for (std::size_t iteration = 0; iteration < objective_.batches(); ++iteration) {
+    for (std::size_t iteration = 0; iteration < objective_.schedule().batches(); ++iteration) {
       if (!run_step()) return false;
     }
-    event.train_loss /= static_cast<double>(objective_.batches());
+    event.train_loss /= static_cast<double>(objective_.schedule().batches());
 
-    const Tensors weights = solver_->weights();
-    const auto evaluate = [&](std::span<const Batch> batches, Use use) {
-      return objective_.evaluate(batches, weights, solver_->evaluation_policy(),
-                                 objective_.random(use, epoch));
-    };
-    if (!objective_.problem().test.empty()) {
-      const Score score = evaluate(objective_.problem().test, Use::evaluation);
-      event.test_loss = score.loss;
-      event.test_accuracy = score.accuracy;
-    }
-    if (objective_.options().train_accuracy) {
-      event.train_accuracy =
-          evaluate(objective_.problem().train, Use::training_evaluation).accuracy;
-    }
-    if (objective_.options().full_gradient_norm) {
-      event.full_grad_norm = objective_.exact_gradient_norm(weights);
-    }
+    evaluate_epoch(objective_, *solver_, event);
     const bool sound = stayed_finite("in the evaluation before") && stayed_bounded();
     if (sound) monitor_.after_epoch(summary_.steps);
     if (sound) offer_state(event);
     summary_.last_epoch = event;
-    audience_.tell(&Observer::on_epoch, event);
+    observers_.notify(&Observer::on_epoch, event);
     return sound;
   }
 
   void offer_state(const EpochEvent& event) {
     std::optional<SolverState> state;
-    for (Observer* observer : audience_.observers()) {
+    for (Observer* observer : observers_.all()) {
       if (!observer->wants_state(event.epoch + 1)) continue;
       if (!state) state = save_state(*solver_, objective_, event.epoch + 1);
       observer->on_state(event, *state);
@@ -123,19 +112,19 @@ class Run {
   }
 
   bool run_step() {
-    audience_.stop_if_asked();
+    observers_.stop_if_asked();
     const SolverOptions& options = objective_.options();
     const Backend& backend = objective_.engine().backend();
     const std::size_t step = summary_.steps + queued_.size();
     const bool suspect =
-        blow_up_.wants(step, epoch_.train_loss, summary_.steps % objective_.batches());
+        blow_up_.wants(step, epoch_.train_loss, summary_.steps % objective_.schedule().batches());
     monitor_.before_prepare(step);
     const auto recentering = [&] {
       const Stopwatch stopwatch(epoch_.train_seconds);
       return solver_->prepare(step);
     }();
     monitor_.after_prepare(step, recentering);
-    if (recentering) audience_.tell(&Observer::on_recentering, *recentering);
+    if (recentering) observers_.notify(&Observer::on_recentering, *recentering);
     if ((recentering || backend.steps_ahead() == 1) && !stayed_finite("before")) return false;
     if (suspect) blow_up_.start(monitor_.store_watcher());
     {
@@ -148,8 +137,8 @@ class Run {
     monitor_.after_step(queued_.back().step);
     // Observers hear of every step before they hear of the epoch or the recentering that follows.
     const bool due = queued_.size() == backend.steps_ahead() ||
-                     (step + 1) % objective_.batches() == 0 ||
-                     (step + 1) % objective_.period() == 0;
+                     (step + 1) % objective_.schedule().batches() == 0 ||
+                     (step + 1) % objective_.schedule().period() == 0;
     if (due && !report_steps()) return false;
     monitor_.after_report();
     return true;
@@ -161,7 +150,7 @@ class Run {
     Backend& backend = objective_.engine().backend();
     const auto overflow = [&] {
       const Stopwatch stopwatch(epoch_.train_seconds);
-      objective_.ledger().fetch();
+      objective_.pending().fetch();
       return backend.take_overflow();
     }();
     for (const Queued& queued : queued_) {
@@ -170,26 +159,26 @@ class Run {
       report(queued.step);
     }
     queued_.clear();
-    objective_.ledger().clear();
+    objective_.pending().clear();
     if (overflow) overflowed("at", *overflow);
     return !overflow;
   }
 
   void report(const Solver::Step& step) {
-    Ledger& ledger = objective_.ledger();
-    const Score score = step.score.read(ledger);
+    PendingScalars& pending = objective_.pending();
+    const Score score = step.score.read(pending);
     const double regularizer = objective_.regularizer(step.squared_weights);
     const StepEvent event{epoch_.epoch,
-                          summary_.steps % objective_.batches(),
-                          objective_.learning_rate(summary_.steps),
+                          summary_.steps % objective_.schedule().batches(),
+                          objective_.schedule().learning_rate(summary_.steps),
                           score.loss + regularizer,
                           regularizer,
-                          std::sqrt(ledger.read(step.squared_direction)) / step.direction_factor,
+                          std::sqrt(pending.read(step.squared_estimate)) / step.estimate_factor,
                           score.accuracy,
                           summary_.steps};
     epoch_.train_loss += event.loss;
     ++summary_.steps;
-    audience_.tell(&Observer::on_step, event);
+    observers_.notify(&Observer::on_step, event);
   }
 
   bool stayed_finite(std::string_view when) {
@@ -222,7 +211,7 @@ class Run {
     std::uint64_t stores;  // The back end's count after it.
   };
 
-  Audience audience_;
+  ObserverList observers_;
   Objective objective_;
   std::unique_ptr<Solver> solver_;
   Monitor monitor_;
@@ -234,15 +223,18 @@ class Run {
 
 }  // namespace
 
-Summary train(const Problem& problem, const SolverOptions& options,
+Summary train(Engine& engine, const FiniteSum& sum, const SolverOptions& options,
               std::span<Observer* const> observers, Start start) {
   const DefaultFloatEnvironment environment;
   require_valid(options);
-  if (problem.train.empty()) throw InputError("there are no training batches");
-  const std::vector<std::string> names = problem.model.layer_names();
+  if (sum.batches().empty()) throw InputError("there are no training batches");
+  for (const Batch& batch : sum.batches()) {
+    if (!(batch.count > 0)) throw InputError("a batch's count must be positive");
+  }
+  const std::vector<std::string> names = sum.layer_names();
   for (const LayerPrecision& row : options.precision.layers) require_layer(row.layers, names);
-  problem.engine.backend().take_overflow();  // What went before is no fault of this run.
-  Run run(problem, options, Audience(observers), start);
+  engine.backend().take_overflow();  // What went before is no fault of this run.
+  Run run(engine, sum, options, ObserverList(observers), start);
   start = {};  // The cache may need its memory.
   return run.run();
 }

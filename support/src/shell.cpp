@@ -15,7 +15,8 @@ std::string shell_word(std::string_view text) {
 
 std::string shell_words(std::span<const std::string> words) {
   std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_word(word);
+  for (const std::string& word : words)
+    text.append(text.empty() ? "" : " ").append(shell_word(word));
   return text;
 }
 

@@ -3,13 +3,13 @@
 #include <fmt/ranges.h>
 
 #include "halp/experiments/experiment.hpp"
-#include "train_flags.hpp"
+#include "run_flags.hpp"
 
 int main(int argc, char** argv) try {
   const auto request =
       halp::cli::parse_train_flags(std::vector<std::string>(argv + 1, argv + argc));
   if (!request) return 0;
-  halp::Experiment experiment(request->config);
+  halp::Experiment experiment{halp::ResolvedRun(*request)};
   const halp::Problem problem = experiment.problem();
   for (const halp::Batch& batch : problem.train) {
     fmt::print("{{\"inputs\": [{}], \"targets\": [{}], \"widths\": [{}]}}\n",

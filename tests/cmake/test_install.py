@@ -21,11 +21,11 @@ int main() {
 
 TRAINS = """
 #include <cstdio>
-#include <halp/experiments/experiment.hpp>
+#include <halp/experiments/run.hpp>
 int main() {
-  halp::TrainConfig config{.model = "linreg", .data = {.name = "synthetic"}, .threads = 1};
+  halp::RunSpec config{.model = "linreg", .data = {.name = "synthetic"}, .threads = 1};
   config.solver.epochs = 1;
-  std::printf("%.17g\\n", halp::Experiment(config).run().last_epoch->train_loss);
+  std::printf("%.17g\\n", halp::run(config).summary.last_epoch->train_loss);
 }
 """
 

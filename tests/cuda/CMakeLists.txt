@@ -16,7 +16,7 @@ target_compile_options(cuda_sanitized PRIVATE
 target_link_libraries(cuda_sanitized PUBLIC cuda_stand_in)
 halp_use_cuda_headers(cuda_sanitized)
 
-add_executable(halp_on_stand_in ${PROJECT_SOURCE_DIR}/experiments/cli/main.cpp)
+add_executable(halp_on_stand_in ${PROJECT_SOURCE_DIR}/experiments/cli/src/main.cpp)
 target_link_libraries(halp_on_stand_in PRIVATE cuda_sanitized halp_cli)
 
 add_executable(test_cuda backend_test.cpp low_float_test.cpp)

@@ -87,9 +87,9 @@ TEST_P(CudaModel, TrainsToTheBitsOfTheCpu) {
     if (large) options.momentum = 0;
     const Course gpu(GetParam(), options, Device::cuda);
     const Course cpu(GetParam(), options, Device::cpu);
-    EXPECT_EQ(gpu.divergence, "") << options.solver;
-    EXPECT_EQ(gpu.events, cpu.events) << options.solver;
-    EXPECT_TRUE(gpu.weights == cpu.weights) << options.solver;
+    EXPECT_EQ(gpu.divergence, "") << options.solver.name;
+    EXPECT_EQ(gpu.events, cpu.events) << options.solver.name;
+    EXPECT_TRUE(gpu.weights == cpu.weights) << options.solver.name;
   }
 }
 
@@ -121,7 +121,7 @@ struct Counts final : Observer {
 };
 
 void expect_quiet_steps(std::string_view model, SolverOptions options, std::size_t steps) {
-  SCOPED_TRACE(std::string(model) + ", " + options.solver);
+  SCOPED_TRACE(std::string(model) + ", " + options.solver.name);
   options.epochs = 2;
   options.period = 0;
   options.step_accuracy = true;
@@ -215,7 +215,7 @@ TEST_F(Cuda, StoresSixteenBitsAndGivesThemToTensorCores) {
     const std::size_t before = record().bytes_in_use;
     const Tensor& x = kept.emplace_back(engine.empty({2, 512}, {format}));
     EXPECT_EQ(record().bytes_in_use - before, 1024 * bytes + sizeof(int));
-    engine.gemm(x, x, {.b = true}, Accumulator::fp32);
+    engine.gemm(x, x, {.b = true}, Accumulation{formats::fp32});
     const stand_in::Gemm& gemm = record().last_gemm.value();
     EXPECT_EQ(gemm.factors, type);
     EXPECT_EQ(gemm.result, bytes == 8 ? CUDA_R_64F : CUDA_R_32F);

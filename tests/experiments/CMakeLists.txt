@@ -5,4 +5,4 @@ find_package(ZLIB REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 halp_test(experiments ${sources})
 target_link_libraries(test_experiments PRIVATE
-  halp_cli LibArchive::LibArchive Threads::Threads ZLIB::ZLIB)
+  halp_sweep LibArchive::LibArchive Threads::Threads ZLIB::ZLIB)

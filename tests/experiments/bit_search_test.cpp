@@ -7,7 +7,7 @@
 #include <random>
 #include <set>
 
-namespace halp::cli {
+namespace halp::sweep {
 namespace {
 
 /// Which formats of a range reach the target.
@@ -139,4 +139,4 @@ TEST(BitSearch, ReportsEachFailureThatContradictsItsAssumption) {
 }
 
 }  // namespace
-}  // namespace halp::cli
+}  // namespace halp::sweep

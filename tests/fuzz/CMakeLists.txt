@@ -10,10 +10,11 @@ find_package(ZLIB REQUIRED)
 
 file(GLOB targets CONFIGURE_DEPENDS *.cpp)
 add_executable(halp_fuzz ${targets})
-target_include_directories(halp_fuzz PRIVATE ${root}/experiments ${root}/experiments/src)
+target_include_directories(halp_fuzz PRIVATE 
+  ${root}/experiments/readers/src ${root}/experiments/sweep/src)
 target_link_libraries(halp_fuzz PRIVATE ZLIB::ZLIB)
 if(TARGET halp::experiments)
-  target_link_libraries(halp_fuzz PRIVATE halp_cli)
+  target_link_libraries(halp_fuzz PRIVATE halp_sweep)
   target_compile_options(halp_fuzz PRIVATE -O0)
   return()
 endif()
@@ -23,45 +24,31 @@ set(parsers
   emu/src/choice.cpp
   emu/src/modifiers.cpp
   emu/src/names.cpp
-  experiments/cli/command_line.cpp
-  experiments/cli/precision_flags.cpp
-  experiments/cli/train_flags.cpp
-  experiments/src/available_memory.cpp
-  experiments/src/data/byte_reader.cpp
-  experiments/src/data/columns.cpp
-  experiments/src/data/conll.cpp
-  experiments/src/data/csv.cpp
-  experiments/src/data/csv_layout.cpp
-  experiments/src/data/csv_records.cpp
-  experiments/src/data/file_examples.cpp
-  experiments/src/data/idx.cpp
-  experiments/src/data/libsvm.cpp
-  experiments/src/data/npy.cpp
-  experiments/src/data/npz.cpp
-  experiments/src/data/number_text.cpp
-  experiments/src/data/text_reader.cpp
-  experiments/src/data/unpacker.cpp
-  experiments/src/layer_requests.cpp
-  experiments/sweep/grid.cpp
-  experiments/sweep/options.cpp
-  experiments/sweep/range_text.cpp
-  experiments/sweep/spec.cpp)
+  experiments/run/src/option_table.cpp
+  experiments/run/src/option_values.cpp
+  experiments/run/src/options.cpp
+  experiments/sweep/src/grid.cpp
+  experiments/sweep/src/options.cpp
+  experiments/sweep/src/range_text.cpp
+  experiments/sweep/src/spec.cpp
+  numerics/src/layer_override.cpp
+  support/src/available_memory.cpp
+  support/src/shell.cpp
+  support/src/text.cpp)
 list(TRANSFORM parsers PREPEND ${root}/)
-target_sources(halp_fuzz PRIVATE ${parsers} standalone/names_only.cpp)
+file(GLOB readers ${root}/experiments/readers/src/*.cpp)
+target_sources(halp_fuzz PRIVATE ${parsers} ${readers} standalone/names_only.cpp)
 
-find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Stemmer REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
-target_link_libraries(halp_fuzz PRIVATE CLI11::CLI11 fmt::fmt ICU::uc LibArchive::LibArchive
+target_link_libraries(halp_fuzz PRIVATE fmt::fmt ICU::uc LibArchive::LibArchive
   nlohmann_json::nlohmann_json Stemmer::stemmer tomlplusplus::tomlplusplus)
-target_include_directories(halp_fuzz PRIVATE ${root}/experiments/cli)
-foreach(layer emu numerics nn solvers analysis experiments)
-  target_include_directories(halp_fuzz PRIVATE ${root}/${layer}/include)
-endforeach()
+file(GLOB headers ${root}/*/include ${root}/experiments/*/include)
+target_include_directories(halp_fuzz PRIVATE ${headers})
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_features(halp_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(halp_fuzz PRIVATE HALP_LIBFUZZER _GLIBCXX_ASSERTIONS)

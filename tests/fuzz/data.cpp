@@ -3,13 +3,13 @@
 #include <cmath>
 #include <utility>
 
-#include "data/cifar_batch.hpp"
-#include "data/file_examples.hpp"
-#include "data/npy.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/conll.hpp"
 #include "halp/experiments/idx.hpp"
+#include "npy.hpp"
+#include "readers/cifar_batch.hpp"
+#include "readers/file_examples.hpp"
 #include "target.hpp"
 
 namespace halp::fuzz {

@@ -251,7 +251,7 @@ TEST_F(Misuse, LstmRefusesAMatrix) {
 
 TEST_F(Misuse, FrozenRefusesATrainedInput) {
   const Value moving = linear_.forward(pass_, zeros({5, 6}));
-  EXPECT_THROW(Frozen("trunk", {}, 0, 4, policy_).forward(pass_, moving), InputError);
+  EXPECT_THROW(Frozen("trunk", {}, {}, 4, policy_).forward(pass_, moving), InputError);
 }
 
 TEST(Pass, RoundsExamplesInEveryKindOfPass) {

@@ -134,7 +134,7 @@ TEST_P(EachModel, PassesTheRepresentabilityCheck) {
   }
   std::ranges::copy(recipes(), std::back_inserter(runs));
   for (SolverOptions& checked : runs) {
-    SCOPED_TRACE(testing::Message() << checked.solver << ", run " << &checked - runs.data());
+    SCOPED_TRACE(testing::Message() << checked.solver.name << ", run " << &checked - runs.data());
     checked.epochs = 1;  // The second step is the first whose δ is not zero.
     checked.check_representable = true;
     checked.paper = checked.precision.delta_rule == DeltaRule::subtract;
@@ -149,7 +149,7 @@ TEST_P(EachModel, TrainsInBlocksAndFixedPointUnderTheCheck) {
   for (SolverOptions checked : cases<SolverOptions>(
            1, {options("lp-sgd", mxfp8), options("bc-svrg", in_blocks), options("bc-svrg", int8),
                options("bc-sgd", with_rule(mxfp8, DeltaRule::subtract))})) {
-    SCOPED_TRACE(checked.solver);
+    SCOPED_TRACE(checked.solver.name);
     checked.epochs = 1;
     checked.check_representable = true;
     EXPECT_GT(run(checked).checks_passed, 0);
@@ -161,7 +161,7 @@ TEST_P(EachModel, BitsDependOnNeitherCacheNorThreads) {
            1,
            {options("bc-svrg", mixed), options("bc-sgd", with_rule(mixed, DeltaRule::subtract)),
             options("lp-svrg", mixed), options("sgd", all_fp64), options("bc-svrg", in_blocks)})) {
-    SCOPED_TRACE(settings.solver);
+    SCOPED_TRACE(settings.solver.name);
     const Result expected = run(settings);
     EXPECT_TRUE(same_bits(run(settings, 2), expected)) << "on 2 threads";
     settings.on_site = true;
@@ -200,7 +200,7 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
     Workload(lower_case(GetParam()), settings.precision).train(settings, steps);
     ASSERT_EQ(steps.counts.size(), 6);
     EXPECT_GT(steps.counts[0], 0) << "the count does not work";
-    EXPECT_EQ(steps.counts[4] + steps.counts[5], 0) << settings.solver;
+    EXPECT_EQ(steps.counts[4] + steps.counts[5], 0) << settings.solver.name;
   }
 }
 

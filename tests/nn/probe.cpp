@@ -226,10 +226,10 @@ Probe::Tensors Probe::run(Pass& pass, const Point& at) {
   };
   // The copies make an activation and a gradient of what the pass holds as parameters.
   const Value input = input_moves_ ? pass.map(copy, {pass.parameter({x})}) : pass.input(examples());
-  pass.set_gradient({dy}, layer_.forward(pass, input));
+  pass.add_gradient({dy}, layer_.forward(pass, input));
   pass.enter("probe", Role::gradient);
   const Value dx = layer_.backward(pass, pass.map(copy, {pass.parameter({dy})}));
-  pass.set_gradient({x}, input_moves_ ? dx : Value());
+  pass.add_gradient({x}, input_moves_ ? dx : Value());
   return {pass.gradients().begin(), pass.gradients().end()};
 }
 

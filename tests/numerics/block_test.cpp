@@ -104,14 +104,15 @@ TEST(Blocks, RunAlongTheSumsOfAMatrixProduct) {
   for (const Transposes transposes : all_transposes) {
     const auto [a, a_seen] = with_k(!transposes.a, 6);
     const auto [b, b_seen] = with_k(transposes.b, 7);
-    EXPECT_EQ(engine.values(engine.gemm(a, b, transposes, Accumulator::fp32)),
-              engine.values(engine.gemm(a_seen, b_seen, transposes, Accumulator::fp32)));
+    EXPECT_EQ(engine.values(engine.gemm(a, b, transposes, Accumulation{formats::fp32})),
+              engine.values(engine.gemm(a_seen, b_seen, transposes, Accumulation{formats::fp32})));
   }
   // Rows of 5 that have been joined in pairs hold blocks of 4, 1, 4 and 1, not of 4, 4 and 2.
   const auto [a, a_seen] = factor(engine, random, {12, 5}, {6, 10, 1});
   const auto [b, b_seen] = with_k(false, 3);
-  EXPECT_EQ(engine.values(engine.gemm(a.reshaped({6, 10}), b, {}, Accumulator::fp32)),
-            engine.values(engine.gemm(a_seen.reshaped({6, 10}), b_seen, {}, Accumulator::fp32)));
+  EXPECT_EQ(engine.values(engine.gemm(a.reshaped({6, 10}), b, {}, Accumulation{formats::fp32})),
+            engine.values(
+                engine.gemm(a_seen.reshaped({6, 10}), b_seen, {}, Accumulation{formats::fp32})));
 }
 
 TEST(Blocks, RunAlongTheSumsOfAConvolution) {
@@ -119,10 +120,10 @@ TEST(Blocks, RunAlongTheSumsOfAConvolution) {
   Random random(3);
   const Convolution convolution{{5, 3, 3, 6}, 7, 2};
   const auto check = [&](ConvolutionProduct product, const auto& a, const auto& b) {
-    EXPECT_EQ(
-        engine.values(engine.convolve(a.first, b.first, convolution, product, Accumulator::fp32)),
-        engine.values(
-            engine.convolve(a.second, b.second, convolution, product, Accumulator::fp32)));
+    EXPECT_EQ(engine.values(engine.convolve(a.first, b.first, convolution, product,
+                                            Accumulation{formats::fp32})),
+              engine.values(engine.convolve(a.second, b.second, convolution, product,
+                                            Accumulation{formats::fp32})));
   };
   const auto x = [&](BlockLayout layout) { return factor(engine, random, {5, 3, 3, 6}, layout); };
   const auto w = [&](BlockLayout layout) { return factor(engine, random, {2, 2, 6, 7}, layout); };

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "halp/numerics/kernel.hpp"
-#include "halp/numerics/ledger.hpp"
 #include "halp/numerics/normal.hpp"
+#include "halp/numerics/pending_scalars.hpp"
 #include "numerics/support.hpp"
 
 namespace halp::test {
@@ -24,16 +24,16 @@ TEST(CallerState, NoResultOfAnEngineOrItsThreadsDependsOnTheFloatingPointState) 
         const Tensor x = engine.from_values(numbers, shape, precision);
         const Tensor y = engine.empty(shape, precision);
         engine.map(Program::once([](auto v) { return exp(v) / 3 + v; }), {x}, {y}, {});
-        for (const Tensor& result : {x, y, engine.gemm(x, y, {}, Accumulator::fp32),
+        for (const Tensor& result : {x, y, engine.gemm(x, y, {}, Accumulation{formats::fp32}),
                                      engine.gemm(x.slice(0, 8), y, {}, parse_accumulation("bf16")),
                                      engine.sum_pool(x.reshaped({1, 16, 16, 64}), 2),
                                      engine.max_pool(x.reshaped({1, 16, 16, 64}), 2).values}) {
           results.add(engine.values(result));
         }
-        Ledger ledger(engine.backend());
-        ledger.post(engine.total_squares(x));
-        ledger.post(engine.total_squares(y));
-        results.add(ledger.read(ledger.since(0)));
+        PendingScalars pending(engine.backend());
+        pending.post(engine.total_squares(x));
+        pending.post(engine.total_squares(y));
+        results.add(pending.read(pending.since(0)));
         results.add(engine.squared_norm(y));
       }
       results.add(random_normal(100, RandomStream(2)));
@@ -63,7 +63,7 @@ std::uint64_t product_norm(Engine& engine) {
   Random random(5);
   const Tensor x = random_tensor(engine, random, {128, 128}, fp32);
   return std::bit_cast<std::uint64_t>(
-      engine.squared_norm(engine.gemm(x, x, {}, Accumulator::fp32)));
+      engine.squared_norm(engine.gemm(x, x, {}, Accumulation{formats::fp32})));
 }
 
 TEST(Fork, AChildCanUseAndDestroyItsParentsEngine) {

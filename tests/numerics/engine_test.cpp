@@ -74,7 +74,7 @@ TEST_F(Scales, KeepTinyValues) {
 TEST_F(Scales, KeepAMatrixProductOfDeltasBelowTheRangeOfFp32) {
   const Precision precision = scaled(formats::fp16);
   const Tensor delta = tensor_of(engine_, {0x3p-80, 0x4p-80}, precision);
-  const Tensor sums = engine_.gemm(delta, delta, {.b = true}, Accumulator::fp32);
+  const Tensor sums = engine_.gemm(delta, delta, {.b = true}, Accumulation{formats::fp32});
   EXPECT_EQ(engine_.value(engine_.convert(sums, precision, {})), 25 * 0x1p-160);
 }
 
@@ -208,7 +208,7 @@ TEST_F(BadInput, OperandsOfAMap) {
   EXPECT_THAT(map(x, zeros({3})), refuses("cannot be stored in [3]"));
   EXPECT_THAT(map(x, engine_.zeros({5, 3}, scaled(formats::fp16)).slice(0, 4)),
               refuses("slice of a scaled tensor"));
-  const Tensor sums = engine_.gemm(zeros({5, 4}), x, {}, Accumulator::fp32);
+  const Tensor sums = engine_.gemm(zeros({5, 4}), x, {}, Accumulation{formats::fp32});
   EXPECT_THAT(map(x, sums.slice(0, 4)), refuses("slice of a scaled tensor"));
 
   const Program sum = Program::trace([](auto a) { return total(a); });
@@ -341,7 +341,7 @@ class Representability : public OnCpu {
 TEST_F(Representability, PassesWorkInTheFormatAndCountsIt) {
   const Tensor x = random_tensor(engine_, random_, {3, 3}, fp16);
   const Engine::Check check(engine_, &policy_);
-  engine_.convert(engine_.gemm(x, x, {}, Accumulator::fp32), fp16, {});
+  engine_.convert(engine_.gemm(x, x, {}, Accumulation{formats::fp32}), fp16, {});
   EXPECT_EQ(engine_.checks_passed(), 3);
 }
 

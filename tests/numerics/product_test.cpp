@@ -8,20 +8,21 @@ namespace {
 struct Widths {
   Precision a;
   Precision b;
-  Accumulator accumulator;
+  Accumulation accumulator;
 };
 
-constexpr Widths all_float{fp32, fp32, Accumulator::fp32};
-constexpr Widths all_double{fp64, fp64, Accumulator::fp64};
+constexpr Widths all_float{fp32, fp32, Accumulation{formats::fp32}};
+constexpr Widths all_double{fp64, fp64, Accumulation{formats::fp64}};
 
 Widths random_widths(Random& random) {
-  return random.one_of<Widths>({all_float,
-                                all_float,
-                                all_double,
-                                {scaled(formats::fp16), scaled(formats::e4m3), Accumulator::fp32},
-                                {fp32, fp32, Accumulator::fp64},
-                                {fp32, fp64, Accumulator::fp32},
-                                {fp64, scaled(formats::bf16), Accumulator::fp32}});
+  return random.one_of<Widths>(
+      {all_float,
+       all_float,
+       all_double,
+       {scaled(formats::fp16), scaled(formats::e4m3), Accumulation{formats::fp32}},
+       {fp32, fp32, Accumulation{formats::fp64}},
+       {fp32, fp64, Accumulation{formats::fp32}},
+       {fp64, scaled(formats::bf16), Accumulation{formats::fp32}}});
 }
 
 void multiply(Trial& trial, std::array<std::size_t, 3> sizes, Transposes transposes,
@@ -60,7 +61,8 @@ TEST_F(GemmTwins, AgreeAcrossBlocks) {
                                                                              {1, 1, 1000},
                                                                              {26, 530, 257}}) {
     // Over the four transposes, both carriers and a mixture each meet every shape.
-    std::array widths{all_float, all_double, all_float, Widths{fp32, fp64, Accumulator::fp32}};
+    std::array widths{all_float, all_double, all_float,
+                      Widths{fp32, fp64, Accumulation{formats::fp32}}};
     std::rotate(widths.begin(), widths.begin() + random.between(0, 3), widths.end());
     for (std::size_t i = 0; i < 4; ++i) {
       ASSERT_TRUE(agree(random.bits(), [&](Trial& trial) {

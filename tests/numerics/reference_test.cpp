@@ -87,7 +87,8 @@ TEST_F(Reference, SumsEveryElementOnceOverSeveralBands) {
 TEST_F(Reference, MultipliesWithinTheBoundOfAChainOfSums) {
   constexpr std::size_t m = 3, n = 5, k = 40;
   for (const Transposes transposes : all_transposes) {
-    for (const Accumulator accumulator : {Accumulator::fp32, Accumulator::fp64}) {
+    for (const Accumulation accumulator :
+         {Accumulation{formats::fp32}, Accumulation{formats::fp64}}) {
       const Precision precision = scaled(formats::fp32);
       const Tensor a = random_tensor(engine_, random_, transposes.a ? Shape{k, m} : Shape{m, k},
                                      precision, 1e-25);
@@ -104,7 +105,7 @@ TEST_F(Reference, MultipliesWithinTheBoundOfAChainOfSums) {
       const auto left = entry(a, transposes.a);
       const auto right = entry(b, transposes.b);
       const auto actual = entry(product, false);
-      const double ku = k * (accumulator == Accumulator::fp32 ? 0x1p-24 : 0x1p-53);
+      const double ku = k * (accumulator == Accumulation{formats::fp32} ? 0x1p-24 : 0x1p-53);
       for (std::size_t e = 0; e < m * n; ++e) {
         Big sum = 0;
         Big magnitude = 0;
@@ -119,13 +120,13 @@ TEST_F(Reference, MultipliesWithinTheBoundOfAChainOfSums) {
 }
 
 TEST_F(Reference, MultipliesInOrderAndFused) {
-  const auto product = [&](const Numbers& a, const Numbers& b, Accumulator accumulator) {
+  const auto product = [&](const Numbers& a, const Numbers& b, Accumulation accumulator) {
     return engine_.value(engine_.gemm(tensor_of(engine_, a, fp32), tensor_of(engine_, b, fp32),
                                       {.b = true}, accumulator));
   };
-  EXPECT_EQ(product({1, 0x1p24, -0x1p24}, {1, 1, 1}, Accumulator::fp32), 0);
-  EXPECT_EQ(product({1, 0x1p24, -0x1p24}, {1, 1, 1}, Accumulator::fp64), 1);
-  EXPECT_EQ(product({-1, 1 + 0x1p-20}, {1, 1 - 0x1p-20}, Accumulator::fp32), -0x1p-40);
+  EXPECT_EQ(product({1, 0x1p24, -0x1p24}, {1, 1, 1}, Accumulation{formats::fp32}), 0);
+  EXPECT_EQ(product({1, 0x1p24, -0x1p24}, {1, 1, 1}, Accumulation{formats::fp64}), 1);
+  EXPECT_EQ(product({-1, 1 + 0x1p-20}, {1, 1 - 0x1p-20}, Accumulation{formats::fp32}), -0x1p-40);
 }
 
 /// The definition, on an input that is padded first.
@@ -163,7 +164,7 @@ TEST_F(Reference, ConvolvesAsDefinedAndItsGradientsAreTheAdjoints) {
   for (int i = 0; i < 100; ++i) {
     const Convolution convolution = random_convolution(random_);
     const auto product = [&](const Tensor& a, const Tensor& b, ConvolutionProduct which) {
-      return engine_.convolve(a, b, convolution, which, Accumulator::fp32);
+      return engine_.convolve(a, b, convolution, which, Accumulation{formats::fp32});
     };
     const Tensor x = integers(convolution.images);
     const Tensor w = integers(convolution.weights());
@@ -263,10 +264,10 @@ TEST(MultiprecisionReference, CarriesFiftyDigitsWhateverTheFormat) {
 
   const Tensor thirds = of([](auto x) { return softmax(x); }, engine.zeros({3}, coarse), {3});
   expect_digits(of([](auto x) { return total_squares(x); }, thirds, {}), Big(1) / 3);
-  expect_digits(engine.gemm(thirds, thirds, {.b = true}, Accumulator::fp32), Big(1) / 3);
+  expect_digits(engine.gemm(thirds, thirds, {.b = true}, Accumulation{formats::fp32}), Big(1) / 3);
   const Tensor pixel = thirds.reshaped({1, 1, 1, 3});
   expect_digits(engine.convolve(pixel, thirds.reshaped({1, 1, 3, 1}), {pixel.shape()},
-                                ConvolutionProduct::output, Accumulator::fp32),
+                                ConvolutionProduct::output, Accumulation{formats::fp32}),
                 Big(1) / 3);
   expect_digits(engine.scatter_add(thirds.reshaped({3, 1}), indices_of(engine, {0, 1, 0}), 2),
                 Big(2) / 3);

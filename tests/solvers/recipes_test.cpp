@@ -250,7 +250,7 @@ TEST(Representability, KeepsMasterWeightsFormatOutOfThePasses) {
   };
   const auto multiply_masters = [](Pass& pass, const Value& /*x*/) {
     const Tensor master = pass.engine().empty({1, 1}, {formats::fp32}, Contents::master);
-    pass.engine().gemm(master, master, {}, Accumulator::fp32);
+    pass.engine().gemm(master, master, {}, Accumulation{formats::fp32});
   };
   EXPECT_NO_THROW(train_with(options, copy_in(formats::fp16)));
   EXPECT_THROW(train_with(options, copy_in(formats::fp32)), std::logic_error);

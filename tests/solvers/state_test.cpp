@@ -52,7 +52,7 @@ TEST(Resuming, RestoresLossScalesMasterWeightsAndFixedPointSteps) {
                                 fixed_point_options("lp-svrg", 8, Rounding::stoc),
                                 fixed_point_options("lp-sgd", 8, Rounding::stoc)}) {
     for (const std::size_t period : {3, 5, 12}) {
-      SCOPED_TRACE(testing::Message() << options.solver << ", T = " << period);
+      SCOPED_TRACE(testing::Message() << options.solver.name << ", T = " << period);
       options.period = period;
       expect_resumes(options);
     }

@@ -84,7 +84,7 @@ SolverOptions fp64_options(std::string solver) {
                         .learning_rate = 0.1,
                         .momentum = 0.5,
                         .weight_decay = 0.05};
-  options.precision.accumulator = Accumulator::fp64;
+  options.precision.accumulation = Accumulation{formats::fp64};
   return options;
 }
 

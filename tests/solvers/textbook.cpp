@@ -67,7 +67,7 @@ double squared_norm(const Vector& v) {
 }  // namespace
 
 TextbookRun textbook_run(const Examples& examples, const SolverOptions& options, Vector w) {
-  const bool svrg = options.solver.ends_with("svrg");
+  const bool svrg = options.solver.name.ends_with("svrg");
   const std::size_t batches = examples.batches();
   const std::size_t period = options.period > 0 ? options.period : batches;
   double alpha = options.learning_rate;
@@ -117,7 +117,7 @@ TextbookRun textbook_fixed_point(const Examples& examples, const SolverOptions& 
     return s * std::clamp(code, -top - 1, top);
   };
 
-  const bool halp = options.solver == "halp";
+  const bool halp = options.solver.name == "halp";
   if (!halp) std::ranges::transform(w, w.begin(), quantize);
   Vector v(w.size());
   Vector snapshot;
@@ -135,7 +135,7 @@ TextbookRun textbook_fixed_point(const Examples& examples, const SolverOptions& 
     const Vector at_snapshot = gradient(snapshot, batch);
     for (std::size_t j = 0; j < w.size(); ++j) {
       v[j] = options.momentum * v[j] + g[j] +
-             (options.solver == "lp-sgd" ? 0 : full[j] - at_snapshot[j]);
+             (options.solver.name == "lp-sgd" ? 0 : full[j] - at_snapshot[j]);
       const double origin = halp ? snapshot[j] : 0;
       w[j] = origin + quantize(w[j] - origin - options.learning_rate * v[j]);
     }

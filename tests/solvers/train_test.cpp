@@ -30,10 +30,6 @@ struct BatchCounter final : Observer, Loss {
     most = std::max(most, ++since);
     return SquaredLoss().compare(pass, output, batch);
   }
-  std::optional<double> accuracy(Engine& /*engine*/, const Tensor& /*output*/,
-                                 const Batch& /*batch*/) const override {
-    return std::nullopt;
-  }
   bool should_stop() override {
     since = 0;
     return false;

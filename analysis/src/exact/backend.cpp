@@ -240,7 +240,7 @@ class ExactBackend final : public Backend {
   void gemm(const GemmCall& call) override {
     const BalancedFactors balanced(factor(call.a), factor(call.b), call.transposes);
     const auto product = [&](const Tensor& a, const Tensor& b) {
-      return cpu_.gemm(a, b, call.transposes, Accumulator::fp64);
+      return cpu_.gemm(a, b, call.transposes, Accumulation{formats::fp64});
     };
     multiply(cpu_, product, call.k, {balanced.a, call.a.shape()}, {balanced.b, call.b.shape()},
              elements_of(call.out));
@@ -249,7 +249,7 @@ class ExactBackend final : public Backend {
 
   void convolve(const ConvolutionCall& call) override {
     const auto product = [&](const Tensor& a, const Tensor& b) {
-      return cpu_.convolve(a, b, call.convolution, call.product, Accumulator::fp64);
+      return cpu_.convolve(a, b, call.convolution, call.product, Accumulation{formats::fp64});
     };
     multiply(cpu_, product, terms_of(call), factor(call.a), factor(call.b), elements_of(call.out));
   }

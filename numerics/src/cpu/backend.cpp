@@ -24,11 +24,11 @@ Matrix as_matrix(const Tensor& tensor, std::size_t rows, std::size_t columns, bo
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(std::size_t threads) : team_(threads), mapper_(team_), convolver_(team_) {}
+  explicit CpuBackend(std::size_t threads) : pool_(threads), mapper_(pool_), convolver_(pool_) {}
 
   std::string description() const override {
-    return fmt::format("cpu ({}, {} thread{})", simd_target(), team_.size(),
-                       team_.size() == 1 ? "" : "s");
+    return fmt::format("cpu ({}, {} thread{})", simd_target(), pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
   }
   bool takes_plans() const override { return true; }
 
@@ -60,7 +60,7 @@ class CpuBackend final : public Backend {
 
   void round_blocks(const BlockCall& call) override {
     const DefaultFloatEnvironment environment;
-    if (cpu::round_blocks(call, team_) || overflow_ || call.site.may_overflow) return;
+    if (cpu::round_blocks(call, pool_) || overflow_ || call.site.may_overflow) return;
     overflow_ = store_name(call.site, call.to);
   }
 
@@ -69,20 +69,20 @@ class CpuBackend final : public Backend {
     const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
     const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
     with_elements(call.out, [&]<class T>(T* c) {
-      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, emulation_of(call), team_);
+      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, emulation_of(call), pool_);
     });
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }
 
   void convolve(const ConvolutionCall& call) override {
     const DefaultFloatEnvironment environment;
-    if (!convolve_small(call, team_)) convolver_.run(call);
+    if (!convolve_small(call, pool_)) convolver_.run(call);
     host(call.out).scale = host(call.a).scale + host(call.b).scale;
   }
 
   void move(const MoveCall& call) override {
     const DefaultFloatEnvironment environment;
-    cpu::move(call, team_);
+    cpu::move(call, pool_);
   }
   void concatenate(const ConcatenateCall& call) override {
     const DefaultFloatEnvironment environment;
@@ -92,7 +92,7 @@ class CpuBackend final : public Backend {
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 
  private:
-  Team team_;
+  ThreadPool pool_;
   Mapper mapper_;
   Convolver convolver_;
   std::optional<std::string> overflow_;
@@ -108,7 +108,7 @@ std::unique_ptr<Backend> make_cpu_backend(int threads) {
   }
   return std::make_unique<cpu::CpuBackend>(
       threads > 0 ? static_cast<std::size_t>(threads)
-                  : std::min<std::size_t>(cpu::Team::default_size(), most));
+                  : std::min<std::size_t>(cpu::ThreadPool::default_size(), most));
 }
 
 }  // namespace halp

@@ -96,7 +96,7 @@ struct Store {
 
 }  // namespace
 
-bool round_blocks(const BlockCall& call, Team& team) {
+bool round_blocks(const BlockCall& call, ThreadPool& pool) {
   const Precision& precision = call.to.precision();
   double largest = 0;
   if (precision.scaling != Scaling::none || precision.format.blocks.scale == BlockScale::e4m3) {
@@ -109,7 +109,7 @@ bool round_blocks(const BlockCall& call, Team& team) {
                     choose_block_scales(std::ldexp(largest, from_scale), precision)};
   const Pieces pieces(call.layout, precision.format);
   std::atomic<bool> finite = true;
-  team.split(pieces.count(), team.worthwhile(2 * call.layout.size()),
+  pool.split(pieces.count(), pool.worthwhile(2 * call.layout.size()),
              store.direct() ? 0 : pieces[0].layout.size() * sizeof(double),
              [&](std::size_t begin, std::size_t end, void* scratch) {
                for (std::size_t i = begin; i < end; ++i) {

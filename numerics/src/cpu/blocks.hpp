@@ -1,12 +1,12 @@
 // Stores to block formats on the CPU.
 #pragma once
 
-#include "cpu/team.hpp"
+#include "cpu/thread_pool.hpp"
 #include "halp/numerics/backend.hpp"
 
 namespace halp::cpu {
 
 /// Runs a call. Returns whether all its results are finite.
-bool round_blocks(const BlockCall& call, Team& team);
+bool round_blocks(const BlockCall& call, ThreadPool& pool);
 
 }  // namespace halp::cpu

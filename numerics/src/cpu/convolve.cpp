@@ -37,7 +37,7 @@ void Convolver::from_windows(const ConvolutionCall& call, T* out) {
   multiply(call.product == ConvolutionProduct::output
                ? Product<T>{{x.elements, windows, taps}, b, out, {outputs}, count, outputs, size}
                : Product<T>{{x.elements, taps, windows}, b, out, {outputs}, size, outputs, count},
-           emulation_of(call), team_);
+           emulation_of(call), pool_);
 }
 
 // One product for each phase of the stride, so that no work is spent between the windows.
@@ -74,7 +74,7 @@ void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
                                                  {across.pixels, step(stride * channels)}}});
       multiply(Product<T>{a, b, out, pixels, images[0] * down.pixels * across.pixels, channels,
                           down.taps * across.taps * outputs},
-               emulation, team_);
+               emulation, pool_);
     }
   }
 }
@@ -90,7 +90,7 @@ Convolver::Bordered Convolver::add_border(const Tensor& images, std::size_t bord
   with_elements(images, [&]<class T>(const T* from) {
     T* const copy = bordered_.reserve<T>(shape[0] * image);
     result.elements.first = copy;
-    team_.split(shape[0], team_.worthwhile(shape[0] * image / 2), 0,
+    pool_.split(shape[0], pool_.worthwhile(shape[0] * image / 2), 0,
                 [&](std::size_t begin, std::size_t end, void* /*scratch*/) {
                   for (std::size_t i = begin; i < end; ++i) {
                     T* to = std::fill_n(copy + i * image, border * row, T{0});

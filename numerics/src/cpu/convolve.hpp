@@ -14,7 +14,7 @@ namespace halp::cpu {
 /// tables of offsets, so that no window is ever copied out.
 class Convolver {
  public:
-  explicit Convolver(Team& team) : team_(team) {}
+  explicit Convolver(ThreadPool& pool) : pool_(pool) {}
 
   void run(const ConvolutionCall& call);
 
@@ -41,7 +41,7 @@ class Convolver {
   /// The offsets that three nested loops visit, from `start`.
   Axis axis(std::size_t start, const std::array<Loop, 3>& loops);
 
-  Team& team_;
+  ThreadPool& pool_;
   Buffer bordered_;
   std::map<std::pair<std::size_t, std::array<Loop, 3>>, std::vector<std::size_t>> tables_;
 };

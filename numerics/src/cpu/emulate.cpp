@@ -16,10 +16,10 @@ double entry(const Matrix& matrix, std::size_t i, std::size_t j) {
 
 /// The definition itself, for what no kernel can do.
 template <class T>
-void multiply_scalars(const Product<T>& product, const Emulation& emulation, Team& team) {
+void multiply_scalars(const Product<T>& product, const Emulation& emulation, ThreadPool& pool) {
   const std::size_t size = product.m * product.n;
-  team.split(
-      size, team.worthwhile(50 * size * product.k), 0,
+  pool.split(
+      size, pool.worthwhile(50 * size * product.k), 0,
       [&](std::size_t begin, std::size_t end, void* /*scratch*/) {
         for (std::size_t e = begin; e < end; ++e) {
           const std::size_t i = e / product.n;
@@ -171,7 +171,7 @@ void multiply_tile(const Method& method, typename Method::Tile& tile, const Prod
 
 template <class Method, class Out>
 void multiply_tiles(const Method& method, const Product<Out>& product, const Emulation& emulation,
-                    Team& team) {
+                    ThreadPool& pool) {
   using Tile = typename Method::Tile;
   // Threads share out strips of a few rows, and each joins its own into tiles.
   const std::size_t down = ceil_div(product.m, Tile::row_multiple);
@@ -189,24 +189,25 @@ void multiply_tiles(const Method& method, const Product<Out>& product, const Emu
       strip += ceil_div(rows.size(), Tile::row_multiple);
     }
   };
-  team.split(down * across, team.worthwhile(cycles), sizeof(Tile), work);
+  pool.split(down * across, pool.worthwhile(cycles), sizeof(Tile), work);
 }
 
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& product, const std::optional<Emulation>& emulation, Team& team) {
-  if (!emulation) return multiply(product, team);
-  const auto run = [&](const auto& method) { multiply_tiles(method, product, *emulation, team); };
+void multiply(const Product<T>& product, const std::optional<Emulation>& emulation,
+              ThreadPool& pool) {
+  if (!emulation) return multiply(product, pool);
+  const auto run = [&](const auto& method) { multiply_tiles(method, product, *emulation, pool); };
   if (has_sum_kernels()) {
     if (emulation->plan.core.block != 0) return run(InBlocks{emulation->plan});
     if (const auto method = InSteps<float>::make(*emulation)) return run(*method);
     if (const auto method = InSteps<double>::make(*emulation)) return run(*method);
   }
-  multiply_scalars(product, *emulation, team);
+  multiply_scalars(product, *emulation, pool);
 }
 
-template void multiply(const Product<float>&, const std::optional<Emulation>&, Team&);
-template void multiply(const Product<double>&, const std::optional<Emulation>&, Team&);
+template void multiply(const Product<float>&, const std::optional<Emulation>&, ThreadPool&);
+template void multiply(const Product<double>&, const std::optional<Emulation>&, ThreadPool&);
 
 }  // namespace halp::cpu

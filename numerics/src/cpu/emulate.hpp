@@ -26,6 +26,7 @@ std::optional<Emulation> emulation_of(const Call& call) {
 
 /// Computes a product with this accumulator, or without one in `T`.
 template <class T>
-void multiply(const Product<T>& product, const std::optional<Emulation>& emulation, Team& team);
+void multiply(const Product<T>& product, const std::optional<Emulation>& emulation,
+              ThreadPool& pool);
 
 }  // namespace halp::cpu

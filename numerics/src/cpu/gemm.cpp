@@ -355,14 +355,14 @@ class Worker {
 };
 
 template <class T>
-void multiply_on(const Product<T>& product, Team& team) {
+void multiply_on(const Product<T>& product, ThreadPool& pool) {
   const std::size_t width = panel_width<T>(product.n);
   const std::size_t panels = ceil_div(product.n, width);
   const std::size_t threads =
-      team.worthwhile(product.m * product.k * ceil_div(product.n, lanes<T>) / 2);
+      pool.worthwhile(product.m * product.k * ceil_div(product.n, lanes<T>) / 2);
   // Each thread packs its own b, so the longer side is the one to split.
   const bool by_rows = product.m > product.n || panels < threads;
-  team.split(by_rows ? product.m : panels, threads, Worker<T>::scratch_bytes,
+  pool.split(by_rows ? product.m : panels, threads, Worker<T>::scratch_bytes,
              [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
                Worker<T>(product, scratch)
                    .run(by_rows ? Span{begin, end} : Span{0, product.m},
@@ -373,8 +373,12 @@ void multiply_on(const Product<T>& product, Team& team) {
 
 }  // namespace
 
-void multiply_floats(const Product<float>& product, Team& team) { multiply_on(product, team); }
-void multiply_doubles(const Product<double>& product, Team& team) { multiply_on(product, team); }
+void multiply_floats(const Product<float>& product, ThreadPool& pool) {
+  multiply_on(product, pool);
+}
+void multiply_doubles(const Product<double>& product, ThreadPool& pool) {
+  multiply_on(product, pool);
+}
 void pack_floats(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride) {
   pack(matrix, rows, columns, out, stride);
 }
@@ -393,11 +397,11 @@ HWY_EXPORT(multiply_doubles);
 HWY_EXPORT(pack_floats);
 HWY_EXPORT(pack_doubles);
 
-void multiply(const Product<float>& product, Team& team) {
-  HWY_DYNAMIC_DISPATCH(multiply_floats)(product, team);
+void multiply(const Product<float>& product, ThreadPool& pool) {
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(product, pool);
 }
-void multiply(const Product<double>& product, Team& team) {
-  HWY_DYNAMIC_DISPATCH(multiply_doubles)(product, team);
+void multiply(const Product<double>& product, ThreadPool& pool) {
+  HWY_DYNAMIC_DISPATCH(multiply_doubles)(product, pool);
 }
 void copy_part(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride) {
   HWY_DYNAMIC_DISPATCH(pack_floats)(matrix, rows, columns, out, stride);

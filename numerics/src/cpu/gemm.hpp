@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "cpu/team.hpp"
+#include "cpu/thread_pool.hpp"
 
 namespace halp::cpu {
 
@@ -57,8 +57,8 @@ struct Product {
 };
 
 /// Computes a product. The factors are no wider than `T`.
-void multiply(const Product<float>& product, Team& team);
-void multiply(const Product<double>& product, Team& team);
+void multiply(const Product<float>& product, ThreadPool& pool);
+void multiply(const Product<double>& product, ThreadPool& pool);
 
 /// Copies part of a matrix, at most 256 long each way, with `stride` elements from row to row.
 void copy_part(const Matrix& matrix, Span rows, Span columns, float* out, std::size_t stride);

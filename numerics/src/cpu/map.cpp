@@ -176,8 +176,8 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
 
   // An instruction takes about a cycle for eight elements, and a store about four times that.
   const std::size_t threads =
-      team_.worthwhile(tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
-  team_.split(tiling.bands, threads, job.scratch_bytes(),
+      pool_.worthwhile(tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
+  pool_.split(tiling.bands, threads, job.scratch_bytes(),
               [&](std::size_t begin, std::size_t end, void* scratch) {
                 for (std::size_t band = begin; band < end; ++band) {
                   if (copied) {
@@ -208,7 +208,7 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
     if (!is_stored(j)) {
       settle<double>(call, j, {bands, 1, 0, out.size()}, bands, scale);
     } else if (is_scaled(j)) {
-      team_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
+      pool_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
         // Backwards, as the bands that were written last are the likeliest to be in the cache.
         for (std::size_t band = end; band-- > begin;) settle_band(j, band, scale);
       });

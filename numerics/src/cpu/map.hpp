@@ -4,14 +4,14 @@
 #include <array>
 #include <optional>
 
-#include "cpu/team.hpp"
+#include "cpu/thread_pool.hpp"
 #include "halp/numerics/backend.hpp"
 
 namespace halp::cpu {
 
 class Mapper {
  public:
-  explicit Mapper(Team& team) : team_(team) {}
+  explicit Mapper(ThreadPool& pool) : pool_(pool) {}
 
   /// Runs a call. Returns the first of its results that is not finite, if there is one.
   std::optional<std::size_t> run(const MapCall& call);
@@ -20,7 +20,7 @@ class Mapper {
   template <class T>
   std::optional<std::size_t> run_in(const MapCall& call);
 
-  Team& team_;
+  ThreadPool& pool_;
   std::array<Buffer, Program::max_results> staging_;  // Results that are wider than their carrier.
   std::array<Buffer, Program::max_results> bands_;
 };

@@ -177,10 +177,10 @@ void require_rows(const Tensor& indices, std::size_t rows) {
 HWY_EXPORT(move_items);
 HWY_EXPORT(concatenate_parts);
 
-void move(const MoveCall& call, Team& team) {
+void move(const MoveCall& call, ThreadPool& pool) {
   if (call.plan.kind == Move::gather) require_rows(call.indices, call.from.shape().rows());
   if (call.plan.kind == Move::scatter_add) require_rows(call.indices, call.to.shape().rows());
-  team.split(call.plan.items, team.worthwhile(std::max(call.from.size(), call.to.size()) / 2), 0,
+  pool.split(call.plan.items, pool.worthwhile(std::max(call.from.size(), call.to.size()) / 2), 0,
              [&call](std::size_t begin, std::size_t end, void* /*scratch*/) {
                HWY_DYNAMIC_DISPATCH(move_items)(call, begin, end);
              });

@@ -1,12 +1,12 @@
 // Movement and concatenation on the CPU.
 #pragma once
 
-#include "cpu/team.hpp"
+#include "cpu/thread_pool.hpp"
 #include "halp/numerics/backend.hpp"
 
 namespace halp::cpu {
 
-void move(const MoveCall& call, Team& team);
+void move(const MoveCall& call, ThreadPool& pool);
 void concatenate(const ConcatenateCall& call);
 
 }  // namespace halp::cpu

@@ -57,8 +57,8 @@ struct SmallProduct {
   std::size_t pixels() const { return height * width; }
   std::size_t windows() const { return down * across; }
   std::size_t taps() const { return kernel * kernel * channels; }
-  std::size_t threads(const Team& team) const {
-    return team.worthwhile(images * windows() * taps() * outputs / 32);
+  std::size_t threads(const ThreadPool& pool) const {
+    return pool.worthwhile(images * windows() * taps() * outputs / 32);
   }
   /// Writes the first pixel of each window, times `step`. Returns the place after the last.
   std::uint32_t* write_corners(std::size_t step, std::uint32_t* to) const {
@@ -122,7 +122,7 @@ HWY_INLINE void to_planes(const float* HWY_RESTRICT image, std::size_t pixels, s
   }
 }
 
-void output_along_rows(const SmallProduct& p, Team& team) {
+void output_along_rows(const SmallProduct& p, ThreadPool& pool) {
   std::array<std::size_t, most_taps> table;
   const std::span offsets(table.data(), p.taps());
   for (std::size_t tap = 0; tap < p.taps(); ++tap) {
@@ -149,7 +149,7 @@ void output_along_rows(const SmallProduct& p, Team& team) {
       }
     }
   };
-  team.split(p.images, p.threads(team), size * sizeof(float), work);
+  pool.split(p.images, p.threads(pool), size * sizeof(float), work);
 }
 
 // The gradients, over what is not zero.
@@ -206,7 +206,7 @@ HWY_NOINLINE void add_windows(const Terms& terms, const std::size_t* offsets, fl
 }
 
 /// Vectors run along a row of the window. The last may pass its end, into a Buffer's slack at most.
-bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
+bool sparse_weight_gradient(const SmallProduct& p, ThreadPool& pool) {
   const std::size_t run = p.kernel * p.channels;
   const std::size_t run_vectors = ceil_div(run, eight);
   std::array<std::size_t, most_taps + 4> table{};
@@ -249,7 +249,7 @@ bool sparse_weight_gradient(const SmallProduct& p, Team& team) {
       for (std::size_t o = begin; o < end; ++o) p.out[tap * outputs + o] = from[o * pitch];
     }
   };
-  team.split(p.outputs, p.threads(team), (p.outputs * pitch + 2 * p.windows()) * sizeof(float),
+  pool.split(p.outputs, p.threads(pool), (p.outputs * pitch + 2 * p.windows()) * sizeof(float),
              work);
   return finite && are_as_with_zeros(p.out, p.taps() * p.outputs);
 }
@@ -267,7 +267,7 @@ HWY_INLINE void spread_window(float dy, const float* weights, std::size_t kernel
 }
 
 /// With the windows taken backwards, each pixel meets its taps in their order.
-bool sparse_input_gradient(const SmallProduct& p, Team& team) {
+bool sparse_input_gradient(const SmallProduct& p, ThreadPool& pool) {
   if (!std::isfinite(largest_of(p.b, p.taps() * p.outputs))) return false;
   const std::size_t places = p.kernel * p.kernel;
   std::atomic<bool> trusted = true;
@@ -314,31 +314,31 @@ bool sparse_input_gradient(const SmallProduct& p, Team& team) {
   };
   const std::size_t words =
       (p.pixels() + p.outputs * places) * eight + p.windows() * (1 + p.outputs);
-  team.split(p.images, p.threads(team), words * sizeof(float), work);
+  pool.split(p.images, p.threads(pool), words * sizeof(float), work);
   return trusted;
 }
 
 }  // namespace
 
-bool convolve_small_floats(const ConvolutionCall& call, Team& team) {
+bool convolve_small_floats(const ConvolutionCall& call, ThreadPool& pool) {
   const SmallProduct p(call);
   // Within these bounds an image and the sums stay in the caches, and a list's entries fit.
   if (p.pixels() > 1 << 16 || p.taps() > most_taps || p.outputs > 256) return false;
   switch (call.product) {
     case ConvolutionProduct::output:
       if (p.outputs != six || p.stride != 1 || p.across < 16) return false;
-      output_along_rows(p, team);
+      output_along_rows(p, pool);
       return true;
     case ConvolutionProduct::input_gradient:
       return p.channels <= eight && is_mostly_zero(p.a, call.a.size()) &&
-             sparse_input_gradient(p, team);
+             sparse_input_gradient(p, pool);
     case ConvolutionProduct::weight_gradient:
-      return is_mostly_zero(p.b, call.b.size()) && sparse_weight_gradient(p, team);
+      return is_mostly_zero(p.b, call.b.size()) && sparse_weight_gradient(p, pool);
   }
   return false;
 }
 #else
-bool convolve_small_floats(const ConvolutionCall& /*call*/, Team& /*team*/) { return false; }
+bool convolve_small_floats(const ConvolutionCall& /*call*/, ThreadPool& /*pool*/) { return false; }
 #endif
 
 }  // namespace halp::cpu::HWY_NAMESPACE
@@ -349,10 +349,10 @@ namespace halp::cpu {
 
 HWY_EXPORT(convolve_small_floats);
 
-bool convolve_small(const ConvolutionCall& call, Team& team) {
+bool convolve_small(const ConvolutionCall& call, ThreadPool& pool) {
   if (call.plan || call.convolution.padding != 0) return false;
   if (host(call.a).wide || host(call.b).wide || host(call.out).wide) return false;
-  return HWY_DYNAMIC_DISPATCH(convolve_small_floats)(call, team);
+  return HWY_DYNAMIC_DISPATCH(convolve_small_floats)(call, pool);
 }
 
 }  // namespace halp::cpu

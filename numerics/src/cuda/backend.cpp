@@ -9,7 +9,7 @@ namespace halp {
 namespace cuda {
 namespace {
 
-class PlainCuda final : public Yardstick {
+class PlainCuda final : public Baseline {
  public:
   explicit PlainCuda(const Gpu& gpu) : gpu_(gpu), cublas_(gpu, Cublas::Settings::plain) {}
 
@@ -48,7 +48,7 @@ class CudaBackend final : public Backend {
         {"cublas", Cublas::version()}};
   }
   std::optional<std::size_t> available_memory() const override { return free_memory(); }
-  Yardstick* yardstick() override { return plain_ ? &*plain_ : &plain_.emplace(gpu_); }
+  Baseline* baseline() override { return plain_ ? &*plain_ : &plain_.emplace(gpu_); }
 
   std::size_t element_bytes(const Precision& precision) const override {
     return size_of(carrier_of(precision));

@@ -244,7 +244,7 @@ struct Accumulate {
   RandomStream random{0};
 };
 
-/// Does Yardstick::calculate.
+/// Does Baseline::calculate.
 struct Calculate {
   View operands, results;
   Index count;

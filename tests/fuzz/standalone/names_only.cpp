@@ -1,17 +1,22 @@
 // A sweep file names solvers and models, whose real tables would bring in all of halp. These have a
 // row of each kind that the reader tells apart, and nothing to run.
 #include "halp/emu/choice.hpp"
+#include "halp/experiments/dataset.hpp"
 #include "halp/nn/models.hpp"
 #include "halp/solvers/train.hpp"
 
 namespace halp {
 
 const NamedSolver& find_solver(std::string_view name) {
-  static constexpr std::array table{NamedSolver{"sgd", Family::plain, false, nullptr},
-                                    NamedSolver{"lp-sgd", Family::low_precision, false, nullptr},
-                                    NamedSolver{"bc-svrg", Family::bit_centered, true, nullptr},
-                                    NamedSolver{"halp", Family::bit_centered, true, nullptr}};
+  static const std::array table{NamedSolver{"sgd", nullptr, Family::plain},
+                                NamedSolver{"lp-sgd", nullptr, Family::low_precision},
+                                NamedSolver{"bc-svrg", nullptr, Family::bit_centered},
+                                NamedSolver{"halp", nullptr, Family::bit_centered}};
   return find_row("solver", name, table);
+}
+
+bool is_data_file(std::string_view name, const std::filesystem::path& /*folder*/) {
+  return name.find_first_of("/.") != std::string_view::npos;
 }
 
 const NamedModel& find_model(std::string_view name) {

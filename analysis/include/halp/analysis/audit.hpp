@@ -9,6 +9,7 @@
 
 #include "halp/analysis/exact_backend.hpp"
 #include "halp/analysis/trace_reader.hpp"
+#include "halp/solvers/finite_sum.hpp"
 #include "halp/solvers/options.hpp"
 
 namespace halp {

@@ -47,12 +47,18 @@ inline constexpr Choices<Cause, 12> cause_names{
      "cancellation", "rounding_noise", "overflow", "accumulator", "learning_rate", "rate_decay",
      "conditioning"}};
 
+/// An option of the run to set, such as {"scaling", "tensor"}. A switch has no value.
+struct Advice {
+  std::string option;   ///< Its name, as in a trace's config.
+  std::string value{};  ///< For "layer", an override to add to those that the run has.
+};
+
 /// A warning.
 struct Finding {
-  Cause cause;           ///< What is wrong.
-  std::string title;     ///< The same in a few words, such as "deltas underflow".
-  std::string evidence;  ///< What the trace shows of it.
-  std::string flags;     ///< What to add to the run's command line.
+  Cause cause;                 ///< What is wrong.
+  std::string title;           ///< The same in a few words, such as "deltas underflow".
+  std::string evidence;        ///< What the trace shows of it.
+  std::vector<Advice> advice;  ///< What to try.
 };
 
 /// What a trace says of its run. Its texts can hold names from the file.
@@ -78,10 +84,5 @@ struct Diagnosis {
 
 /// Explains a trace of any age and outcome. \throws InputError if its config is no JSON object.
 Diagnosis diagnose(const Trace& trace);
-
-/// The report that `halp inspect` prints.
-std::string diagnosis_text(const Diagnosis& diagnosis);
-/// The same as one JSON object, with a key for each field.
-std::string diagnosis_json(const Diagnosis& diagnosis);
 
 }  // namespace halp

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "halp/analysis/trace_rows.hpp"
-#include "halp/nn/model.hpp"
+#include "halp/solvers/finite_sum.hpp"
 
 namespace halp {
 
@@ -46,19 +46,13 @@ std::optional<TraceOutline> read_trace_outline(const std::filesystem::path& path
 /// syncs it, and throws std::runtime_error if any of that fails.
 class TraceWriter final : public Observer {
  public:
-  /// Creates the trace, with `config` as the attribute of that name and `earlier` as its first
-  /// rows. A file that it replaces stays whole until the new one is ready. \throws InputError as
-  /// require_writable_trace does.
-  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
-              const TraceRows& earlier = {});
-  /// The same, with the snapshots of `model` and the error budget if `extras` asks for them. The
-  /// snapshots that `earlier` lists are carried over from the file that is replaced.
-  TraceWriter(const std::filesystem::path& path, const std::string& config, IfExists if_exists,
-              const TraceRows& earlier, const Watch& extras, const Model& model);
-  /// The same, at a place that was checked earlier. \throws InputError if another run has written
-  /// there since.
-  TraceWriter(const TracePlace& place, const std::string& config, const TraceRows& earlier,
-              const Watch& extras, const Model& model);
+  /// Creates the trace of a run on `sum`, with `config` as the attribute of that name: see
+  /// describe(). It adds snapshots and the error budget if `extras` asks for them. `earlier` are
+  /// its first rows, and the snapshots that they list are carried over from the file that is
+  /// replaced, which stays whole until the new one is ready. \throws InputError if another run has
+  /// written at `place` since it was checked.
+  TraceWriter(const TracePlace& place, const std::string& config, const FiniteSum& sum,
+              const Watch& extras = {}, const TraceRows& earlier = {});
   /// Writes the rows that are left, if it can.
   ~TraceWriter() override;
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "halp/numerics/shape.hpp"
+#include "halp/analysis/trace_rows.hpp"
 
 namespace halp {
 
@@ -27,11 +27,12 @@ struct Table {
 /// All of a trace but the numbers in its snapshots. Each table has every column of the schema, and
 /// no rows if the file lacks it.
 struct Trace {
-  int schema_version = 0;  ///< The attribute of that name.
-  std::string config;      ///< The run's options, as a JSON object.
-  std::string outcome;     ///< "finished", "diverged", "stopped" or "unfinished".
-  std::string divergence;  ///< If it diverged: when, and in which tensor first.
-  bool live = false;       ///< Whether a run was still writing it.
+  int schema_version = 0;        ///< The attribute of that name.
+  std::string config;            ///< The run's options, as a JSON object.
+  std::string outcome;           ///< "finished", "diverged", "stopped" or "unfinished".
+  std::string divergence;        ///< If it diverged: when, and in which tensor first.
+  std::string divergence_cause;  ///< One of `divergence_names`. Traces of halp 0.1 have none.
+  bool live = false;             ///< Whether a run was still writing it.
 
   Table recenterings;  ///< `/recenterings`.
   Table steps;         ///< `/steps`.
@@ -67,6 +68,9 @@ struct Snapshot {
 /// \throws InputError that says whether the file is missing, is not a trace, is cut short, is
 /// damaged or has a newer schema.
 Trace read_trace(const std::filesystem::path& path);
+
+/// The trace of a run that has ended, from rows that never went to a file. It has no snapshots.
+Trace make_trace(const TraceRows& rows, std::string config, const Summary& summary);
 
 /// Reads the snapshot in this row of Trace::snapshots.
 /// \throws InputError as read_trace does, or if there is no such row.

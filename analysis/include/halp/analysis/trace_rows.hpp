@@ -16,7 +16,7 @@ class TraceRows final : public Observer {
  public:
   /// One column of one of the three tables.
   struct Column {
-    const char* path;            ///< Such as "steps/loss".
+    std::string path;            ///< Such as "steps/loss".
     bool whole = false;          ///< Whether it holds integers.
     std::vector<double> values;  ///< One for each row. NaN stands for none.
   };
@@ -44,7 +44,16 @@ class TraceRows final : public Observer {
   std::span<const std::string> names() const { return names_; }
   /// The position of a name, which is added if it is new.
   std::size_t position_of(const std::string& name);
+  /// Gives NaN to each metric that a file from an earlier release had no column for.
+  void fill_missing_metrics();
+  /// The rows of `/epochs`.
+  std::vector<EpochEvent> epochs() const;
 
+  Watch extras{};  ///< What it asks a run for, beyond the statistics.
+
+  Watch watch() const override {
+    return {true, extras.snapshots, extras.error_budget, extras.every};
+  }
   void on_statistics(const StatisticsEvent& event) override;
   void on_recentering(const RecenteringEvent& event) override;
   void on_step(const StepEvent& event) override;

@@ -10,17 +10,8 @@ namespace halp {
 /// run under one policy and use their running statistics, so their output is a constant.
 class Frozen final : public Layer {
  public:
-  /// Takes over `trunk`, which uses the first `buffers` buffers and gives `features` numbers for
-  /// each example.
-  Frozen(std::string name, Sequential trunk, std::size_t buffers, std::size_t features,
-         PrecisionPolicy policy)
-      : Layer(std::move(name)),
-        trunk_(std::move(trunk)),
-        buffers_(buffers),
-        buffer_names_(buffers, this->name()),
-        features_(features),
-        policy_(std::move(policy)) {}
-  /// The same with the buffers themselves, whose names a policy's exceptions go by.
+  /// Takes over `trunk`, which uses the model's first buffers, `buffers`, and gives `features`
+  /// numbers for each example.
   Frozen(std::string name, Sequential trunk, std::span<const Parameter> buffers,
          std::size_t features, PrecisionPolicy policy);
 

@@ -29,7 +29,7 @@ class Layer {
     return output(pass, x);
   }
 
-  /// From the loss's gradient `dy` at the output of the last forward(), sets the parameters'
+  /// From the loss's gradient `dy` at the output of the last forward(), adds to the parameters'
   /// gradients, and returns that at the input. It may return no value if the input does not move.
   Value backward(Pass& pass, const Value& dy) {
     const DefaultFloatEnvironment environment;

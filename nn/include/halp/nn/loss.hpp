@@ -2,8 +2,6 @@
 /// Batches, and the losses that compare a model's output with their targets.
 #pragma once
 
-#include <optional>
-
 #include "halp/numerics/pass.hpp"
 
 namespace halp {
@@ -30,11 +28,8 @@ class Loss {
 
   /// Compares `output` with the batch's targets.
   virtual Result compare(Pass& pass, const Value& output, const Batch& batch) const = 0;
-  /// The share of the targets that `output` gets right, if there is such a thing.
-  virtual std::optional<double> accuracy(Engine& engine, const Tensor& output,
-                                         const Batch& batch) const = 0;
-  /// How many of them it gets right, as a measurement that is yet to be read back. If this gives no
-  /// tensor, accuracy() is asked instead, and a GPU's queue has to run dry.
+  /// How many of the targets `output` gets right, as an Engine::measurement(). A loss that has no
+  /// such notion gives no tensor.
   virtual Tensor count_right(Engine& /*engine*/, const Tensor& /*output*/,
                              const Batch& /*batch*/) const {
     return {};
@@ -45,8 +40,6 @@ class Loss {
 class CrossEntropy final : public Loss {
  public:
   Result compare(Pass& pass, const Value& output, const Batch& batch) const override;
-  std::optional<double> accuracy(Engine& engine, const Tensor& output,
-                                 const Batch& batch) const override;
   Tensor count_right(Engine& engine, const Tensor& output, const Batch& batch) const override;
 };
 
@@ -54,8 +47,6 @@ class CrossEntropy final : public Loss {
 class SquaredLoss final : public Loss {
  public:
   Result compare(Pass& pass, const Value& output, const Batch& batch) const override;
-  std::optional<double> accuracy(Engine& engine, const Tensor& output,
-                                 const Batch& batch) const override;
 };
 
 }  // namespace halp

@@ -1,5 +1,5 @@
 /// \file
-/// A network with its parameters and its loss: all that a solver knows of what it trains.
+/// A network with its parameters and its loss.
 #pragma once
 
 #include <functional>
@@ -18,17 +18,16 @@ struct Score {
   std::optional<double> accuracy;  ///< From 0 to 1, if it was asked for and the loss has one.
 };
 
-/// A Score whose numbers wait in a Ledger.
+/// A Score whose numbers are yet to be read from the device.
 struct PendingScore {
-  Ledger::Entry loss;              ///< The mean loss.
-  Ledger::Entry right;             ///< The targets that were got right, if the loss counts them,
-  double count = 1;                ///< out of this many.
-  std::optional<double> accuracy;  ///< The accuracy, if the loss could only give it at once.
+  PendingScalars::Entry loss;   ///< The mean loss.
+  PendingScalars::Entry right;  ///< The targets that were got right, if the loss counts them,
+  double count = 1;             ///< out of this many.
 
   /// The score.
-  Score read(Ledger& ledger) const {
-    if (right.count == 0) return {ledger.read(loss), accuracy};
-    return {ledger.read(loss), in_default_environment(std::divides(), ledger.read(right), count)};
+  Score read(PendingScalars& pending) const {
+    if (right.count == 0) return {pending.read(loss), std::nullopt};
+    return {pending.read(loss), in_default_environment(std::divides(), pending.read(right), count)};
   }
 };
 
@@ -56,7 +55,7 @@ class Model {
   /// Runs a batch through a pass that has just begun.
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
   /// The same, without waiting for the device.
-  PendingScore start(Pass& pass, const Batch& batch, Ledger& ledger, Wanted wanted = {});
+  PendingScore start(Pass& pass, const Batch& batch, PendingScalars& pending, Wanted wanted = {});
 
  private:
   Parameters parameters_;

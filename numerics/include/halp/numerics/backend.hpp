@@ -117,9 +117,9 @@ struct BlockCall {
 };
 
 /// A device's own ways of doing things, which the self-test sets beside the back end's.
-class Yardstick {
+class Baseline {
  public:
-  virtual ~Yardstick() = default;
+  virtual ~Baseline() = default;
 
   /// Copies the bytes of one tensor to another of the same size and precision.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
@@ -145,7 +145,7 @@ class Backend {
   /// The bytes that can yet be allocated, if the device has a memory of its own.
   virtual std::optional<std::size_t> available_memory() const { return std::nullopt; }
   /// The device's own peers, if it has any.
-  virtual Yardstick* yardstick() { return nullptr; }
+  virtual Baseline* baseline() { return nullptr; }
 
   /// The bytes in which an element of this precision is stored.
   virtual std::size_t element_bytes(const Precision& precision) const {

@@ -62,14 +62,9 @@ class Engine {
   Tensor total_squares(const Tensor& tensor);
   /// The same, read back.
   double squared_norm(const Tensor& tensor) { return value(total_squares(tensor)); }
-  /// The sums of a matrix product, not yet rounded. They are in fp64 if a factor is wide.
-  Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes, Accumulator accumulator);
 
-  /// The same for a product of a convolution.
-  Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
-                  ConvolutionProduct product, Accumulator accumulator);
-
-  /// The sums of a matrix product as that accumulator leaves them: see plan_product. A factor in a
+  /// The sums of a matrix product as that accumulator leaves them: see plan_product. They are in
+  /// fp64 if a factor is wide. A factor in a
   /// block format whose blocks do not run along the sums is first rounded again, so that they do.
   /// Without `random`, stochastic rounding draws from this thread's stream.
   /// \throws InputError if it cannot take these factors.
@@ -151,7 +146,7 @@ class Engine {
 /// The shape of a matrix product. \throws InputError if the factors do not fit.
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes);
 /// The plan for sums of at most `terms` products of such factors. There is none for plain `fp32`
-/// and `fp64`, which stand for the Accumulator of that name.
+/// and `fp64`, which the hardware does itself.
 ///
 /// A scale brings a tensor's greatest element near the top of its format, which would overflow a
 /// narrow accumulator at once. So, by a power of two that depends on the arguments alone, the

@@ -11,7 +11,7 @@
 
 #include "halp/numerics/engine.hpp"
 #include "halp/numerics/kernel.hpp"
-#include "halp/numerics/ledger.hpp"
+#include "halp/numerics/pending_scalars.hpp"
 
 namespace halp {
 
@@ -184,9 +184,10 @@ class Pass {
   /// The gradient at the model's output, times PassState::loss_scale if there is one. Until this
   /// call, such a pass holds gradients unrounded, so that none is lost before it has been scaled.
   Value scale_gradient(const Value& gradient);
-  /// Sets the gradient of the loss with respect to a parameter; with no value, to zero.
-  void set_gradient(Slot slot, const Value& gradient);
-  /// The gradients that were set, or in a delta pass their deltas.
+  /// Adds to the gradient of the loss with respect to a parameter, so a weight that is used twice
+  /// gets both parts. No value counts as zero. Under a loss scale, call scale_gradient() first.
+  void add_gradient(Slot slot, const Value& gradient);
+  /// The gradients, or in a delta pass their deltas. One that nothing was added to is null.
   std::span<const Tensor> gradients() const { return gradients_; }
 
   /// The value itself, whatever the kind of pass: in a delta pass, centre plus delta, rounded.
@@ -194,7 +195,7 @@ class Pass {
   /// The number in a `total`, whatever the kind of pass.
   double read(const Value& total);
   /// The same, to be read later.
-  Ledger::Entry post(const Value& total, Ledger& ledger);
+  PendingScalars::Entry post(const Value& total, PendingScalars& pending);
 
   /// The engine, for measurements on current().
   Engine& engine() const { return engine_; }

@@ -26,9 +26,6 @@ enum class DeltaRule : std::uint8_t {
   subtract,  ///< By subtracting two rounded values, as the original simulator does.
 };
 
-/// The type in which matrix products are summed.
-enum class Accumulator : std::uint8_t { fp32, fp64 };
-
 /// The part that a tensor plays in training.
 enum class Role : std::uint8_t { weight, activation, gradient, momentum };
 /// Every Role.
@@ -39,8 +36,6 @@ inline constexpr std::array all_roles{Role::weight, Role::activation, Role::grad
 inline constexpr Choices<Scaling, 2> scaling_names{"scaling", {"none", "tensor"}};
 /// The names of the DeltaRule values.
 inline constexpr Choices<DeltaRule, 2> delta_rule_names{"delta rule", {"stable", "subtract"}};
-/// The names of the Accumulator values.
-inline constexpr Choices<Accumulator, 2> accumulator_names{"accumulator", {"fp32", "fp64"}};
 /// The names of the Role values.
 inline constexpr Choices<Role, 4> role_names{"role",
                                              {"weight", "activation", "gradient", "momentum"}};
@@ -79,21 +74,20 @@ struct PrecisionPolicy {
   /// The inner loop's format for each Role.
   std::array<Format, 4> formats{halp::formats::fp32, halp::formats::fp32, halp::formats::fp32,
                                 halp::formats::fp32};
-  Rounding rounding = Rounding::near;  ///< The inner loop's mode, unless `roundings` has one.
-  Scaling scaling = Scaling::none;     ///< The inner loop's scaling, for every tensor.
-  Accumulator accumulator = Accumulator::fp32;  ///< At least fp64 where an operand is wide.
-  DeltaRule delta_rule = DeltaRule::stable;     ///< For bit-centred solvers.
+  Rounding rounding = Rounding::near;        ///< The inner loop's mode, unless `roundings` has one.
+  Scaling scaling = Scaling::none;           ///< The inner loop's scaling, for every tensor.
+  DeltaRule delta_rule = DeltaRule::stable;  ///< For bit-centred solvers.
   /// fp32 or fp64: the format of the centre, the recentering pass and sums of gradients.
   Format center = halp::formats::fp32;
   /// The mode of each Role that has its own. GCC 12 cannot read a plain `{}` at compile time.
   std::array<std::optional<Rounding>, 4> roundings{std::nullopt, std::nullopt, std::nullopt,
                                                    std::nullopt};
-  std::vector<LayerPrecision> layers{};  ///< Exceptions. The last that fits holds.
+  std::vector<LayerPrecision> layers{};  ///< Overrides. The last that fits holds.
   /// Whether a solver without a centre updates weights in the centre's format, and gives each pass
   /// a rounded copy of them.
   bool master_weights = false;
-  /// If set, the inner loop's products are summed in this way, and `accumulator` serves the rest.
-  std::optional<Accumulation> accumulation{};
+  /// How the inner loop's products are summed. Plain fp32 becomes fp64 where a factor is wide.
+  Accumulation accumulation{};
 
   /// The policy that gives every role the same precision.
   static constexpr PrecisionPolicy uniform(const Precision& precision,
@@ -105,7 +99,7 @@ struct PrecisionPolicy {
             .center = center};
   }
 
-  /// The inner loop's precision for one role, in the layers that make no exception.
+  /// The inner loop's precision for one role, in the layers that have no override.
   constexpr Precision operator[](Role role) const {
     const auto index = static_cast<std::size_t>(role);
     return {formats.at(index), roundings.at(index).value_or(rounding), scaling};
@@ -121,18 +115,15 @@ struct PrecisionPolicy {
     return master_weights && precision.format == center;
   }
 
-  /// How the inner loop's products are summed, whichever field says so.
-  constexpr Accumulation inner_accumulation() const {
-    return accumulation.value_or(
-        Accumulation{accumulator == Accumulator::fp64 ? halp::formats::fp64 : halp::formats::fp32});
+  /// Whether products are summed otherwise than in plain fp32 or fp64.
+  constexpr bool emulates_sums() const {
+    return accumulation != Accumulation() && accumulation != Accumulation{halp::formats::fp64};
   }
-
+  /// How products outside the inner loop are summed: in fp64 if the inner loop's are, or if it has
+  /// a wide format; and else in fp32.
+  Accumulation native_accumulation() const;
   /// The policy of work that is done wholly in the centre's format.
-  constexpr PrecisionPolicy at_center() const {
-    PrecisionPolicy result = uniform({center}, center);
-    result.accumulator = accumulator;
-    return result;
-  }
+  PrecisionPolicy at_center() const;
 };
 
 /// \throws InputError if the policy holds a format that cannot be trained in.

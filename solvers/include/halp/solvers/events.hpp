@@ -11,6 +11,7 @@
 
 #include "halp/emu/choice.hpp"
 #include "halp/numerics/tensor.hpp"
+#include "halp/solvers/metrics.hpp"
 #include "halp/solvers/statistics.hpp"
 
 namespace halp {
@@ -52,17 +53,6 @@ struct StepEvent {
   std::size_t step;                ///< The steps taken before it, in all epochs.
 };
 
-/// One epoch.
-struct EpochEvent {
-  std::size_t epoch;                     ///< From 0.
-  double train_loss;                     ///< The mean of the steps' losses.
-  std::optional<double> test_loss;       ///< With the regulariser, if there are test batches.
-  std::optional<double> test_accuracy;   ///< From 0 to 1, if the loss has one.
-  double train_seconds;                  ///< Recentering included; evaluation and observers not.
-  std::optional<double> full_grad_norm;  ///< In fp64, if asked for.
-  std::optional<double> train_accuracy;  ///< On the training batches, if asked for.
-};
-
 /// Why a run ended.
 enum class Outcome : std::uint8_t { finished, diverged, stopped };
 /// The names of the Outcome values.
@@ -74,6 +64,9 @@ enum class Divergence : std::uint8_t {
   input,     ///< An example or a target lies beyond the range of its unscaled format.
   clamping,  ///< An epoch's loss was over twice the untrained model's, while a tensor was clamped.
 };
+/// The names of the Divergence values.
+inline constexpr Choices<Divergence, 3> divergence_names{"cause",
+                                                         {"overflow", "input", "clamping"}};
 
 /// The end of a run.
 struct Summary {

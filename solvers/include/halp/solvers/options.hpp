@@ -4,21 +4,48 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "halp/nn/model.hpp"
+#include "halp/numerics/precision.hpp"
+#include "halp/solvers/update_rule.hpp"
 
 namespace halp {
 
-/// A model and its data, on an engine. All of them must outlive the run.
-struct Problem {
-  Engine& engine;                ///< Holds the batches, and does the work.
-  Model& model;                  ///< What to train.
-  std::span<const Batch> train;  ///< One epoch.
-  std::span<const Batch> test;   ///< Evaluated after each epoch. May be empty.
+class Objective;
+class Solver;
+
+/// What a solver's name says about its precision.
+enum class Family : std::uint8_t {
+  plain,          ///< Meant for fp32.
+  low_precision,  ///< The same method, meant for a narrow format.
+  bit_centered,   ///< A wide centre and a narrow delta.
+};
+
+/// A solver and its traits: a row of the table of solvers, or the user's own.
+struct NamedSolver {
+  std::string name;                             ///< For options, traces and checkpoints.
+  std::unique_ptr<Solver> (*make)(Objective&);  ///< See make_solver.
+  Family family = Family::plain;                ///< What precision it is meant for.
+  bool recenters = false;                       ///< Whether it finds a full gradient every T steps.
+  bool reduces_variance = false;                ///< Whether that corrects each batch's gradient.
+};
+
+/// The built-in solver with this name. \throws InputError with the nearest name if there is none.
+const NamedSolver& find_solver(std::string_view name);
+
+/// Whether a solver can run with SolverOptions::fixed_point.
+bool has_fixed_point_form(const NamedSolver& solver);
+
+/// A solver, which a built-in one's name also converts to.
+struct SolverChoice : NamedSolver {
+  /// Any solver.
+  SolverChoice(NamedSolver solver) : NamedSolver(std::move(solver)) {}
+  /// As find_solver.
+  SolverChoice(const std::convertible_to<std::string_view> auto& built_in)
+      : NamedSolver(find_solver(built_in)) {}
 };
 
 /// A factor on the loss, which keeps small gradients from underflowing. The update divides by it.
@@ -39,7 +66,7 @@ struct FixedPoint {
 
 /// The settings of a run. It minimises the mean loss plus ½λ‖w‖².
 struct SolverOptions {
-  std::string solver = "sgd";   ///< A name that find_solver knows.
+  SolverChoice solver = "sgd";  ///< A name that find_solver knows, or a NamedSolver.
   PrecisionPolicy precision;    ///< Used as given, whatever the solver's name suggests.
   std::size_t epochs = 10;      ///< Passes over the training batches.
   double learning_rate = 0.01;  ///< α, at the start.
@@ -73,7 +100,8 @@ struct SolverOptions {
   bool check_clamping = true;
   /// `precision` before any format was made to saturate on the user's behalf, if one was.
   std::optional<PrecisionPolicy> asked_precision{};
-  std::string input_advice{};  ///< Ends the message of a Divergence::input.
+  std::string input_advice{};                       ///< Ends the message of a Divergence::input.
+  std::shared_ptr<const UpdateRule> update_rule{};  ///< Takes the place of `momentum`.
 };
 
 /// α during an epoch, counted from 0.

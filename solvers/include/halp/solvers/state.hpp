@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "halp/nn/model.hpp"
+#include "halp/solvers/finite_sum.hpp"
 
 namespace halp {
 
@@ -53,6 +53,6 @@ using Start = std::variant<std::monostate, SolverState, WarmStart>;
 WarmStart to_warm_start(SolverState state);
 
 /// \throws InputError naming a tensor that only one of the two has, or that differs in shape.
-void require_fitting(const WarmStart& start, const Model& model);
+void require_fitting(const WarmStart& start, const FiniteSum& sum);
 
 }  // namespace halp

@@ -1,0 +1,134 @@
+// halp selftest
+#include "halp/experiments/selftest.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <iterator>
+#include <sstream>
+
+#include "command_line.hpp"
+#include "commands.hpp"
+#include "run_flags.hpp"
+
+namespace halp::cli {
+namespace {
+
+constexpr std::array<std::string_view, 6> models{"logreg", "linreg", "mlp",
+                                                 "lenet",  "lstm",   "resnet"};
+constexpr std::array solvers{"sgd", "svrg", "lp-sgd", "lp-svrg", "bc-sgd", "bc-svrg"};
+/// These differ in what the solver or a store does, which is the same for every model.
+constexpr std::array recipes{"halp --format e4m3 --rounding stoc --center-format fp64",
+                             "halp --paper --on-site-compute",
+                             "svrg --format fp64",
+                             "lp-sgd --master-weights --loss-scale dynamic --loss-scale-init 1e7",
+                             "lp-sgd --format e4m3fn --gradient-format e5m2 --accumulate h100",
+                             "halp --format mxfp6_e2m3 --rounding stoc",
+                             "halp --format int8 --mu 0.5 --rounding stoc"};
+
+class Checklist {
+ public:
+  explicit Checklist(Device device) : device_(device) {}
+
+  void run(std::string_view part) {
+    if (std::ranges::count(models, part) == 0) {
+      return check(part, [&] { return check_kernels(device_, part); });
+    }
+    for (const char* solver : solvers) train(part, solver);
+    if (part != "mlp") return;
+    for (const char* recipe : recipes) train(part, recipe);
+  }
+
+  /// A fault of the device, such as a bad address, ends the test: CUDA is of no use after one.
+  void check(std::string_view name, const std::function<Agreement()>& work) {
+    try {
+      print(name, work());
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("in the check '{}', {}", name, error.what()));
+    }
+  }
+
+  std::size_t checks = 0;
+  std::size_t failures = 0;
+
+ private:
+  void print(std::string_view name, const Agreement& agreement) {
+    ++checks;
+    if (!agreement.failure.empty()) {
+      ++failures;
+      fmt::print("FAILED  {}: {}\n", name, agreement.failure);
+    } else if (agreement.bounded == 0) {
+      fmt::print("ok      {}: {} results equal\n", name, agreement.exact);
+    } else {
+      fmt::print("ok      {}: {} results equal, {} products within {:.2g} of their bounds\n", name,
+                 agreement.exact, agreement.bounded, agreement.worst);
+    }
+    std::fflush(stdout);
+  }
+
+  void train(std::string_view model, std::string_view solver) {
+    std::istringstream flags(
+        fmt::format("--model {} -a 0.001 -m 0.9 --reg 0.01 --solver {}", model, solver));
+    const std::vector<std::string> words{std::istream_iterator<std::string>(flags), {}};
+    RunSpec config = parse_train_flags(words).value();
+    config.device = device_;
+    check(fmt::format("{}, {}", model, solver), [&] { return check_training(config); });
+  }
+
+  Device device_;
+};
+
+void print_rates(Engine& engine) {
+  for (const auto& [task, unit, ours, peer, theirs] : measure_rates(engine)) {
+    fmt::print("speed   {}: {:.4g} {}, {:.0f}% of {}'s {:.4g}\n", task, ours, unit,
+               100 * ours / theirs, peer, theirs);
+  }
+}
+
+}  // namespace
+
+Status selftest_command(std::span<const std::string> arguments) {
+  std::vector<std::string_view> parts = kernel_groups();
+  parts.emplace_back("lowfloat");
+  parts.insert(parts.end(), models.begin(), models.end());
+  parts.emplace_back("speed");
+  Device device = Device::cpu;
+  bool cuda = false;
+  std::vector<std::string> chosen;
+  CommandLine line("selftest",
+                   "Check a GPU against the CPU, or the CPU against the scalar reference");
+  line.operands("PART...", fmt::format("Only these, of: {}", fmt::join(parts, ", ")), chosen);
+  line.option("--device", "D", "cpu (default) or cuda",
+              [&](auto& text) { device = device_names.parse(text); });
+  line.flag("--cuda", "Short for --device cuda", cuda);
+  if (!line.parse(arguments)) return Status::done;
+  if (cuda) device = Device::cuda;
+  for (std::string& word : chosen) word = parts[find_name("part", word, parts)];
+
+  Engine engine(make_backend(device));
+  fmt::print("{} against {}\n", engine.backend().description(),
+             device == Device::cpu ? "the scalar reference" : make_cpu_backend()->description());
+  for (const auto& [name, version] : engine.backend().versions())
+    fmt::print("  {} {}\n", name, version);
+  Checklist checklist(device);
+  for (const std::string_view part : parts) {
+    if (!chosen.empty() && std::ranges::count(chosen, part) == 0) continue;
+    if (part == "speed") {
+      print_rates(engine);
+    } else if (part == "lowfloat") {
+      if (device == Device::cpu && chosen.empty()) continue;
+      checklist.check(part, [&] { return check_low_float(engine); });
+    } else if (part == "resnet" && device == Device::cpu && chosen.empty()) {
+      fmt::print("skipped resnet, on which the reference is slow: name it to check it\n");
+    } else {
+      checklist.run(part);
+    }
+  }
+  fmt::print("{} of {} checks passed\n", checklist.checks - checklist.failures, checklist.checks);
+  return checklist.failures == 0 ? Status::done : Status::failed;
+}
+
+}  // namespace halp::cli

@@ -1,0 +1,111 @@
+/// \file
+/// Data sets, by name or from a file, cut into batches.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "halp/experiments/data_file.hpp"
+#include "halp/nn/models.hpp"
+
+namespace halp {
+
+/// A made-up problem. Its inputs, with a column of ones for the bias, have a second-moment matrix
+/// whose eigenvalues fall geometrically from 1 to 1 / condition_number. That matrix is the Hessian
+/// of `linreg`. Targets come from a random linear model.
+struct SyntheticOptions {
+  std::size_t samples = 4000;    ///< Training examples. A quarter as many again are for testing.
+  std::size_t features = 64;     ///< The length of an input.
+  double condition_number = 10;  ///< At least 1.
+  double noise = 0.1;            ///< The standard deviation added to the linear model's outputs.
+  std::uint64_t seed = 0;        ///< Picks the problem.
+
+  /// Options are equal when all their fields are.
+  bool operator==(const SyntheticOptions&) const = default;
+};
+
+/// Examples in the caller's memory, which must last until they have been loaded.
+struct ExampleArrays {
+  /// One example after another.
+  std::variant<std::span<const float>, std::span<const double>> inputs;
+  std::span<const double> targets;  ///< One for each: a class, counted from 0, or a number.
+};
+
+/// A data set in the caller's memory. Its numbers are kept exactly, in doubles if need be.
+struct ArrayData {
+  Shape example;        ///< One input: features, or an image's height, width and channels.
+  ExampleArrays train;  ///< At least one example.
+  ExampleArrays test;   ///< May be empty.
+};
+
+/// The edition of the defaults that new runs get. A run that was stored under an earlier one is
+/// resumed and audited under that, so that it keeps its bits. CHANGELOG.md lists the differences.
+inline constexpr int current_edition = 2;
+
+/// Which data to load, and how to cut it.
+struct DataOptions {
+  std::string name = "mnist";              ///< As given to `--dataset`.
+  std::filesystem::path directory;         ///< Holds a folder for each data set.
+  std::size_t batch_size = 100;            ///< The last batch may be shorter.
+  std::optional<std::size_t> train_limit;  ///< Use only this many: see `shuffle_seed`.
+  std::optional<std::size_t> test_limit;   ///< The same for the test set.
+  /// Shuffles the training examples. Of a file or arrays, the limits then take a random sample;
+  /// otherwise they take the first examples.
+  std::optional<std::uint64_t> shuffle_seed;
+  Prediction prediction = Prediction::classes;  ///< What the model needs as targets.
+  Intake intake = Intake::features;             ///< What it needs as inputs.
+  bool paper = false;  ///< Lay text out as the original simulator does, sentences as steps.
+  std::optional<std::size_t> classes;  ///< The model's outputs, if not the data's classes.
+  SyntheticOptions synthetic;          ///< For the data set of that name.
+  std::optional<ArrayData> arrays;     ///< If given, these are the data, and `name` is a label.
+  int edition = current_edition;       ///< ResolvedRun copies RunSpec::edition here.
+  DataFileOptions file;                ///< For a file. Arrays take `standardize` and the columns.
+  /// If set, it is called about 50 times a second while loading, and may throw to abandon the load.
+  std::function<void()> poll;
+};
+
+/// A data set on an engine.
+///
+/// A batch of images is [examples, height, width, channels]. For text an example is a sentence, and
+/// a batch is word ids in [steps, sequences], padded with id 0 to its longest sentence. The steps
+/// are the words of a sentence or, with DataOptions::paper, the sentences. The targets are
+/// [steps · sequences, 1] in the same order, -1 at padding, and Batch::count is the real tokens.
+struct Dataset {
+  std::vector<Batch> train;    ///< One epoch.
+  std::vector<Batch> test;     ///< Held out.
+  std::size_t train_size = 0;  ///< The examples in `train`.
+  std::size_t test_size = 0;   ///< The examples in `test`.
+  Shape example;               ///< The shape of one input: for text, of one word id.
+  std::size_t outputs = 0;     ///< What a model must give for each target.
+  std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
+  std::string source;          ///< Where it came from, for people. It names no folder.
+  std::uint32_t checksum = 0;  ///< The CRC-32 of its files, decompressed, or of its numbers.
+  std::vector<std::string> class_names;  ///< For a data file: the label of each class.
+  std::vector<std::string> notes;        ///< How own data was read. It quotes only names.
+  std::vector<std::string> warnings;     ///< What the user may not have meant.
+};
+
+/// Whether a DataOptions::name is a path: it is no data set's name, and has a slash or a dot or is
+/// that of a file in `folder`, by default the working one.
+bool is_data_file(std::string_view name, const std::filesystem::path& folder = {});
+
+/// `halp` in the user's cache folder.
+std::filesystem::path cache_directory();
+/// `$HALP_DATA_DIR`, or else cache_directory().
+std::filesystem::path default_data_directory();
+
+/// Checks all that can be checked without opening a file.
+/// \throws InputError for an unknown name, or a data set that does not fit the model.
+void require_valid(const DataOptions& options);
+
+/// Loads a data set. \throws InputError naming the file, if one is missing or damaged.
+Dataset load_dataset(Engine& engine, const DataOptions& options);
+
+}  // namespace halp

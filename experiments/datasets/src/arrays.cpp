@@ -1,0 +1,107 @@
+// The user's own numbers, from the caller's memory or from a file.
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "halp/emu/error.hpp"
+#include "loaders.hpp"
+#include "readers/byte_reader.hpp"
+
+namespace halp {
+namespace {
+
+/// What a pass over all the examples finds.
+struct Survey {
+  bool fits_floats = true;
+  std::size_t classes = 2;
+  std::uint32_t checksum = 0;  // Of the numbers as doubles, so the caller's type takes no part.
+};
+
+Examples examples_of(const ExampleArrays& arrays, const Shape& example, std::string_view which) {
+  const std::size_t numbers = std::visit([](auto inputs) { return inputs.size(); }, arrays.inputs);
+  if (numbers != arrays.targets.size() * example.size()) {
+    throw InputError(fmt::format("the {} data has {} inputs, but {} targets", which,
+                                 numbers / example.size(), arrays.targets.size()));
+  }
+  return {arrays.targets.size(), [&arrays](std::size_t index, std::span<double> input) {
+            const auto copy = [&](auto inputs) {
+              std::copy_n(&inputs[index * input.size()], input.size(), input.begin());
+            };
+            std::visit(copy, arrays.inputs);
+            return arrays.targets[index];
+          }};
+}
+
+void survey(const Examples& examples, const Shape& example, const DataOptions& options,
+            std::string_view which, Survey& found) {
+  std::vector<double> row(example.size() + 1);
+  for (std::size_t i = 0; i < examples.count; ++i) {
+    options.poll();
+    const double target = row.back() = examples.read(i, std::span(row).first(row.size() - 1));
+    for (const double x : row) {
+      if (!std::isfinite(x)) {
+        throw InputError(
+            fmt::format("{} example {} holds {}: drop it, or fill it in", which, i, x));
+      }
+      found.fits_floats &= static_cast<float>(x) == x;
+    }
+    found.checksum = static_cast<std::uint32_t>(crc32_z(
+        found.checksum, reinterpret_cast<const Bytef*>(row.data()), row.size() * sizeof(double)));
+    if (options.prediction == Prediction::numbers) continue;
+    if (target < 0 || target >= most_classes || target != std::floor(target)) {
+      throw InputError(
+          fmt::format("{} example {} has the target {}, but classes are whole numbers from 0 to "
+                      "{}. To predict numbers, use --model linreg",
+                      which, i, target, most_classes - 1));
+    }
+    found.classes = std::max(found.classes, static_cast<std::size_t>(target) + 1);
+  }
+}
+
+}  // namespace
+
+Dataset load_arrays(Engine& engine, const DataOptions& options) {
+  const ArrayData& arrays = *options.arrays;
+  if (arrays.example.size() == 0 || arrays.train.targets.empty()) {
+    throw InputError("the training data is empty");
+  }
+  Examples train = examples_of(arrays.train, arrays.example, "training");
+  Examples test = examples_of(arrays.test, arrays.example, "test");
+  std::vector<std::string> notes;
+  const Shape input =
+      choose_features(options, arrays.example, {"the array of inputs"}, {}, train, test, notes);
+  return load_examples(engine, options, input, std::move(train), std::move(test), std::move(notes));
+}
+
+Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
+                      Examples train, Examples test, std::vector<std::string> notes) {
+  Survey found;
+  if (options.file.standardize) {
+    // A NaN is named where it stands, before it spreads over its column.
+    if (Survey raw; options.arrays) survey(train, example, options, "training", raw);
+    const std::vector<std::size_t> used = choose_examples(train.count, options, true);
+    standardize(options, example.size(), used, train, test);
+    notes.push_back(fmt::format("standardised over {} training examples", used.size()));
+  }
+  survey(train, example, options, "training", found);
+  survey(test, example, options, "test", found);
+  train.format = test.format = found.fits_floats ? formats::fp32 : formats::fp64;
+  if (!options.arrays) {
+    const std::size_t kept = std::min(train.count, options.train_limit.value_or(train.count)) +
+                             std::min(test.count, options.test_limit.value_or(test.count));
+    require_free_memory(options.name, kept * example.size() * (found.fits_floats ? 4 : 8));
+  }
+
+  const std::size_t outputs =
+      options.prediction == Prediction::numbers ? 1 : outputs_for(found.classes, options);
+  Dataset data = make_dataset(engine, options, example, outputs, train, test);
+  data.source = fmt::format("examples of shape {} in {}", example.text(),
+                            found.fits_floats ? "fp32" : "fp64");
+  data.checksum = found.checksum;
+  data.notes = std::move(notes);
+  return data;
+}
+
+}  // namespace halp

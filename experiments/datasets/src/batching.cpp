@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "halp/emu/error.hpp"
+#include "halp/numerics/permutation.hpp"
+#include "loaders.hpp"
+
+namespace halp {
+namespace {
+
+std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, const Shape& example,
+                                const Examples& examples, std::span<const std::size_t> order) {
+  if (order.empty()) return {};
+  const Shape shape = example.rank() == 3 ? Shape{order.size(), example[0], example[1], example[2]}
+                                          : Shape{order.size(), example.size()};
+  const Tensor inputs = engine.empty(shape, {examples.format}, Contents::data);
+  const Tensor targets = options.prediction == Prediction::classes
+                             ? engine.empty({order.size(), 1}, {}, Contents::indices)
+                             : engine.empty({order.size(), 1}, {examples.format}, Contents::data);
+  // In pieces, so that the whole set is never held in doubles.
+  const std::size_t piece = std::clamp<std::size_t>((1U << 18) / example.size(), 1, 64);
+  std::vector<double> values(piece * example.size());
+  std::vector<double> labels(order.size());
+  for (std::size_t first = 0; first < order.size(); first += piece) {
+    options.poll();
+    const std::size_t count = std::min(piece, order.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      labels[first + i] = examples.read(
+          order[first + i], std::span(values).subspan(i * example.size(), example.size()));
+    }
+    engine.backend().upload(std::span(values).first(count * example.size()), 0,
+                            inputs.slice(first, count));
+  }
+  engine.backend().upload(labels, 0, targets);
+
+  std::vector<Batch> batches;
+  for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
+    const std::size_t count = std::min(options.batch_size, order.size() - first);
+    batches.push_back(
+        {inputs.slice(first, count), targets.slice(first, count), static_cast<double>(count)});
+  }
+  return batches;
+}
+
+}  // namespace
+
+std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,
+                                         bool training) {
+  const std::size_t used =
+      std::min(count, (training ? options.train_limit : options.test_limit).value_or(count));
+  // The user's examples may be sorted, so there a limit takes a random sample.
+  const bool sample =
+      used < count && options.edition > 1 && (options.arrays || is_data_file(options.name));
+  if (options.shuffle_seed && (training || sample)) {
+    const RandomStream random(*options.shuffle_seed);
+    auto order = random_permutation(sample ? count : used, training ? random : random.fork(2));
+    order.resize(used);
+    return order;
+  }
+  std::vector<std::size_t> order(used);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+std::size_t outputs_for(std::size_t classes, const DataOptions& options) {
+  if (options.classes.value_or(classes) < classes) {
+    throw InputError(fmt::format("--n-classes is {}, but {} has {} classes", *options.classes,
+                                 options.name, classes));
+  }
+  return options.classes.value_or(classes);
+}
+
+Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& example,
+                     std::size_t outputs, const Examples& train, const Examples& test) {
+  const auto train_order = choose_examples(train.count, options, true);
+  const auto test_order = choose_examples(test.count, options, false);
+  return {.train = make_batches(engine, options, example, train, train_order),
+          .test = make_batches(engine, options, example, test, test_order),
+          .train_size = train_order.size(),
+          .test_size = test_order.size(),
+          .example = example,
+          .outputs = outputs};
+}
+
+}  // namespace halp

@@ -1,0 +1,102 @@
+// A data file of the user's as a data set: its classes and its split.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "halp/emu/error.hpp"
+#include "halp/numerics/permutation.hpp"
+#include "loaders.hpp"
+#include "readers/file_examples.hpp"
+#include "readers/text_reader.hpp"
+
+namespace halp {
+namespace {
+
+Examples examples_of(const FileExamples& file) {
+  return {file.targets.size(), [&file](std::size_t row, std::span<double> input) {
+            file.read(row, input);
+            return file.targets[row];
+          }};
+}
+
+Examples subset(const Examples& all, std::vector<std::size_t> rows) {
+  const std::size_t count = rows.size();
+  return {count, [read = all.read, rows = std::move(rows)](std::size_t i, std::span<double> input) {
+            return read(rows[i], input);
+          }};
+}
+
+/// Moves a share of the training examples to `test`, unless it has its own. Both keep their order.
+void hold_out(FileData& data, const DataFileOptions& options, Examples& train, Examples& test) {
+  const double fraction = options.test_fraction.value_or(0.2);
+  if (!data.test.targets.empty() && options.test_fraction) {
+    throw InputError("--test-fraction and the test arrays of --arrays exclude each other");
+  }
+  if (!data.test.targets.empty() || fraction == 0) {
+    if (options.split_seed)
+      data.warnings.emplace_back("--split-seed has no effect without a split");
+    return;
+  }
+  const std::size_t count = data.train.targets.size();
+  if (count < 2) refuse_file(data.train.path, "has one example, which cannot be split");
+  const std::size_t held = std::clamp<std::size_t>(
+      static_cast<std::size_t>(std::llround(fraction * static_cast<double>(count))), 1, count - 1);
+  const std::uint64_t seed = options.split_seed.value_or(0);
+  // A fork, or --shuffle with the same seed would draw the same bits.
+  const std::vector<std::size_t> ranks = random_permutation(count, RandomStream(seed).fork(1));
+  std::vector<std::size_t> kept;
+  std::vector<std::size_t> taken;
+  for (std::size_t row = 0; row < count; ++row) (ranks[row] < held ? taken : kept).push_back(row);
+  data.notes.push_back(fmt::format("{} of {} examples held out: --test-fraction {} --split-seed {}",
+                                   held, count, fraction, seed));
+  test = subset(train, std::move(taken));
+  train = subset(train, std::move(kept));
+}
+
+}  // namespace
+
+Dataset load_file(Engine& engine, const DataOptions& options) try {
+  const bool classifier = options.prediction == Prediction::classes;
+  const FileRequest request{options.name, options.file, classifier, options.edition, options.poll};
+  FileData data = read_data_files(request);
+  const std::vector<std::size_t>& lengths = data.example;
+  const Shape example =
+      lengths.size() == 3 ? Shape{lengths[0], lengths[1], lengths[2]} : Shape{lengths[0]};
+  if (options.intake == Intake::images && example.rank() != 3) {
+    refuse_file(options.name,
+                "holds vectors of numbers, but the model takes images. Use logreg, linreg or mlp");
+  }
+  if (options.intake == Intake::images && (lengths[0] == 1 || lengths[0] == 3) && lengths[1] > 4 &&
+      lengths[1] == lengths[2]) {
+    refuse_file(options.name, fmt::format("holds images {} high, {} wide and with {} channels. The "
+                                          "channels must come last: save X.transpose(0, 2, 3, 1)",
+                                          lengths[0], lengths[1], lengths[2]));
+  }
+  std::vector<std::string> classes;
+  if (classifier) {
+    classes = number_classes(data, request, options.classes.value_or(0));
+    data.notes.push_back(fmt::format("{} classes: {}", classes.size(), quote_all(classes)));
+  }
+
+  // No batch is smaller than in fp32. A sparse file or one of bytes grows most here.
+  const std::size_t examples = data.train.targets.size() + data.test.targets.size();
+  const std::size_t kept = std::min(examples, options.train_limit.value_or(examples));
+  require_free_memory(options.name,
+                      kept * example.size() * sizeof(float) + 3 * examples * sizeof(std::size_t));
+  Examples train = examples_of(data.train);
+  Examples test = examples_of(data.test);
+  data.columns.owner = fmt::format("data file '{}'", options.name);
+  const Shape input =
+      choose_features(options, example, data.columns, data.features, train, test, data.notes);
+  hold_out(data, options.file, train, test);
+  Dataset result = load_examples(engine, options, input, std::move(train), std::move(test),
+                                 std::move(data.notes));
+  result.class_names = std::move(classes);
+  result.warnings = std::move(data.warnings);
+  return result;
+} catch (const std::bad_alloc&) {
+  refuse_file(options.name, "is too large for the memory that is free");
+}
+
+}  // namespace halp

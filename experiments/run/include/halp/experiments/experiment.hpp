@@ -1,0 +1,51 @@
+/// \file
+/// A run that is ready to start: its engine, data and model.
+#pragma once
+
+#include "halp/experiments/resnet_checkpoints.hpp"
+#include "halp/experiments/run_spec.hpp"
+#include "halp/solvers/train.hpp"
+
+namespace halp {
+
+/// Everything that one run needs. run() makes one, and adds the files.
+class Experiment {
+ public:
+  /// Loads the data and builds the model. \throws InputError for anything wrong with them.
+  explicit Experiment(ResolvedRun config);
+
+  /// The run. Its period is filled in, and its warnings include those about the data.
+  const ResolvedRun& config() const { return config_; }
+  /// The data.
+  const Dataset& data() const { return data_; }
+  /// The model.
+  const Model& model() const { return model_; }
+  /// The engine, model and data together, for other work than train().
+  Problem problem() { return {engine_, model_, data_.train, data_.test}; }
+  /// The device, for people.
+  std::string device() const { return engine_.backend().description(); }
+
+  /// All options as used, the version, the device and the data's checksum, as a JSON object.
+  std::string describe() const { return describe(config_); }
+  /// The same for another resolved run, of the same model on the same data, without loading them.
+  std::string describe(const ResolvedRun& run) const;
+
+  /// Trains: on from a state that the same run saved, or else from the ResNet that was loaded or
+  /// the initial values.
+  Summary train(std::span<Observer* const> observers = {}, std::optional<SolverState> resumed = {});
+
+ private:
+  ResolvedRun config_;
+  Engine engine_;
+  std::optional<LoadedResnet> loaded_;
+  Dataset data_;
+  Model model_;
+};
+
+/// The config for a TraceWriter of a run on the user's own sum, which is to go by `name`.
+std::string describe(const std::string& name, const FiniteSum& sum, const SolverOptions& options);
+
+/// The version of halp.
+std::string_view version();
+
+}  // namespace halp

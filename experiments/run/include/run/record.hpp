@@ -1,0 +1,25 @@
+// A run's record: the JSON object that traces and checkpoints hold as their `config`. It has the
+// options as they were used, and facts about the data and the device.
+#pragma once
+
+#include <memory>
+
+#include "halp/experiments/experiment.hpp"
+#include "run/options.hpp"
+
+namespace halp {
+
+/// A record without the keys that one of its uses takes no notice of.
+std::string record_for(IgnoredBy use, const std::string& record);
+
+/// The keys in which two records differ so that one run cannot resume the other. Empty for none.
+std::string run_differences(const std::string& there, const std::string& here);
+
+/// The training data, model and solver of a recorded run, on the CPU. An empty `data_directory` is
+/// the default one. Its initial values need not be the run's.
+/// \throws InputError if the data are missing or have changed, or the options cannot be restored.
+std::unique_ptr<Experiment> rebuild_run(const std::string& record,
+                                        const std::filesystem::path& data_directory,
+                                        const std::filesystem::path& trace_folder, int threads);
+
+}  // namespace halp

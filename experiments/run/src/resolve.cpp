@@ -1,0 +1,187 @@
+// Fills in the defaults of a RunSpec.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "halp/emu/error.hpp"
+#include "halp/experiments/run_spec.hpp"
+#include "resolve_precision.hpp"
+
+namespace halp {
+namespace {
+
+void resolve_debug(RunSpec& config) {
+  if (!config.float_debug && !config.double_debug) return;
+  PrecisionRequest& request = config.precision;
+  if (config.float_debug && config.double_debug) {
+    throw InputError("--float-debug and --double-debug exclude each other");
+  }
+  if (config.float_debug &&
+      (request.no_rounding || request.rounding.value_or(Rounding::near) != Rounding::near)) {
+    throw InputError("--float-debug needs --rounding near");
+  }
+  if (config.double_debug) {
+    if (!request.no_rounding) throw InputError("--double-debug needs --rounding void");
+    if (request.center.value_or(formats::fp64) != formats::fp64 ||
+        request.format == formats::fp32 ||
+        std::count(request.role_formats.begin(), request.role_formats.end(), formats::fp32) > 0) {
+      throw InputError("--double-debug runs in fp64, so it excludes any other format");
+    }
+    request.center = formats::fp64;
+  }
+  constexpr std::size_t batches = 3;
+  const std::size_t examples = batches * config.data.batch_size;
+  config.data.train_limit = std::min(examples, config.data.train_limit.value_or(examples));
+  config.data.test_limit = std::min(examples, config.data.test_limit.value_or(examples));
+  config.solver.period = batches;
+}
+
+/// Paths become absolute, so that they mean the same in any working folder.
+void resolve_data_name(DataOptions& data) {
+  if (data.arrays || !is_data_file(data.name)) {
+    data.name = lower_case(data.name);
+    DataFileOptions idle = data.file;
+    if (data.arrays) {  // These three bear on the numbers, not on how a file spells them.
+      idle.standardize = false;
+      idle.ignore_columns = idle.keep_columns = "";
+    }
+    if (idle == DataFileOptions()) return;
+    if (!data.arrays) require_valid(data);  // The name may be misspelt.
+    throw InputError(fmt::format(
+        "the flags for your own data, such as --test-data and --standardize, need a file as "
+        "--dataset, not {}",
+        data.name));
+  }
+  data.name = std::filesystem::absolute(data.name).string();
+  std::filesystem::path& test = data.file.test_data;
+  if (!test.empty()) test = std::filesystem::absolute(test);
+}
+
+void resolve_hidden(RunSpec& config, std::vector<std::string>& warnings) {
+  if (config.model != "mlp") {
+    if (std::exchange(config.hidden, {})) {
+      warnings.push_back(
+          fmt::format("--hidden is for mlp, so it has no effect on {}", config.model));
+    }
+    return;
+  }
+  if (!config.hidden) config.hidden = ModelOptions().hidden;
+  if (config.hidden->empty()) throw InputError("--hidden needs at least one width");
+  constexpr std::size_t widest = std::size_t{1} << 16;
+  for (const std::size_t width : *config.hidden) {
+    if (width == 0 || width > widest) {
+      throw InputError(
+          fmt::format("--hidden has the width {}, but each must be from 1 to {}", width, widest));
+    }
+  }
+}
+
+void resolve_resnet(RunSpec& config, std::vector<std::string>& warnings) {
+  ResnetOptions& resnet = config.resnet;
+  if (resnet.save && resnet.load) {
+    throw InputError("--resnet-save-ckpt and --resnet-load-ckpt exclude each other");
+  }
+  if ((resnet.save || resnet.load || resnet.fine_tune) && config.model != "resnet") {
+    const char* flag = resnet.load ? "load-ckpt" : "fine-tune";
+    throw InputError(fmt::format("--resnet-{} needs --model resnet, not {}",
+                                 resnet.save ? "save-ckpt" : flag, config.model));
+  }
+  const auto warn_if = [&warnings](bool condition, const char* warning) {
+    if (condition) warnings.emplace_back(warning);
+  };
+  warn_if(resnet.folder && !resnet.save && !resnet.load,
+          "--resnet-save-ckpt-path has no effect without --resnet-save-ckpt or --resnet-load-ckpt");
+  warn_if(!resnet.save_epochs.empty() && !resnet.save,
+          "--resnet-save-ckpt-epochs has no effect without --resnet-save-ckpt");
+  warn_if(resnet.load_epoch && !resnet.load,
+          "--resnet-load-ckpt-epoch-id has no effect without --resnet-load-ckpt");
+  warn_if(resnet.fine_tune && !resnet.load,
+          "--resnet-fine-tune without --resnet-load-ckpt trains on a random trunk");
+  if (resnet.save || resnet.load) resnet.folder = resnet.folder.value_or(".");
+  if (resnet.load) resnet.load_epoch = resnet.load_epoch.value_or(0);
+  if (!resnet.save) return;
+  if (config.solver.lr_milestones.empty()) config.solver.lr_milestones = {150, 250};
+  if (resnet.save_epochs.empty()) {
+    resnet.save_epochs = {1, 300};
+    resnet.save_last = true;
+  }
+  if (resnet.save_last) return;
+  for (const std::size_t epoch : resnet.save_epochs) {
+    if (epoch <= config.solver.epochs) continue;
+    warnings.push_back(fmt::format(
+        "the run ends after epoch {}, so epoch {} will not be saved. See --resnet-save-ckpt-epochs",
+        config.solver.epochs, epoch));
+  }
+}
+
+void resolve(RunSpec& config, std::vector<std::string>& warnings) {
+  const NamedModel& model = config.named_model();
+  config.model = model.name;
+  config.solver.step_accuracy |= config.output.log_steps;
+  resolve_data_name(config.data);
+  config.data.prediction = model.prediction;
+  config.data.intake = model.intake;
+  config.data.paper = config.solver.paper;
+  if (config.data.directory.empty()) config.data.directory = default_data_directory();
+  config.edition = config.data.edition = config.edition.value_or(current_edition);
+  if (config.edition < 1 || config.edition > current_edition) {
+    throw InputError(fmt::format("--edition is {}, but this halp knows 1 to {}", *config.edition,
+                                 current_edition));
+  }
+  const bool own_data = config.data.arrays || is_data_file(config.data.name);
+  config.solver.shuffle =
+      config.shuffle.value_or(config.solver.shuffle || (own_data && config.edition > 1));
+  if (config.solver.shuffle) config.data.shuffle_seed = config.solver.seed;
+  if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {
+    throw InputError(fmt::format("--seed is {}, but must be below 2^32", config.solver.seed));
+  }
+  // The published accuracies of the tagger are those on its training set.
+  if (config.solver.paper && config.data.name == "conll2000") config.solver.train_accuracy = true;
+  if (config.data.name != "synthetic" &&
+      std::exchange(config.data.synthetic, {}) != SyntheticOptions()) {
+    warnings.push_back(
+        fmt::format("the flags for synthetic data have no effect on {}", config.data.name));
+  }
+  if (model.prediction == Prediction::numbers && config.data.file.text_labels) {
+    warnings.push_back(fmt::format("--text-labels has no effect on {}", config.model));
+  }
+  if (model.prediction == Prediction::numbers && config.data.classes) {
+    warnings.push_back(fmt::format("--n-classes has no effect on {}", config.model));
+  }
+  if (model.prediction == Prediction::numbers && std::exchange(config.solver.train_accuracy, {})) {
+    warnings.push_back(fmt::format("--train-accuracy has no effect on {}", config.model));
+  }
+  resolve_hidden(config, warnings);
+  resolve_resnet(config, warnings);
+  if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {
+    warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
+  }
+  if (config.device == Device::cuda && config.threads != 0) {
+    warnings.emplace_back("--threads has no effect on a GPU");
+  }
+  resolve_debug(config);
+  resolve_precision(config, warnings);
+  require_valid(config.solver);
+  require_valid(config.data);
+}
+
+}  // namespace
+
+ResolvedRun::ResolvedRun(RunSpec asked) : RunSpec(std::move(asked)) { resolve(*this, warnings); }
+
+void require_valid(const RunOutput& output) {
+  const Watch& watch = output.watch;
+  if (output.json && output.log_steps) {
+    throw InputError("--json and --log-steps both write to standard output: choose one");
+  }
+  if (output.resume && !output.checkpoint_dir) throw InputError("--resume needs --checkpoint-dir");
+  if (!output.trace && (watch.snapshots || (watch.error_budget && !output.keep_trace))) {
+    throw InputError(fmt::format("{} needs --trace FILE",
+                                 watch.snapshots ? "--trace-snapshots" : "--error-budget"));
+  }
+  if (watch.every != 1 && !watch.snapshots && !watch.error_budget) {
+    throw InputError("--trace-every needs --trace-snapshots or --error-budget");
+  }
+}
+
+}  // namespace halp

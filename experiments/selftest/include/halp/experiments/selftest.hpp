@@ -1,0 +1,51 @@
+/// \file
+/// Checks of a device against its twin: a GPU's is the CPU, and the CPU's is the scalar reference.
+///
+/// Each operation is repeated on the twin from the device's own operands, so that no difference
+/// grows from one to the next. The results must have the same bits, except for cuBLAS's products,
+/// which must lie within a bound that holds for any order of summation.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "halp/experiments/run_spec.hpp"
+
+namespace halp {
+
+/// How a device did in one check.
+struct Agreement {
+  std::size_t exact = 0;    ///< The operations that had to give the same bits.
+  std::size_t bounded = 0;  ///< The products that had to lie within their bounds.
+  double worst = 0;         ///< The greatest error of those, as a share of its bound.
+  std::string failure;      ///< The first disagreement, if there was one.
+};
+
+/// The names of the groups of kernels.
+std::vector<std::string_view> kernel_groups();
+/// Runs one group of kernels on awkward shapes and values.
+/// \throws InputError for an unknown group, or if the device cannot be used.
+Agreement check_kernels(Device device, std::string_view group);
+
+/// Runs LowFloat's fp16 and bf16 arithmetic in device code, on every code.
+/// \throws InputError if the back end has no Baseline.
+Agreement check_low_float(Engine& engine);
+
+/// Takes three steps and an evaluation of a run, on made-up examples. Then it does so again without
+/// the twin, and so without waiting after each operation, which must change no bit.
+/// \throws InputError for a bad configuration, or if the device cannot be used.
+Agreement check_training(RunSpec config);
+
+/// One of the back end's speeds, beside its Baseline's.
+struct Rate {
+  std::string task;       ///< What was done, and on how much.
+  std::string_view unit;  ///< "GB/s" or "TFLOP/s".
+  double ours;            ///< The back end's speed.
+  std::string_view peer;  ///< What it is set against.
+  double theirs;          ///< That one's speed.
+};
+
+/// Times element-wise work and products. There are none if the back end has no Baseline.
+std::vector<Rate> measure_rates(Engine& engine);
+
+}  // namespace halp

@@ -1,0 +1,110 @@
+// The back end's speed, against the device's own copy and its vendor's GEMM.
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "halp/emu/names.hpp"
+#include "halp/numerics/normal.hpp"
+#include "mirror.hpp"
+
+namespace halp {
+namespace {
+
+using Task = std::function<void()>;
+
+/// A task that takes this long is timed as it is: a launch, of some microseconds, is then under 1%.
+constexpr double long_enough = 2e-3;
+
+class Timer {
+ public:
+  explicit Timer(Engine& engine) : engine_(engine), marker_(engine.zeros({}, {})) {}
+
+  /// The seconds that one run takes in a full queue: the least of three trials, after a first run.
+  double operator()(const Task& task) {
+    const int runs = static_cast<int>(std::clamp(0.02 / time(task, 1), 1.0, 50.0));
+    return std::min({time(task, runs), time(task, runs), time(task, runs)});
+  }
+
+ private:
+  double time(const Task& task, int runs) {
+    engine_.value(marker_);  // Reading anything waits for the queue.
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < runs; ++i) task();
+    engine_.value(marker_);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / runs;
+  }
+
+  Engine& engine_;
+  Tensor marker_;
+};
+
+/// Normal numbers, as a GPU's power, and so its clock, depends on the data.
+Tensor square(Engine& engine, std::size_t side, const Precision& precision) {
+  static const Program spread = Program::trace([](auto row, auto column) { return row * column; });
+  const auto line = [&](const Shape& shape) {
+    return engine.from_values(random_normal(side, RandomStream(shape.rank())), shape, {});
+  };
+  Tensor result = engine.empty({side, side}, precision);
+  engine.map(spread, result.shape(), std::array<Operand, 2>{line({side}), line({side, 1})},
+             {&result, 1}, precision, {});
+  return result;
+}
+
+/// Doubles the side of the operands until they are large enough to time, or take a sixteenth of the
+/// free memory each. `measure` fills in a rate, and returns the seconds that ours took.
+template <class Measure>
+Rate on_growing_squares(Engine& engine, const Measure& measure) {
+  const std::size_t room = engine.backend().available_memory().value_or(std::size_t{1} << 32) / 16;
+  Rate rate;
+  std::size_t side = 64;
+  while (measure(side, rate) < long_enough && side < 8192 && 4 * side * side * 8 <= room) side *= 2;
+  return rate;
+}
+
+/// Bytes are counted as read once and written once, even where a scale makes for a second pass.
+Rate bandwidth(Engine& engine, std::string_view name, const Precision& precision) {
+  static const Program update = Program::trace([](auto w, auto g) { return w - 0.125 * g; });
+  return on_growing_squares(engine, [&](std::size_t side, Rate& rate) {
+    Timer timer(engine);
+    const Tensor x = square(engine, side, precision);
+    const Tensor y = square(engine, side, precision);
+    const Tensor z = engine.empty(x.shape(), precision);
+    const double gigabytes =
+        1e-9 * static_cast<double>(x.size() * engine.backend().element_bytes(precision));
+    const double ours = timer([&] { engine.map(update, {x, y}, {z}, {}); });
+    const double theirs = timer([&] { engine.backend().baseline()->copy(x, z); });
+    rate = {fmt::format("w - a·g, {}, {} x {}", name, side, side), "GB/s", 3 * gigabytes / ours,
+            "device copy", 2 * gigabytes / theirs};
+    return ours;
+  });
+}
+
+Rate product_rate(Engine& engine, const Format& format) {
+  return on_growing_squares(engine, [&](std::size_t side, Rate& rate) {
+    Timer timer(engine);
+    const Tensor a = square(engine, side, {format});
+    const Tensor sums = engine.gemm(a, a, {}, Accumulation{formats::fp32});
+    const double work = 2e-12 * static_cast<double>(side * side * side);
+    const double ours = timer([&] { engine.gemm(a, a, {}, Accumulation{formats::fp32}); });
+    const double theirs = timer([&] { engine.backend().baseline()->multiply(a, a, sums); });
+    rate = {fmt::format("GEMM, {}, {} x {}", format_name(format), side, side), "TFLOP/s",
+            work / ours, "plain cuBLAS", work / theirs};
+    return ours;
+  });
+}
+
+}  // namespace
+
+std::vector<Rate> measure_rates(Engine& engine) {
+  if (engine.backend().baseline() == nullptr) return {};
+  std::vector<Rate> rates{
+      bandwidth(engine, "fp32", {formats::fp32}), bandwidth(engine, "fp16", {formats::fp16}),
+      bandwidth(engine, "fp16 scaled", {formats::fp16, Rounding::near, Scaling::tensor}),
+      bandwidth(engine, "e4m3 stoc", {formats::e4m3, Rounding::stoc})};
+  for (const Format& format : {formats::fp16, formats::bf16, formats::fp32, formats::fp64}) {
+    if (can_multiply(engine, format)) rates.push_back(product_rate(engine, format));
+  }
+  return rates;
+}
+
+}  // namespace halp

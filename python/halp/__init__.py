@@ -1,0 +1,52 @@
+"""Exact low-precision arithmetic and bit-centred training.
+
+`round` and `matmul` emulate number formats on arrays, `train` runs a solver and `sweep` many, and
+`load_trace` and `load_sweep` read what runs left. `halp.plot` draws those, and `halp.torch` rounds
+inside PyTorch models.
+"""
+
+# An interpreter with an OpenSSL of its own, as conda's has, must load that before _core can bring
+# the system's: a process holds only one libcrypto, and the newer libssl refuses the older.
+import hashlib as _hashlib  # noqa: F401
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._arithmetic import FormatInfo, format_info, matmul, round
+from ._core import InputError, __version__
+from ._seeds import seed
+from ._sweep import Sweep, load_sweep
+from ._sweeping import sweep
+from ._trace import Diagnosis, Finding, Run, Snapshot, Trace, load_trace
+from ._training import train
+
+__all__ = [
+    "Diagnosis",
+    "Finding",
+    "FormatInfo",
+    "InputError",
+    "Run",
+    "Snapshot",
+    "Sweep",
+    "Trace",
+    "__version__",
+    "format_info",
+    "load_sweep",
+    "load_trace",
+    "matmul",
+    "round",
+    "seed",
+    "sweep",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from . import plot as plot
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """matplotlib and PyTorch are slow to import, so these two wait until they are used."""
+        if name in ("plot", "torch"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,181 @@
+"""Traces as pandas frames."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, default_float_environment
+from ._core import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of a stall or a divergence."""
+
+    cause: str  #: Its identifier.
+    title: str  #: The cause in words.
+    evidence: str  #: What in the trace shows it.
+    flags: str  #: What to try, as flags of `halp train`.
+    #: The same as keywords of `halp.train`. A `layer` goes after the run's own.
+    options: dict[str, str | bool] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `halp inspect` makes of a trace. Printing it gives that command's text."""
+
+    state: str  #: "undecided", "converging", "converged", "stalled" or "diverged".
+    headline: str  #: That, with its figures, as a sentence.
+    measure: str  #: "gradient norm", or failing that "training loss".
+    rate: float | None  #: The measure's factor for each epoch, until any floor.
+    floor: float | None  #: The level at which it stays.
+    floor_epoch: float | None  #: The epochs after which it got there.
+    findings: tuple[Finding, ...]  #: The likeliest cause first. None for a healthy run.
+    notes: tuple[str, ...]  #: What else the trace shows, or cannot.
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A model at a recentering. Each dictionary is by the tensors' names."""
+
+    step: int
+    loss: float
+    center: dict[str, Array]
+    delta: dict[str, Array]
+    gradient: dict[str, Array]  #: With the regulariser. Buffers have none.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """What a run recorded. The frames have the columns of the file's tables of the same names."""
+
+    path: Path | None  #: None for a run whose trace was not kept.
+    schema_version: int
+    config: dict[str, Any]  #: The options as used.
+    outcome: str  #: "finished", "diverged", "stopped" or "unfinished".
+    divergence: str  #: If it diverged: when, and in which tensor first.
+    live: bool  #: Whether the run was still writing it.
+    diagnosis: Diagnosis
+    epochs: DataFrame
+    steps: DataFrame
+    recenterings: DataFrame
+    tensors: DataFrame
+    stores: DataFrame
+    histograms: DataFrame
+    error_budget: DataFrame
+    snapshots: DataFrame
+
+    @property
+    def label(self) -> str:
+        """The solver and its precision, such as "halp, e4m3, stoc"."""
+        words = [str(self.config.get(key, "?")) for key in ("solver", "format")]
+        if self.config.get("rounding", "near") != "near":
+            words.append(str(self.config["rounding"]))
+        if self.config.get("paper"):
+            words.append("paper")
+        return ", ".join(words)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The training batches."""
+        try:
+            return max(1, math.ceil(self.config["train_size"] / self.config["batch_size"]))
+        except (KeyError, TypeError, ArithmeticError):
+            raise InputError("the trace's config lacks a valid train_size or batch_size") from None
+
+    def snapshot(self, row: int = -1) -> Snapshot:
+        """Reads the snapshot in this row of `snapshots` from the file."""
+        count = len(self.snapshots)
+        if self.path is None or count == 0:
+            raise InputError("there are no snapshots: train with trace=FILE, trace_snapshots=True")
+        if not -count <= row < count:
+            raise InputError(f"there is no snapshot {row}: the trace has {count}")
+        return Snapshot(*_core.read_snapshot(os.fsencode(self.path), row % count))
+
+    def __repr__(self) -> str:
+        state = "running" if self.live else self.outcome
+        return f"<halp.{type(self).__name__} of {self.label}: {state}, {len(self.epochs)} epochs>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Trace):
+    """A run's trace, and the model at its end."""
+
+    #: The weights by name, in float64. Under a bit-centred solver, centre plus delta.
+    parameters: dict[str, Array] = field(default_factory=dict)
+    #: The same for the tensors that are not trained.
+    buffers: dict[str, Array] = field(default_factory=dict)
+
+
+@default_float_environment
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Reads a trace: finished, still being written, or left by a kill.
+
+    Raises:
+        InputError: Saying whether the file is missing, is not a trace, is cut short, is damaged or
+            has a newer schema.
+    """
+    if "\0" in os.fsdecode(path):
+        raise InputError("the trace's path holds a null character")
+    return make_trace(path, *_core.read_trace(os.fsencode(path)))
+
+
+@default_float_environment
+def make_trace(
+    path: str | os.PathLike[str] | None,
+    fields: dict[str, Any],
+    tables: dict[str, dict[str, Array]],
+    names: list[str],
+) -> Trace:
+    return Trace(
+        path=None if path is None else Path(os.fsdecode(path)).absolute(),
+        schema_version=fields["schema_version"],
+        config=_config(fields["config"], path),
+        outcome=fields["outcome"],
+        divergence=fields["divergence"],
+        live=fields["live"],
+        diagnosis=_diagnosis(json.loads(fields["diagnosis_json"]), fields["diagnosis_text"]),
+        **{name: _frame(columns, names) for name, columns in tables.items()},
+    )
+
+
+def _config(text: str, path: object) -> dict[str, Any]:
+    try:
+        config = json.loads(text)
+    except ValueError:
+        config = None
+    if not isinstance(config, dict):
+        raise InputError(f"the trace '{path}' is damaged: its config is not a JSON object")
+    return config
+
+
+def _diagnosis(found: dict[str, Any], text: str) -> Diagnosis:
+    findings = tuple(Finding(**row) for row in found["findings"])
+    keys = "state", "headline", "measure", "rate", "floor", "floor_epoch"
+    figures = {key: found[key] for key in keys}
+    return Diagnosis(**figures, findings=findings, notes=tuple(found["notes"]), text=text)
+
+
+def _frame(columns: dict[str, Array], names: list[str]) -> DataFrame:
+    import pandas as pd  # Here, since it takes longer to import than all of halp.
+
+    for key in columns.keys() & {"step", "epoch"}:
+        columns[key] = columns[key].astype(np.int64)
+    for key in columns.keys() & {"tensor", "format"}:
+        columns[key] = np.array(names, dtype=object)[columns[key].astype(np.intp)]
+    return pd.DataFrame(columns)

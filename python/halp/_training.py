@@ -1,0 +1,116 @@
+"""Training, with the options of `halp train`."""
+
+import numbers
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, default_float_environment, dense, to_carrier
+from ._core import InputError
+from ._keywords import with_keywords
+from ._trace import Run, load_trace, make_trace
+
+Examples = tuple[Any, Any]
+
+
+@with_keywords(_core.keywords())
+def train(
+    *,
+    dataset: str | os.PathLike[str] | Examples | None = None,
+    test_data: str | os.PathLike[str] | Examples | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
+    **options: object,
+) -> Run:
+    """Trains a model, as `halp train` does and to the same bits.
+
+    Other threads go on meanwhile. Ctrl-C, or an exception from `on_epoch`, ends the run at its
+    next batch with its trace whole, and is then raised. A run that diverges is returned, with a
+    RuntimeWarning.
+
+    Args:
+        dataset: A name, the path of a CSV, TSV, LIBSVM or npz file, or a pair (X, y). X is
+            [examples, features], or for images [examples, height, width, channels]. y holds
+            classes counted from 0, or for `linreg` numbers.
+        test_data: With a file or a pair, another that is evaluated after each epoch.
+        trace: Where to keep the HDF5 trace.
+        on_epoch: Called after each epoch with its row of `Trace.epochs`.
+        **options: The other keywords, which are the flags of `halp train`. None leaves an option at
+            its default, and so does False, but for `shuffle` and `header`.
+
+    Raises:
+        InputError: For a bad option, file or array.
+    """
+    training = test = None
+    if isinstance(dataset, tuple | list):
+        training, dataset = _examples(dataset, "dataset"), None
+        test = None if test_data is None else _examples(test_data, "test_data")
+        test_data = None
+    elif dataset is not None and not isinstance(dataset, str | os.PathLike):
+        kind = type(dataset).__name__
+        raise InputError(f"dataset must be a path, a name or a pair (X, y), not {kind}")
+    elif test_data is not None and not isinstance(test_data, str | os.PathLike):
+        raise InputError("test_data needs dataset=(X, y), unless both are paths")
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function, not {type(on_epoch).__name__}")
+    if trace is not None and not isinstance(trace, str | bytes | os.PathLike):
+        raise InputError(f"trace must be a path or None, not {trace!r}")
+    if trace is None and options.get("trace_snapshots"):
+        raise InputError("trace_snapshots needs trace=FILE, in which to keep them")
+
+    def warn(message: str) -> None:
+        warnings.warn(message, UserWarning, stacklevel=3)
+
+    options |= {"dataset": dataset, "test_data": test_data, "trace": trace}
+    settings = {name.encode(): _setting(value, name) for name, value in options.items()}
+    parameters, buffers, parts = _core.train(settings, training, test, warn, on_epoch)
+    recorded = make_trace(None, *parts) if parts else load_trace(trace or "")
+    run = Run(**vars(recorded), parameters=parameters, buffers=buffers)
+    if run.outcome == "diverged":
+        warnings.warn(f"the run {run.divergence}", RuntimeWarning, stacklevel=2)
+    return run
+
+
+def _examples(pair: object, name: str) -> tuple[Array, Array]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"{name} must be a pair (X, y)")
+    inputs, targets = to_carrier(pair[0], f"X of {name}"), to_carrier(pair[1], f"y of {name}")
+    if not 2 <= inputs.ndim <= 4:
+        raise InputError(
+            f"X of {name} has the shape {inputs.shape}, but must be [examples, features] or "
+            "[examples, height, width, channels]"
+        )
+    if targets.shape not in ((len(inputs),), (len(inputs), 1)):
+        raise InputError(
+            f"y of {name} has the shape {targets.shape}, but must have one target for each of the "
+            f"{len(inputs)} examples in X"
+        )
+    if inputs.ndim == 3:
+        inputs = inputs[..., np.newaxis]
+    return dense(inputs), dense(targets.ravel(), np.float64)
+
+
+@default_float_environment
+def _setting(value: object, name: str) -> bytes | bool | None:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return None if value is None else os.fsencode(_text(value, name))
+
+
+def _text(value: object, name: str) -> str:
+    if isinstance(value, str | bytes | os.PathLike):
+        text = os.fsdecode(value)
+        if "\0" in text:
+            raise InputError(f"{name} holds a null character")
+        return text
+    if isinstance(value, numbers.Integral):
+        return str(int(value))
+    if isinstance(value, numbers.Real):
+        return repr(float(value))
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return ",".join(_text(item, name) for item in value)
+    raise InputError(f"{name} must be a string, a number or a list, not {type(value).__name__}")

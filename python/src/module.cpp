@@ -1,0 +1,217 @@
+// halp._core: conversions to and from Python, and nothing else. halp/_core.pyi gives the types.
+// The Python side passes only dense arrays of floats or doubles, and file names as bytes.
+#include <algorithm>
+
+#include "arithmetic.hpp"
+#include "conversions.hpp"
+#include "halp/emu/block_array.hpp"
+#include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
+#include "run/reports.hpp"
+#include "support/staged_file.hpp"
+#include "sweep/summary.hpp"
+#include "training.hpp"
+
+using namespace nb::literals;
+
+namespace halp::python {
+namespace {
+
+// Arithmetic.
+
+Format format_of(const std::string& name, bool saturate) {
+  const Format format = parse_format(name);
+  return saturate ? format.saturating() : format;
+}
+
+nb::dict describe_format(const std::string& name) {
+  const Format format = parse_format(name);
+  nb::dict result;
+  result["name"] = format_spec(format);
+  result["bits"] = format.bits_per_value();
+  result["exponent_bits"] = format.exponent_bits;
+  result["mantissa_bits"] = format.mantissa_bits;
+  result["max"] = format.max();
+  result["min_normal"] = format.min_normal();
+  result["min_positive"] = format.min_positive();
+  result["epsilon"] = format.epsilon();
+  result["block_size"] = format.blocks.size;
+  result["has_tensor_factor"] = format.blocks.scale == BlockScale::e4m3;
+  result["fits_float32"] = format.fits_in<float>();
+  return result;
+}
+
+/// The arrays are [outer, length, inner], with blocks along the middle axis.
+template <class T>
+void round_array(const Dense<const T, nb::ndim<3>>& in, const Dense<T, nb::ndim<3>>& out,
+                 const std::string& format, const std::string& rounding, bool saturate,
+                 std::uint64_t seed) {
+  const nb::gil_scoped_release unlocked;
+  round(span_of<const T>(in), span_of<T>(out), BlockLayout{in.shape(0), in.shape(1), in.shape(2)},
+        format_of(format, saturate), parse_rounding(rounding), {RandomStream(seed)});
+}
+
+void construct(Multiplier* place, const std::string& left, const std::string& right,
+               const std::optional<std::string>& accumulate, const std::string& rounding,
+               bool saturate, int threads) {
+  const Rounding mode = parse_rounding(rounding);
+  new (place) Multiplier({format_of(left, saturate), mode}, {format_of(right, saturate), mode},
+                         accumulate ? std::optional(parse_accumulation(*accumulate)) : std::nullopt,
+                         threads);
+}
+
+using Stack = Dense<const double, nb::ndim<3>>;
+
+/// A stack of left (0) or right (1) factors, [count, rows, k], as multiply() rounds it.
+nb::object round_factor(Multiplier& multiplier, const Stack& stack, int side, std::uint64_t seed) {
+  const std::size_t size = stack.shape(1) * stack.shape(2);
+  std::vector<double> values(stack.size());
+  for (std::size_t i = 0; i < stack.shape(0) && size > 0; ++i) {
+    const nb::gil_scoped_release unlocked;
+    std::ranges::copy(multiplier.factor({stack.data() + i * size, size}, side, stack.shape(2),
+                                        RandomStream(seed).fork(i)),
+                      &values[i * size]);
+  }
+  return to_numpy(std::move(values), {stack.shape(0), stack.shape(1), stack.shape(2)});
+}
+
+/// The products of [count, m, k] and [count, n, k].
+nb::object multiply(Multiplier& multiplier, const Stack& a, const Stack& b, std::uint64_t seed) {
+  const std::size_t count = a.shape(0);
+  const std::size_t m = a.shape(1);
+  const std::size_t n = b.shape(1);
+  const std::size_t k = a.shape(2);
+  if (b.shape(0) != count || b.shape(2) != k) throw std::logic_error("the factors do not fit");
+
+  std::vector<double> sums(count * m * n);
+  for (std::size_t i = 0; i < count && k > 0 && !sums.empty(); ++i) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    const nb::gil_scoped_release unlocked;
+    std::ranges::copy(
+        multiplier.multiply({a.data() + i * m * k, m * k}, {b.data() + i * n * k, n * k}, k,
+                            RandomStream(seed).fork(i)),
+        &sums[i * m * n]);
+  }
+  return to_numpy(std::move(sums), {count, m, n});
+}
+
+// Traces and sweeps.
+
+nb::dict columns_of(Table& table) {
+  const std::size_t rows = table.rows();
+  nb::dict result;
+  for (std::size_t i = 0; i < table.names.size(); ++i) {
+    result[text(table.names[i])] = to_numpy(std::move(table.columns[i]), {rows});
+  }
+  return result;
+}
+
+nb::tuple load_trace(const nb::bytes& path) {
+  const std::string name = string_of(path);
+  return trace_parts(with_files([&] { return read_trace(name); }));
+}
+
+nb::tuple load_snapshot(const nb::bytes& path, std::size_t row) {
+  const std::string file = string_of(path);
+  Snapshot snapshot = with_files([&] { return read_snapshot(file, row); });
+  nb::dict center;
+  nb::dict delta;
+  nb::dict gradient;
+  for (SnapshotTensor& tensor : snapshot.tensors) {
+    const nb::str name = text(tensor.name);
+    center[name] = to_numpy(std::move(tensor.center), tensor.shape);
+    delta[name] = to_numpy(std::move(tensor.delta), tensor.shape);
+    if (tensor.trained) gradient[name] = to_numpy(std::move(tensor.gradient), tensor.shape);
+  }
+  return nb::make_tuple(snapshot.step, snapshot.loss, center, delta, gradient);
+}
+
+nb::str load_sweep(const nb::bytes& path) {
+  const std::string folder = string_of(path);
+  return text(with_files([&] { return sweep::sweep_json(folder); }));
+}
+
+void define_errors(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "halp.InputError", "A bad name, option, array or file.", PyExc_ValueError, nullptr);
+  module.attr("InputError") = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* input_error) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InputError& error) {
+      PyErr_SetObject(static_cast<PyObject*>(input_error), text(error.what()).ptr());
+    } catch (const std::runtime_error& error) {
+      PyErr_SetObject(PyExc_RuntimeError, text(error.what()).ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+}
+
+void define(nb::module_& module) {
+  define_errors(module);
+  module.attr("__version__") = text(std::string(version()));
+  module.def(
+      "call_in_default_environment",
+      [](const nb::callable& function, const nb::tuple& args, const nb::dict& kwargs) {
+        return function(*args, **kwargs);
+      },
+      Guard());
+  module.def("describe_format", describe_format, Guard());
+  module.def("is_stochastic",
+             [](const std::string& name) { return is_stochastic(parse_rounding(name)); });
+  // Without noconvert, nanobind would narrow doubles to fit the first overload.
+  const auto define_round = [&module](auto function) {
+    module.def("round", function, "values"_a.noconvert(), "out"_a.noconvert(), "format"_a,
+               "rounding"_a, "saturate"_a, "seed"_a, Guard());
+  };
+  define_round(round_array<float>);
+  define_round(round_array<double>);
+  nb::class_<Multiplier>(module, "Multiplier")
+      .def("__init__", construct, "left"_a, "right"_a, "accumulate"_a.none(), "rounding"_a,
+           "saturate"_a, "threads"_a, Guard())
+      .def_prop_ro("wide", &Multiplier::wide)
+      .def_prop_ro("stochastic", &Multiplier::stochastic)
+      .def("round_factor", round_factor, "stack"_a.noconvert(), "side"_a, "seed"_a, Guard())
+      .def("multiply", multiply, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "seed"_a,
+           Guard());
+  define_training(module);
+  module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
+    write_file(string_of(path), string_of(content));
+  });
+  module.def("read_trace", load_trace, Guard());
+  module.def("read_snapshot", load_snapshot, Guard());
+  module.def("read_sweep", load_sweep, Guard());
+}
+
+}  // namespace
+
+nb::tuple trace_parts(Trace trace) {
+  const Diagnosis diagnosis = diagnose(trace);
+  nb::dict fields;
+  fields["schema_version"] = trace.schema_version;
+  fields["config"] = text(trace.config);
+  fields["outcome"] = text(trace.outcome);
+  fields["divergence"] = text(trace.divergence);
+  fields["live"] = trace.live;
+  fields["diagnosis_json"] = text(diagnosis_json(diagnosis));
+  fields["diagnosis_text"] = text(diagnosis_text(diagnosis));
+
+  nb::dict tables;
+  tables["epochs"] = columns_of(trace.epochs);
+  tables["steps"] = columns_of(trace.steps);
+  tables["recenterings"] = columns_of(trace.recenterings);
+  tables["tensors"] = columns_of(trace.tensors);
+  tables["stores"] = columns_of(trace.stores);
+  tables["histograms"] = columns_of(trace.histograms);
+  tables["error_budget"] = columns_of(trace.error_budget);
+  tables["snapshots"] = columns_of(trace.snapshots);
+
+  nb::list names;
+  for (const std::string& each : trace.names) names.append(text(each));
+  return nb::make_tuple(fields, tables, names);
+}
+
+}  // namespace halp::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind declares the parameter.
+NB_MODULE(_core, module) { halp::python::define(module); }
