@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -28,7 +30,7 @@ def broken_links(page):
                 yield link
 
 
-@pytest.mark.parametrize("name", manual.PAGES)
+@pytest.mark.parametrize("name", [*manual.PAGES, "CHANGELOG.md", "CONTRIBUTING.md"])
 def test_links_resolve(name):
     assert list(broken_links(manual.read(name))) == []
 
@@ -52,6 +54,27 @@ def test_every_page_and_picture_is_linked_to():
         path for path in manual.ROOT.glob("docs/**/*") if path.suffix in (".md", ".png", ".svg")
     ]
     assert [path.name for path in files if path not in linked] == []
+
+
+def test_the_python_reference_is_that_of_the_docstrings(tmp_path):
+    script = "scripts/python_reference.py"
+    subprocess.run([sys.executable, manual.ROOT / script, tmp_path / "page.md"], check=True)
+    fresh = (tmp_path / "page.md").read_text("utf-8")
+    assert manual.read("docs/python-reference.md").text == fresh, f"run python3 {script}"
+
+
+def test_the_python_reference_has_every_public_name():
+    names = set(pytest.importorskip("halp").__all__) - {"__version__", "InputError"}
+    listed = re.findall(r"^## `halp\.(\w+)`", manual.read("docs/python-reference.md").text, re.M)
+    assert set(listed) == names
+
+
+def test_the_packages_to_install_are_those_of_the_set_up():
+    setup = (manual.ROOT / "scripts/setup.sh").read_text("utf-8")
+    lists = re.findall(r"^(?:build|python)_packages=\((.*?)\)", setup, re.M | re.S)
+    needed = {name.split("|")[0] for name in shlex.split(" ".join(lists))}
+    assert needed
+    assert needed <= set(manual.read("docs/installing.md").blocks[0].text.split())
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The manual's fenced blocks run, a page at a time. docs/architecture.md gives the markers."""
+"""The manual's fenced blocks run, a page at a time. CONTRIBUTING.md gives the markers."""
 
 import ast
 import os
