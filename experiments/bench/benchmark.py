@@ -43,7 +43,7 @@ def main() -> None:
         if section in ("epochs", "tracing") and options.data_dir is None:
             parser.error(f"the section '{section}' needs --data-dir or $HALP_DATA_DIR")
     try:
-        for block in ("targets", *sections):
+        for block in sections:
             split_at_block(options.page.read_text(encoding="utf-8"), block)
     except (OSError, ValueError) as error:
         parser.error(f"cannot write into {options.page}: {error}")

@@ -103,11 +103,6 @@ def split_at_block(page: str, name: str) -> tuple[str, str, str]:
 
 
 def with_findings(page: str, section: str, findings: Findings) -> str:
-    """The page with a section's block and its rows among the targets replaced."""
+    """The page with a section's block replaced."""
     before, _, after = split_at_block(page, section)
-    before, old, after = split_at_block(f"{before}\n{findings.text()}\n\n{after}", "targets")
-    rows = [line for line in old.splitlines() if line.startswith("|")][2:]
-    rows = [line for line in rows if not line.startswith(f"| {section} |")]
-    rows += [row([section, *target.cells()]) for target in findings.targets]
-    rows.sort(key=lambda line: page.find(f"<!-- begin {line.split()[1]} -->"))
-    return "\n".join([before, table(TARGET_COLUMNS, []), *rows, "", after])
+    return f"{before}\n{findings.text()}\n\n{after}"

@@ -77,7 +77,9 @@ def _toml(value: object, key: str) -> str:
     if isinstance(value, numbers.Real):
         return str(int(value)) if isinstance(value, numbers.Integral) else repr(float(value))
     if isinstance(value, Mapping):
-        pairs = (f"{_toml(str(k), key)} = {_toml(v, str(k))}" for k, v in value.items() if v is not None)
+        pairs = (
+            f"{_toml(str(k), key)} = {_toml(v, str(k))}" for k, v in value.items() if v is not None
+        )
         return "{" + ", ".join(pairs) + "}"
     if key == "dataset" and isinstance(value, np.ndarray):
         raise InputError("a sweep's dataset is a name or a file: save arrays with numpy.savez")

@@ -16,7 +16,7 @@ import matplotlib.style
 from . import _report_file, _report_sweep, _report_traces
 from ._core import InputError, __version__
 from ._html import Html, tag
-from ._report_privacy import shareable_sweep, shareable_trace, short_names
+from ._report_privacy import shareable_trace, short_names
 from ._sweep import Sweep, load_sweep
 from ._trace import Trace, load_trace
 
@@ -35,7 +35,7 @@ def render(traces: Mapping[str, Trace | Sweep]) -> str:
         raise InputError("a report needs at least one trace or sweep")
     short = short_names(traces)
     traces = {short.get(name, name): each for name, each in traces.items()}
-    sweeps = {name: shareable_sweep(x) for name, x in traces.items() if isinstance(x, Sweep)}
+    sweeps = {name: x for name, x in traces.items() if isinstance(x, Sweep)}
     runs = {name: shareable_trace(x) for name, x in traces.items() if not isinstance(x, Sweep)}
     with matplotlib.style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The captions have the names too.

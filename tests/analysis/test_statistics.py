@@ -73,8 +73,9 @@ def test_no_level_of_tracing_changes_a_bit(halp, flags, options):
     plain = halp(*run)
     for extras in ("", "--trace-snapshots --error-budget"):
         traced = halp(*run, *flags[2:], "--force", extras)
-        assert plain.status == traced.status != 2, traced.stderr
-        assert plain.rows == traced.rows == [] or untimed(plain.rows) == untimed(traced.rows)
+        diverges = "1e100" in options
+        assert plain.status == traced.status == (3 if diverges else 0), traced.stderr
+        assert diverges or untimed(plain.rows) == untimed(traced.rows) != []
         # The number of checks, or where it diverged.
         assert plain.stderr.splitlines()[-1] == traced.stderr.splitlines()[-1]
 

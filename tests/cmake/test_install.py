@@ -119,6 +119,21 @@ def test_an_outside_project_trains_to_the_programs_bits(halp, prefix, tmp_path):
     assert float(build_and_run(tmp_path)) == row["train_loss"]
 
 
+def test_the_examples_build_against_the_installed_package(halp, prefix, tmp_path):
+    run(
+        "cmake", "-GNinja", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
+    traces = {"objective": "objective.h5", "update_rule": "adam.h5", "solver": "sarah.h5"}
+    for example, trace in traces.items():
+        assert len((ROOT / f"examples/custom_{example}.cpp").read_text().splitlines()) < 80
+        run("cmake", "--build", tmp_path, "--target", f"custom_{example}")
+        subprocess.run([tmp_path / f"custom_{example}"], cwd=tmp_path, check=True)
+        (report,) = halp.ok("inspect --json", tmp_path / trace).rows
+        assert " in e4m3" in report["run"]
+        assert report["outcome"] == "finished"
+        assert report["last"] < report["first"] / 2
+
+
 def test_emu_alone_is_configured_without_hdf5_or_cuda(tmp_path):
     command = ["cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, *WITHOUT_HDF5_OR_CUDA]
     run(*command, "-DHALP_TOP_LAYER=emu")

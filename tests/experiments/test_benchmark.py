@@ -66,12 +66,15 @@ def test_only_peers_with_the_right_output_are_timed(monkeypatch, page):
     assert f"numpy {np.__version__}" in block
 
 
-def test_a_section_replaces_its_own_table_and_targets_and_nothing_else(monkeypatch, page):
+def test_a_section_replaces_its_own_table_and_prints_its_targets(monkeypatch, page, capsys):
     def measure(section, text, *targets):
         monkeypatch.setitem(benchmark.SECTIONS, section, lambda *_: Findings([text], [*targets]))
         run(monkeypatch, section, "--page", page)
 
-    measure("gemm", "stale", Target("stale", 1, {"": 1}))
+    measure(
+        "gemm",
+        "stale",
+    )
     measure("rounding", "kept", Target("slow", 16, {"a": 3, "b": 17}, at_most=True))
     measure("gemm", "fresh", Target("fast", 0.8, {"c": 2, "d": 0.8}, "%"), Target("none", 3, {}))
 
@@ -79,12 +82,12 @@ def test_a_section_replaces_its_own_table_and_targets_and_nothing_else(monkeypat
     assert "stale" not in text
     assert split_at_block(text, "gemm")[1].startswith("\nfresh\n\nMeasured on ")
     assert split_at_block(text, "rounding")[1].startswith("\nkept\n")
-    assert re.findall(r"^\| (?:gemm|rounding) .*", text, re.MULTILINE) == [
+    assert re.findall(r"^\| (?:gemm|rounding) .*", capsys.readouterr().out, re.MULTILINE) == [
         "| rounding | slow | ≤ 16x | 17x (b) | **No** |",
         "| gemm | fast | ≥ 80% | 80% (d) | Yes |",
         "| gemm | none | ≥ 3x | Not measured |  |",
     ]
-    blocks = re.compile(r"(?s)<!-- begin (targets|gemm|rounding) -->.*?<!-- end \1 -->")
+    blocks = re.compile(r"(?s)<!-- begin (gemm|rounding) -->.*?<!-- end \1 -->")
     assert blocks.sub("", text) == blocks.sub("", PAGE.read_text())
 
 
@@ -92,7 +95,7 @@ def test_a_page_without_the_markers_is_refused_and_left_alone(monkeypatch, page,
     page.write_text("Mine\n")
     with pytest.raises(SystemExit, match="2"):
         run(monkeypatch, "gemm", "--page", page)
-    assert "lacks the lines <!-- begin targets -->" in capsys.readouterr().err
+    assert "lacks the lines <!-- begin gemm -->" in capsys.readouterr().err
     assert page.read_text() == "Mine\n"
 
 

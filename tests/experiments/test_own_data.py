@@ -308,7 +308,7 @@ def test_a_run_on_a_file_is_inspected_and_audited(halp, save, tmp_path):
         "--model linreg --solver halp -e 2 -bs 8 --standardize --split-seed 3 --label-column kind"
     )
     halp.train(flags, "--trace-snapshots --trace run.h5 --dataset data.csv", cwd=tmp_path)
-    assert config_of(trace)["dataset"] == str(path)
+    assert config_of(trace)["dataset"] == "data.csv"
     assert "data.csv" in halp.ok("inspect", trace).stdout
     halp.ok("audit", trace)
     (tmp_path / "moved").mkdir()

@@ -262,7 +262,7 @@ def test_the_config_gives_flags_for_the_same_run(saved, recipe):
     model = "--model mlp --hidden 9"
     first = saved(model, recipe)
     config = first["config"]
-    precision_keys = list(config)[list(config).index("paper") :]
+    precision_keys = list(config)[list(config).index("format") : list(config).index("device")]
     keys = ["solver", "momentum", "T", *precision_keys]
     flags = [
         ("-" if key == "T" else "--")

@@ -251,7 +251,10 @@ def test_the_full_resnet_has_the_published_settings(halp, data, tmp_path):
     assert {value(flags, "--n-epochs") for flags in runs[:3]} == {"300"}
     assert {value(flags, "--resnet-load-ckpt-epoch-id") for flags in runs[3:]} == {"300"}
     assert {
-        (value(flags, "--solver"), *(float(value(flags, name)) for name in ("-a", "-m", "-s")))
+        (
+            value(flags, "--solver"),
+            *(float(value(flags, name)) for name in ("--alpha", "--momentum", "--seed")),
+        )
         for flags in runs[3:]
     } == {
         (solver, alpha, momentum, seed)
@@ -259,7 +262,9 @@ def test_the_full_resnet_has_the_published_settings(halp, data, tmp_path):
         for _, alpha, momentum in figures
         for seed in (1, 2, 3)
     }
-    starts = {(value(flags, "-s"), value(flags, "--resnet-save-ckpt-path")) for flags in runs[3:]}
+    starts = {
+        (value(flags, "--seed"), value(flags, "--resnet-save-ckpt-path")) for flags in runs[3:]
+    }
     assert len(starts) == len({path for _, path in starts}) == 3
     assert differences(text).keys() == {"Data", "Start", "Arithmetic", "Tuning"}
 

@@ -87,7 +87,7 @@ TEST_F(Reference, SumsEveryElementOnceOverSeveralBands) {
 TEST_F(Reference, MultipliesWithinTheBoundOfAChainOfSums) {
   constexpr std::size_t m = 3, n = 5, k = 40;
   for (const Transposes transposes : all_transposes) {
-    for (const Accumulation accumulator :
+    for (const Accumulation& accumulator :
          {Accumulation{formats::fp32}, Accumulation{formats::fp64}}) {
       const Precision precision = scaled(formats::fp32);
       const Tensor a = random_tensor(engine_, random_, transposes.a ? Shape{k, m} : Shape{m, k},

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import zlib
-from dataclasses import replace
 
 import h5py
 import pytest
@@ -78,7 +77,8 @@ def test_a_report_replaces_no_other_kind_of_file(tmp_path, capsys, text):
 
 def test_a_report_replaces_a_report_in_one_step(tmp_path):
     output = tmp_path / "report.html"
-    (tmp_path / ".halp-report.part").write_text("left by a kill " * 100_000)
+    (left := tmp_path / ".halp-00000000-00000000.part").write_text("left by a kill, long ago")
+    os.utime(left, (0, 0))
     first, second = (shutil.copy(RELEASED / "trace-v1.h5", tmp_path / x) for x in ("a.h5", "b.h5"))
     assert report.main([str(first), "-o", str(output)]) == 0
     with output.open() as old:
@@ -120,8 +120,11 @@ def test_the_report_of_a_sweep_holds_no_path_and_keeps_its_settings_apart(progra
     grid = f"[train]\ne = 2\n[grid]\ndataset = {json.dumps([str(path) for path in paths])}\n"
     program.ok("sweep", write_sweep(tmp_path, grid), "--out", tmp_path / "out")
     sweep = halp.load_sweep(tmp_path / "out")
-    messages = [f"cannot read '{paths[0]}'", "cannot save '/home/secret x/a.h5' in /home/secret/b"]
-    failed = replace(sweep, runs=sweep.runs.assign(status="failed", message=messages))
+    for folder in (tmp_path / "out/runs").iterdir():
+        (folder / "result.json").unlink()
+        (folder / "failure.txt").write_text(f"cannot read '{paths[0]}'\n")
+    failed = halp.load_sweep(tmp_path / "out")
+    assert failed.counts["failed"] == 2
     for each in (sweep, failed):
         text = all_text(report.render({"out": each}))
         assert ("secret" in text, str(tmp_path) in text) == (False, False)

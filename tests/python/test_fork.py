@@ -1,7 +1,13 @@
 """The child of a fork can work, whatever its parent's other threads were doing."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+halp = pytest.importorskip("halp")
 
 SCRIPT = """
 import os, signal, threading
@@ -37,5 +43,6 @@ thread.join()
 
 
 def test_a_child_rounds_multiplies_and_trains_while_a_thread_of_its_parent_does():
-    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    env = os.environ | {"PYTHONPATH": str(Path(halp.__file__).parents[1])}
+    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, env=env)
     assert result.stdout.split() == ["0"] * 10, result.stderr

@@ -18,7 +18,7 @@ import pytest
 pytest.importorskip("halp")
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def run(*command, status=0, **options):

@@ -8,7 +8,7 @@ halp = pytest.importorskip("halp")
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 
-NOTEBOOKS = Path(__file__).resolve().parents[3] / "analysis/notebooks"
+NOTEBOOKS = Path(__file__).resolve().parents[2] / "analysis/notebooks"
 
 LAST = "last = lambda run: run.epochs['full_grad_norm'].iloc[-1]\n"
 CLAIMS = {

@@ -9,7 +9,7 @@ from support.sweeps import read_summary
 
 halp = pytest.importorskip("halp")
 
-ARCHIVE = Path(__file__).parents[2] / "experiments/fixtures/sweep-0.1.tar.xz"
+ARCHIVE = Path(__file__).parents[1] / "experiments/fixtures/sweep-0.1.tar.xz"
 
 
 def test_it_opens_whole_and_its_commands_repeat_its_runs(program, tmp_path):

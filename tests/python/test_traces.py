@@ -22,7 +22,7 @@ halp = pytest.importorskip("halp")
 report = pytest.importorskip("halp.report")
 Figure = pytest.importorskip("matplotlib.figure").Figure
 
-TESTS = Path(__file__).resolve().parents[2]
+TESTS = Path(__file__).resolve().parents[1]
 OLD = TESTS / "analysis/fixtures/trace-v1.h5"
 SMALL = "--dataset synthetic --samples 200 --features 8 -bs 10 --reg 0.1 -a 0.3 --solver halp"
 DELTA = "fc1.weight delta"

@@ -177,8 +177,8 @@ X = np.ones((4, 2))
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"lr": 0.1}, "did you mean '--alpha'"),
-        ({"shufle": False}, "did you mean '--shuffle'"),
+        ({"lr": 0.1}, "did you mean 'alpha'"),
+        ({"shufle": False}, "did you mean 'shuffle'"),
         ({"alpha": True, "T": 3}, "--alpha needs a value"),
         ({"n_epochs": 2.5}, "not a positive whole number"),
         ({"alpha": {}}, "alpha must be a string, a number or a list"),

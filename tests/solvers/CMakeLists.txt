@@ -1,5 +1,6 @@
 halp_test(solvers
   cache_test.cpp
+  own_parts_test.cpp
   precision_test.cpp
   recipes_test.cpp
   state_test.cpp

@@ -156,6 +156,8 @@ TEST(LossScale, DynamicReadsNothingBackAndIsTheSameOnEachBackend) {
   watch.backend = backend.get();
   Toy toy(Examples(), std::move(backend));
   const Record run = toy.run(options, {}, &watch);
+  // The check of the inputs comes first, and asks before each training and test batch.
+  watch.counts.erase(watch.counts.begin(), watch.counts.begin() + std::ssize(toy.batches) + 1);
   EXPECT_EQ(watch.counts.at(4), watch.counts.at(0));
   EXPECT_GT(watch.counts.at(5), watch.counts.at(0)) << "the count does not work";
   EXPECT_GT(run.summary.numbers.at("skipped_steps"), 1);

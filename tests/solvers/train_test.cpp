@@ -54,9 +54,9 @@ TEST(Stopping, IsAskedAboutInEveryPassOverTheData) {
     options.full_gradient_norm = options.train_accuracy = true;
     train({toy.engine, model, toy.batches, toy.batches}, options,
           std::array<Observer*, 1>{&counter});
-    // SVRG's step and the error budget run a batch at two points.
+    // SVRG's step runs a batch at two points, and follows a full pass's last batch at once.
     EXPECT_GE(counter.most, 1) << solver;
-    EXPECT_LE(counter.most, 2) << solver;
+    EXPECT_LE(counter.most, 3) << solver;
   }
 }
 

@@ -99,6 +99,7 @@ Dataset load_cifar10(Engine& engine, const DataOptions& options) {
   Dataset data = make_dataset(engine, options, {cifar::side, cifar::side, cifar::channels}, outputs,
                               train.examples(), test.examples());
   data.source = "from the data folder";
+  data.folder = folder;
   data.checksum = checksum;
   return data;
 }

@@ -85,7 +85,8 @@ Dataset load_conll2000(Engine& engine, const DataOptions& options) {
           .outputs = universal_tags.size(),
           .vocabulary = ids.size() + 1,
           .source = "from the data folder",
-          .checksum = combine_checksums(combine_checksums(0, train.checksum), test.checksum)};
+          .checksum = combine_checksums(combine_checksums(0, train.checksum), test.checksum),
+          .folder = folder};
 }
 
 }  // namespace halp

@@ -77,6 +77,7 @@ Dataset load_folder(Engine& engine, const DataOptions& options, const fs::path& 
   Dataset data =
       make_dataset(engine, options, train.example(), outputs, train.examples(), test.examples());
   data.source = folder == packaged ? "from Debian's package" : "from the data folder";
+  data.folder = folder;
   for (const IdxArray* array : {&train.images, &train.labels, &test.images, &test.labels}) {
     data.checksum = combine_checksums(data.checksum, array->checksum);
   }

@@ -143,9 +143,10 @@ void ConsoleLog::on_start(const Experiment& experiment, std::span<const EpochEve
   }
 
   fmt::print(stderr, "halp {} on {}\n", version(), experiment.device());
-  row("data", fmt::format("{} ({}): {} training and {} test examples{}",
-                          printable(config.data.name), data.source, data.train_size, data.test_size,
-                          options.shuffle ? ", shuffled" : ""));
+  row("data",
+      fmt::format("{} ({}): {} training and {} test examples{}", printable(config.data.name),
+                  data.folder.empty() ? data.source : printable(data.folder.string()),
+                  data.train_size, data.test_size, options.shuffle ? ", shuffled" : ""));
   for (const std::string& note : data.notes) row("", note);
   row("model", fmt::format("{}: {} parameters, seed {}", config.model, weights, options.seed));
   row("solver", fmt::format("{}: {} epochs of {} steps, batch {}, alpha {}, momentum {}, reg {}{}",

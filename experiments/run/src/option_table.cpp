@@ -84,10 +84,10 @@ void add_problem(Table& t) {
       .unrecorded();
   t.add("n_classes,c", count(FIELD(data.classes)),
         "The model's outputs (default: the data's classes)");
-  t.add("train_limit", count(FIELD(data.train_limit)), "Use only the first N training examples")
+  t.add("train_limit", count(FIELD(data.train_limit)),
+        "Use only N training examples: the first, or of shuffled data of your own a sample")
       .unrecorded();
-  t.add("test_limit", count(FIELD(data.test_limit)), "Use only the first N test examples")
-      .unrecorded();
+  t.add("test_limit", count(FIELD(data.test_limit)), "The same for the test examples").unrecorded();
   t.add("shuffle", flag(FIELD(shuffle)),
         "Shuffle the examples once, and the batches in every epoch (default for your own data)")
       .as([](Run run) { return run.solver.shuffle; })

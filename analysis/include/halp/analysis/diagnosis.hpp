@@ -19,7 +19,7 @@ enum class RunState : std::uint8_t {
   converging,  ///< It was still improving.
   converged,   ///< Its gradient, found in fp64, leaves nothing to gain.
   stalled,     ///< It has reached a floor above that, or its loss has risen.
-  diverged,    ///< A tensor overflowed.
+  diverged,    ///< It ended early: see Divergence.
 };
 /// The names of the RunState values.
 inline constexpr Choices<RunState, 5> run_state_names{

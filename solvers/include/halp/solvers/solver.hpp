@@ -89,9 +89,11 @@ class Solver {
 /// All of SGD is:
 ///
 ///     struct Sgd final : PlainSolver {
-///       static Estimate formula(const EstimateTerms& t) { return {t.tensors[0] + t.lambda * t.w};
-///       } explicit Sgd(Objective& objective) : PlainSolver(objective, formula) {} Step
-///       step(std::size_t step) override { return descend(step); }
+///       static Estimate formula(const EstimateTerms& t) {
+///         return {t.tensors[0] + t.lambda * t.w};
+///       }
+///       explicit Sgd(Objective& objective) : PlainSolver(objective, formula) {}
+///       Step step(std::size_t step) override { return descend(step); }
 ///     };
 ///
 /// Give it as `options.solver = NamedSolver{"my-sgd", make_solver<Sgd>}`.

@@ -78,15 +78,16 @@ struct DataOptions {
 /// are the words of a sentence or, with DataOptions::paper, the sentences. The targets are
 /// [steps · sequences, 1] in the same order, -1 at padding, and Batch::count is the real tokens.
 struct Dataset {
-  std::vector<Batch> train;    ///< One epoch.
-  std::vector<Batch> test;     ///< Held out.
-  std::size_t train_size = 0;  ///< The examples in `train`.
-  std::size_t test_size = 0;   ///< The examples in `test`.
-  Shape example;               ///< The shape of one input: for text, of one word id.
-  std::size_t outputs = 0;     ///< What a model must give for each target.
-  std::size_t vocabulary = 0;  ///< For text: how many word ids there are, padding included.
-  std::string source;          ///< Where it came from, for people. It names no folder.
-  std::uint32_t checksum = 0;  ///< The CRC-32 of its files, decompressed, or of its numbers.
+  std::vector<Batch> train;      ///< One epoch.
+  std::vector<Batch> test;       ///< Held out.
+  std::size_t train_size = 0;    ///< The examples in `train`.
+  std::size_t test_size = 0;     ///< The examples in `test`.
+  Shape example;                 ///< The shape of one input: for text, of one word id.
+  std::size_t outputs = 0;       ///< What a model must give for each target.
+  std::size_t vocabulary = 0;    ///< For text: how many word ids there are, padding included.
+  std::string source;            ///< Where it came from, for people. It names no folder.
+  std::uint32_t checksum = 0;    ///< The CRC-32 of its files, decompressed, or of its numbers.
+  std::filesystem::path folder;  ///< Of a named data set. It is shown, but never stored.
   std::vector<std::string> class_names;  ///< For a data file: the label of each class.
   std::vector<std::string> notes;        ///< How own data was read. It quotes only names.
   std::vector<std::string> warnings;     ///< What the user may not have meant.
