@@ -18,6 +18,7 @@ std::string describe(const RunSettings& settings) {
   std::string line =
       fmt::format("{} on {}: {} in {}, rounding {}, scaling {}", text("model"), text("dataset"),
                   text("solver"), text("format"), text("rounding"), text("scaling"));
+  if (!settings.text("update_rule").empty()) line += ", update rule " + text("update_rule");
   return settings.bit_centered() ? line + ", centre " + text("center_format") : line;
 }
 

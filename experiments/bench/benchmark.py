@@ -15,6 +15,8 @@ import tracing
 from speed_page import TARGET_COLUMNS, Findings, split_at_block, table, with_findings
 from tasks import TASKS
 
+from halp._core import write_file
+
 ROOT = Path(__file__).resolve().parents[2]
 
 #: Each takes the folder of the programs and that of the data.
@@ -56,9 +58,7 @@ def main() -> None:
         print(f"==> That took {time.monotonic() - start:.0f} s", file=sys.stderr)
         print(f"## {section}\n\n{findings.text()}\n", flush=True)
         page = with_findings(options.page.read_text(encoding="utf-8"), section, findings)
-        staged = options.page.with_name(options.page.name + ".part")
-        staged.write_text(page, encoding="utf-8")
-        staged.replace(options.page)
+        write_file(os.fsencode(options.page), page.encode())
         targets += [[section, *target.cells()] for target in findings.targets]
     print(f"## targets\n\n{table(TARGET_COLUMNS, targets)}")
 

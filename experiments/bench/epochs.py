@@ -1,16 +1,14 @@
 """Times epochs of halp beside PyTorch's, on the same cores and examples and from the same weights.
 
-Prints Markdown tables. Each time is the best epoch, without evaluation; HALP's includes
+Each time is the best epoch, without evaluation; HALP's includes
 recentering. It needs the Python package halp, and PyTorch 2.1 or later.
 """
 
-import argparse
 import concurrent.futures
 import dataclasses
 import importlib
 import json
 import multiprocessing
-import os
 import subprocess
 import tempfile
 import warnings
@@ -22,7 +20,7 @@ from typing import Any
 import numpy as np
 from comparison import not_timed
 from speed_page import Findings, Target, figure, table, versions
-from tasks import TASKS, Task, halp_data_dir
+from tasks import Task, halp_data_dir
 
 import halp
 
@@ -188,21 +186,3 @@ def measure(
         findings.tables.append(table([title, *columns, "Peak MB"], rows))
     findings.targets = targets(costs, threads)
     return findings
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=list(TASKS), default=list(TASKS))
-    parser.add_argument("--halp", type=Path, default="build/release/bin/halp")
-    data_dir = os.environ.get("HALP_DATA_DIR")
-    parser.add_argument("--data-dir", type=Path, default=data_dir, required=data_dir is None)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--epochs", type=int)
-    options = parser.parse_args()
-    tasks = [TASKS[model] for model in options.models]
-    tasks = [dataclasses.replace(task, epochs=options.epochs or task.epochs) for task in tasks]
-    print(measure(options.halp, options.data_dir, tasks, options.threads).text())
-
-
-if __name__ == "__main__":
-    main()

@@ -1,9 +1,8 @@
 """Times halp.round beside the Python libraries that round, on one core.
 
-Prints Markdown tables. Each call takes float32 values and allocates its result.
+Each call takes float32 values and allocates its result.
 """
 
-import argparse
 import functools
 import math
 from collections.abc import Callable
@@ -214,15 +213,3 @@ def measure(size: int = LARGE, rounds: int = 15) -> Findings:
     columns = [f"{label}, {what}" for label in sizes for what in ("ns", "multiple")]
     findings.tables.append(table(["Rounding", "By", *columns], rows))
     return findings
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=LARGE)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    print(measure(options.size, options.rounds).text())
-
-
-if __name__ == "__main__":
-    main()

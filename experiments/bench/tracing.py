@@ -4,7 +4,6 @@ A run with a trace and one without share a core at the same time, so that whatev
 machine slows both.
 """
 
-import argparse
 import os
 import shlex
 import statistics
@@ -65,19 +64,3 @@ def measure(
         [table(["Flags", "Seconds", "Cost", "Range"], rows)],
         [Target("The default trace, but for short periods", 0.05, usual, "%", at_most=True)],
     )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "runs", nargs="*", default=RUNS + SHORT_PERIODS, help="flags of halp train, one run each"
-    )
-    parser.add_argument("--halp", type=Path, default="build/release/bin/halp")
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    print(measure(options.halp, options.data_dir, options.runs, options.rounds).text())
-
-
-if __name__ == "__main__":
-    main()

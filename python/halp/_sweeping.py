@@ -41,8 +41,8 @@ def sweep(
 
     Args:
         out: The folder for the runs and summary.csv.
-        train: The options of every run, as the keywords of `halp.train`. Data must be a name or a
-            file, as each run is a process of its own.
+        train: The options of every run, by the keywords of `halp.train`. As in a sweep file, a
+            list for an option that takes one value varies it. Data must be a name or a file.
         grid: The options to vary, each with a list or a range such as "2..8".
         solver: For the name of a solver, the options that are its own.
         variant: Named sets of options, each with the key "name".
@@ -70,19 +70,24 @@ def sweep(
 @default_float_environment
 def _toml(value: object, key: str) -> str:
     """A value as a sweep file has it."""
+    if key == "dataset" and isinstance(value, np.ndarray) and value.dtype.kind not in "UO":
+        raise InputError("a sweep's dataset is a name or a file: save arrays with numpy.savez")
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if value is None and key in ("shuffle", "header"):  # For any other, false is the default.
+        raise InputError(f"in a sweep {key} is True or False: leave it out for its default")
     if value is None or isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, str | bytes | os.PathLike):
-        return json.dumps(os.fsdecode(value), ensure_ascii=False)
+        text = os.fsdecode(value)
+        if text.encode(errors="ignore").decode() != text:
+            raise InputError(f"in a sweep {key} must be valid UTF-8, but is {text!r}")
+        return json.dumps(text, ensure_ascii=False)
     if isinstance(value, numbers.Real):
         return str(int(value)) if isinstance(value, numbers.Integral) else repr(float(value))
     if isinstance(value, Mapping):
-        pairs = (
-            f"{_toml(str(k), key)} = {_toml(v, str(k))}" for k, v in value.items() if v is not None
-        )
+        pairs = (f"{_toml(str(k), key)} = {_toml(v, str(k))}" for k, v in value.items())
         return "{" + ", ".join(pairs) + "}"
-    if key == "dataset" and isinstance(value, np.ndarray):
-        raise InputError("a sweep's dataset is a name or a file: save arrays with numpy.savez")
     if isinstance(value, Iterable):
         return "[" + ", ".join(_toml(item, key) for item in value) + "]"
     raise InputError(f"{key} must be a string, a number or a list, not {type(value).__name__}")

@@ -188,9 +188,13 @@ void run_sweep(const nb::bytes& toml, const nb::bytes& out, const nb::list& comm
   const std::vector<std::string> words = strings_of(command);
   const sweep::RunnerOptions options{jobs, threads, words.at(0), words,
                                      [&] { return python.should_stop(); }};
+  const auto poll = [&] {
+    if (python.should_stop()) python.raise_any_error();
+  };
   const std::string tables = string_of(toml);
   const std::filesystem::path folder = string_of(out);
-  with_files([&] { sweep::run_sweep(folder, sweep::plan_sweep(tables, {}, folder), options); });
+  with_files(
+      [&] { sweep::run_sweep(folder, sweep::plan_sweep(tables, {}, folder, poll), options); });
   python.raise_any_error();
 }
 

@@ -81,6 +81,10 @@ SolverState save_state(Solver& solver, const Objective& objective, std::size_t e
   SolverState state{epochs, solver.updater().state_factor(epochs * objective.schedule().batches())};
   visit_held(solver, objective,
              [&](const std::string& group, const Parameter& parameter, const Tensor& tensor) {
+               if (state.groups[group].contains(parameter.name)) {
+                 throw InputError(fmt::format(
+                     "a run cannot be saved while two parameters are named '{}'", parameter.name));
+               }
                SavedTensor& saved = state.groups[group][parameter.name];
                saved = {tensor.shape(), std::vector<double>(tensor.size())};
                saved.scale = objective.engine().backend().download(tensor, saved.elements);

@@ -114,6 +114,14 @@ Solver::Groups Updater::with_state(Solver::Groups groups) {
     if (groups.emplace(name, *tensors++).second) continue;
     throw InputError(fmt::format("the update rule's state needs another name than '{}'", name));
   }
+  const std::size_t most = objective_.tensors().trained() + objective_.sum().buffers().size();
+  for (const auto& [name, group] : groups) {
+    if (group.size() <= most) continue;
+    throw InputError(
+        fmt::format("the solver's group '{}' has more than one tensor for each parameter: give "
+                    "each set a group of its own",
+                    name));
+  }
   return groups;
 }
 

@@ -1,12 +1,15 @@
-"""The trace and the checkpoint in fixtures/ were written by halp 0.1.0, with the flags below."""
+"""The traces and checkpoints in fixtures/ were written by halp 0.1.0, with the flags below."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
-from support.runs import read_trace
+from support.program import json_rows
+from support.runs import read_trace, untimed
 from support.traces import inspect
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -26,6 +29,26 @@ def test_the_checkpoint_resumes_to_the_bits_of_the_trace(halp, tmp_path):
         del content["epochs"]["train_seconds"]
     for table in ("epochs", "steps", "recenterings"):
         np.testing.assert_equal(now[table], then[table])
+
+
+SMALL = "--dataset synthetic --samples 40 --features 6 -bs 10"
+# Each has a checkpoint after one epoch, and the rows of three. The table has a column of ids, is
+# sorted by class, and has a feature beyond the range of e4m3.
+OLD_DEFAULTS = {
+    "mx": f"{SMALL} --solver halp --format mxfp4",
+    "blow-up": f"{SMALL} --model linreg -a 50 --solver lp-sgd --rounding stoc",
+    "table": "--dataset table.csv -bs 8 --solver lp-sgd --format e4m3 --rounding stoc",
+}
+
+
+@pytest.mark.parametrize(("name", "flags"), OLD_DEFAULTS.items())
+def test_a_checkpoint_under_an_old_default_resumes_to_its_own_bits(halp, tmp_path, name, flags):
+    subprocess.run(["tar", "xf", FIXTURES / "old-defaults-0.1.tar.xz"], cwd=tmp_path, check=True)
+    then = untimed(json_rows((tmp_path / name / "epochs.jsonl").read_text()))
+    resumed = halp.train(flags, "-e 3 --resume --checkpoint-dir", name, cwd=tmp_path)
+    assert untimed(resumed) == then[1:]
+    fresh = halp("train --json -e 3", flags, cwd=tmp_path)
+    assert fresh.status != 0 or untimed(fresh.rows) != then, "the default has not changed"
 
 
 def test_the_trace_is_read_whole(halp):

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "halp/emu/error.hpp"
 #include "halp/nn/linear.hpp"
 #include "run/record.hpp"
 
@@ -20,6 +21,12 @@ TEST(Options, EachNameAndAliasFindsItsOwnRow) {
 TEST(Options, AKeyThatNoTableKnowsKeepsARunFromResuming) {
   EXPECT_EQ(run_differences(R"({"n_epochs": 1})", R"({"n_epochs": 2})"), "");
   EXPECT_EQ(run_differences(R"({"newer": 1})", "{}"), "newer is 1 there and not set here");
+}
+
+TEST(Run, RefusesAPrecisionThatItWouldOverwrite) {
+  RunSpec spec{.data = {.name = "synthetic"}};
+  spec.solver.precision = PrecisionPolicy::uniform({formats::e4m3});
+  EXPECT_THROW(run(spec), InputError);
 }
 
 TEST(Run, TakesTheUsersOwnModelAndReturnsItsTrace) {

@@ -101,6 +101,7 @@ def test_a_sweep_is_the_programs(program, tmp_path):
         ({"train": {"trace": "a.h5"}}, "not for a sweep"),
         ({"train": {"alpha": 1j}}, "alpha must be a string, a number or a list"),
         ({"train": SMALL, "jobs": 0}, "jobs must be"),
+        ({"grid": {"shuffle": [None, True]}}, "shuffle is True or False"),
         ({}, "sets no option"),
     ],
 )

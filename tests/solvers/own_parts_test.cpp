@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/nn/linear.hpp"
 #include "halp/solvers/solver.hpp"
 #include "support.hpp"
 
@@ -161,6 +162,31 @@ TEST(OwnSolver, TakesItsOwnSteps) {
   options.momentum = 0;
   const auto sign = [](double g, double alpha, int) { return std::copysign(alpha, g); };
   EXPECT_NEAR(trained(options), by_hand(false, sign), tolerance);
+}
+
+TEST(OwnSolver, StateThatCouldNotBeRestoredIsRefused) {
+  struct Table final : PlainSolver {
+    explicit Table(Objective& objective) : PlainSolver(objective, SignSgd::formula) {}
+    Step step(std::size_t step) override { return descend(step); }
+    Groups held() override { return {{"table", table}}; }
+    Tensors table = Tensors(9, weights()[0]);
+  };
+  SolverOptions options = fp64_options("sgd");
+  options.solver = NamedSolver{"table", make_solver<Table>};
+  EXPECT_THAT([&] { Toy().run(options); }, ThrowsMessage<InputError>(HasSubstr("'table'")));
+
+  Parameters parameters(/*seed=*/1);
+  Sequential network;
+  network.add<Linear>("same", parameters, Shape{4}, 4).add<Linear>("same", parameters, Shape{4}, 3);
+  Toy toy;
+  Model twice(std::move(parameters), std::move(network), std::make_unique<CrossEntropy>());
+  Record record;
+  EXPECT_THAT(
+      [&] {
+        train({toy.engine, twice, toy.batches, {}}, fp64_options("sgd"),
+              std::array<Observer*, 1>{&record});
+      },
+      ThrowsMessage<InputError>(HasSubstr("two parameters")));
 }
 
 }  // namespace

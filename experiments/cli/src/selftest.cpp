@@ -7,12 +7,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
-#include <iterator>
-#include <sstream>
 
 #include "command_line.hpp"
 #include "commands.hpp"
-#include "run_flags.hpp"
+#include "run/options.hpp"
 
 namespace halp::cli {
 namespace {
@@ -21,13 +19,13 @@ constexpr std::array<std::string_view, 6> models{"logreg", "linreg", "mlp",
                                                  "lenet",  "lstm",   "resnet"};
 constexpr std::array solvers{"sgd", "svrg", "lp-sgd", "lp-svrg", "bc-sgd", "bc-svrg"};
 /// These differ in what the solver or a store does, which is the same for every model.
-constexpr std::array recipes{"halp --format e4m3 --rounding stoc --center-format fp64",
+constexpr std::array recipes{"halp --format=e4m3 --rounding=stoc --center-format=fp64",
                              "halp --paper --on-site-compute",
-                             "svrg --format fp64",
-                             "lp-sgd --master-weights --loss-scale dynamic --loss-scale-init 1e7",
-                             "lp-sgd --format e4m3fn --gradient-format e5m2 --accumulate h100",
-                             "halp --format mxfp6_e2m3 --rounding stoc",
-                             "halp --format int8 --mu 0.5 --rounding stoc"};
+                             "svrg --format=fp64",
+                             "lp-sgd --master-weights --loss-scale=dynamic --loss-scale-init=1e7",
+                             "lp-sgd --format=e4m3fn --gradient-format=e5m2 --accumulate=h100",
+                             "halp --format=mxfp6_e2m3 --rounding=stoc",
+                             "halp --format=int8 --mu=0.5 --rounding=stoc"};
 
 class Checklist {
  public:
@@ -70,10 +68,11 @@ class Checklist {
   }
 
   void train(std::string_view model, std::string_view solver) {
-    std::istringstream flags(
-        fmt::format("--model {} -a 0.001 -m 0.9 --reg 0.01 --solver {}", model, solver));
-    const std::vector<std::string> words{std::istream_iterator<std::string>(flags), {}};
-    RunSpec config = parse_train_flags(words).value();
+    Settings settings;
+    const std::string words =
+        fmt::format("model={} alpha=0.001 momentum=0.9 reg=0.01 solver={}", model, solver);
+    for (const std::string& word : split(words, ' ')) settings.push_back(parse_setting(word));
+    RunSpec config = make_spec(settings);
     config.device = device_;
     check(fmt::format("{}, {}", model, solver), [&] { return check_training(config); });
   }

@@ -340,7 +340,7 @@ void add_output(Table& t) {
       .not_for_sweeps();
   t.add("resume", flag(FIELD(output.resume)), "Go on from the last epoch that was saved there")
       .not_for_sweeps();
-  t.add("edition", count(FIELD(edition)),
+  t.add("edition", parsed(FIELD(edition), parse_integer, Type::integer, "N"),
         "1 for the defaults of halp 0.1, to repeat a run that it stored")
       .only_if([](Run run) { return run.edition > 1; });
   t.add("resnet_save_ckpt", flag(FIELD(resnet.save)),

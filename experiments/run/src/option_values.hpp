@@ -22,7 +22,7 @@ OptionValue value_of(const T& x) {
   } else if constexpr (std::is_constructible_v<OptionValue, T>) {
     return x;
   } else {
-    return {};
+    throw std::logic_error("an option of this type needs as() or unrecorded() in the table");
   }
 }
 
@@ -47,9 +47,9 @@ Option flag(Field<T> field, bool value = true) {
 template <class T>
 Option count(Field<T> field, std::uint32_t least = 1) {
   const auto parse = [least](const std::string& text) { return parse_count(text, least); };
-  Option option = parsed(field, parse, Type::integer, "N");
-  if (least > 0 && option.fallback == value_of(0)) option.fallback = {};
-  return option;
+  return parsed(field, parse, Type::integer, "N", [least](const T& value) {
+    return least > 0 && value == T() ? OptionValue() : value_of(value);
+  });
 }
 
 template <class T>

@@ -141,6 +141,10 @@ std::string_view version() { return HALP_VERSION; }
 std::string describe(const std::string& name, const FiniteSum& sum, const SolverOptions& options) {
   RunSpec run{.model = name, .data = {.name = "own"}, .solver = options};
   run.precision.master_weights = options.precision.master_weights;
+  run.precision.role_roundings = options.precision.roundings;
+  for (const auto& [layers, role, format, rounding] : options.precision.layers) {
+    run.precision.layers.push_back({{layers}, role, format, rounding});
+  }
   if (options.fixed_point) run.precision.fixed_step = options.fixed_point->step;
   Json json = describe_options(run, sum.batches().size());
   json["batch_size"] = 1;  // Readers take the steps of an epoch from these two.

@@ -115,6 +115,12 @@ void resolve_resnet(RunSpec& config, std::vector<std::string>& warnings) {
 }
 
 void resolve(RunSpec& config, std::vector<std::string>& warnings) {
+  if (const SolverOptions& solver = config.solver;
+      solver.precision != PrecisionPolicy() || solver.loss_scaling || solver.fixed_point) {
+    throw InputError(
+        "a RunSpec asks for formats, loss scaling and fixed point in its `precision`, from which "
+        "those of its `solver` follow");
+  }
   const NamedModel& model = config.named_model();
   config.model = model.name;
   config.solver.step_accuracy |= config.output.log_steps;

@@ -78,9 +78,9 @@ class Expander {
     }
     for (const SpecSection& section : spec_.solvers) {
       if (used_.contains(&section)) continue;
-      grid_.warnings.push_back(
-          fmt::format("{}:{}: no run uses the solver {}, so its table has no effect",
-                      spec_.path.string(), section.line, section.name));
+      grid_.warnings.push_back(spec_.at_line(
+          section.line,
+          fmt::format("no run uses the solver {}, so its table has no effect", section.name)));
     }
     grid_.runs.reserve(static_cast<std::size_t>(runs_));
     for (const GridBlock& block : blocks_) add_runs(block);

@@ -1,6 +1,5 @@
 #include "sweep/one_run.hpp"
 
-#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 

@@ -128,6 +128,7 @@ auto naming_the_run(const RunRequest& request, const Work& work) {
 
 /// The problem that was loaded last. One at a time, as each may fill the memory.
 struct Planner::Known {
+  std::function<void()> poll;
   std::string problem;
   std::optional<Experiment> experiment;
   std::set<std::string> warned;
@@ -145,6 +146,7 @@ struct Planner::Known {
       experiment.reset();
       RunSpec spec = make_spec(checked.run.settings);
       spec.device = Device::cpu;
+      spec.data.poll = poll;
       experiment.emplace(ResolvedRun(std::move(spec)));
       problem = checked.problem;
     }
@@ -153,7 +155,8 @@ struct Planner::Known {
   }
 };
 
-Planner::Planner(fs::path out) : out_(std::move(out)), known_(std::make_unique<Known>()) {}
+Planner::Planner(fs::path out, std::function<void()> poll)
+    : out_(std::move(out)), known_(new Known{std::move(poll)}) {}
 
 Planner::~Planner() = default;
 
@@ -194,6 +197,7 @@ std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   ProgressBar bar;
   std::size_t steps = 0;
   const auto step = [&] {
+    known_->poll();
     if (++steps > 1000 && bar.is_due()) {
       bar.show("checking the runs", double(steps), 2 * double(requests.size()));
     }
@@ -221,13 +225,14 @@ Plan plan_sweep_file(const fs::path& path, const fs::path& out) {
   return plan_sweep(read_sweep_file(path), path, out);
 }
 
-Plan plan_sweep(std::string_view text, const fs::path& path, const fs::path& out) {
+Plan plan_sweep(std::string_view text, const fs::path& path, const fs::path& out,
+                const std::function<void()>& poll) {
   Grid grid = parse_grid(text, path);
   for (const std::string& warning : grid.warnings) {
     fmt::print(stderr, "halp: warning: {}\n", printable(warning));
   }
   try {
-    return {grid.name, Planner(out).plan(std::move(grid.runs))};
+    return {grid.name, Planner(out, poll).plan(std::move(grid.runs))};
   } catch (const InputError& error) {
     if (path.empty()) throw;
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));

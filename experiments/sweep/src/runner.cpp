@@ -13,7 +13,6 @@
 #include <list>
 #include <system_error>
 
-#include "halp/emu/error.hpp"
 #include "halp/numerics/backend.hpp"
 #include "halp/numerics/threads.hpp"
 #include "support/available_memory.hpp"

@@ -1,7 +1,7 @@
 #include "slurm_client.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -15,34 +15,25 @@
 
 #include "halp/analysis/printable.hpp"
 #include "halp/emu/error.hpp"
+#include "support/descriptor.hpp"
 #include "support/process.hpp"
 
 namespace halp::sweep::slurm {
 namespace {
 
 /// A nameless file that takes one of a command's streams.
-class Capture {
- public:
-  Capture() : file_(std::tmpfile(), std::fclose) {
-    if (!file_) throw std::system_error(errno, std::generic_category(), "no temporary file");
-  }
+Descriptor capture() {
+  Descriptor file(memfd_create("halp", MFD_CLOEXEC));
+  if (file.number() < 0)
+    throw std::system_error(errno, std::generic_category(), "no temporary file");
+  return file;
+}
 
-  int descriptor() const { return fileno(file_.get()); }
-
-  /// Without the last line's end.
-  std::string text() const {
-    std::string text;
-    std::array<char, 1 << 14> block{};
-    ssize_t size = 0;
-    while ((size = pread(descriptor(), block.data(), block.size(), std::ssize(text))) > 0) {
-      text.append(block.data(), static_cast<std::size_t>(size));
-    }
-    return text.erase(text.find_last_not_of('\n') + 1);
-  }
-
- private:
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-};
+/// Without the last line's end.
+std::string text_in(const Descriptor& file) {
+  std::string text = file.read_at(0, file.size());
+  return text.erase(text.find_last_not_of('\n') + 1);
+}
 
 struct Reply {
   std::string output;
@@ -50,14 +41,14 @@ struct Reply {
 };
 
 Reply run(const std::vector<std::string>& words) {
-  const Capture output;
-  const Capture errors;
+  const Descriptor output = capture();
+  const Descriptor errors = capture();
   int status = 0;
   try {
     status = Process({.program = words[0],
                       .words = words,
-                      .output = output.descriptor(),
-                      .errors = errors.descriptor(),
+                      .output = output.number(),
+                      .errors = errors.number(),
                       // These would hide jobs from squeue, or make a command ask or wait.
                       .unset = {"SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX=", "SBATCH_WAIT=",
                                 "SBATCH_CLUSTERS=", "SLURM_CLUSTERS="},
@@ -70,7 +61,7 @@ Reply run(const std::vector<std::string>& words) {
         "flag, the runs are done on this machine",
         error.what()));
   }
-  Reply reply{output.text(), errors.text()};
+  Reply reply{text_in(output), text_in(errors)};
   if (status == 0) return reply;
   throw InputError(fmt::format("{} failed: {}", words[0],
                                reply.warnings.empty() ? reply.output : reply.warnings));

@@ -219,9 +219,12 @@ class SpecReader {
 
 }  // namespace
 
+std::string Spec::at_line(std::size_t line, std::string_view text) const {
+  return path.empty() ? std::string(text) : fmt::format("{}:{}: {}", path.string(), line, text);
+}
+
 void Spec::refuse(std::size_t line, std::string_view cause) const {
-  if (path.empty()) throw InputError(std::string(cause));
-  throw InputError(fmt::format("{}:{}: {}", path.string(), line, cause));
+  throw InputError(at_line(line, cause));
 }
 
 Grid parse_grid(std::string_view text, const fs::path& path) {

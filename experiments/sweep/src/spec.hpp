@@ -42,7 +42,9 @@ struct Spec {
   std::vector<SpecSection> solvers{};
   std::vector<SpecSection> variants{};
 
-  /// \throws InputError that names the file and the line.
+  /// A message, after the file and the line if the text is from a file.
+  std::string at_line(std::size_t line, std::string_view text) const;
+  /// \throws InputError with that.
   [[noreturn]] void refuse(std::size_t line, std::string_view cause) const;
 };
 

@@ -57,7 +57,9 @@ class Planner {
  public:
   /// A run that halp 0.1 left in the sweep's folder `out` is planned in edition 1, so that
   /// it keeps its id, its results and its bits.
-  explicit Planner(std::filesystem::path out = {});
+  /// `poll` is called often, and may throw to abandon the plan.
+  explicit Planner(
+      std::filesystem::path out = {}, std::function<void()> poll = [] {});
   ~Planner();
 
   /// \throws InputError for whatever halp train would refuse before its first step, the lack of a
@@ -81,8 +83,9 @@ std::string run_id(const std::string& description, const RunSpec& spec);
 /// Reads the text of a sweep file and checks all its runs, for the folder `out`. Paths in it are
 /// relative to `path`, which is empty for text from no file. \throws InputError with the line of an
 /// unknown option or a bad value, and as Planner does.
-Plan plan_sweep(std::string_view text, const std::filesystem::path& path,
-                const std::filesystem::path& out);
+Plan plan_sweep(
+    std::string_view text, const std::filesystem::path& path, const std::filesystem::path& out,
+    const std::function<void()>& poll = [] {});
 /// The same for the file at `path`.
 Plan plan_sweep_file(const std::filesystem::path& path, const std::filesystem::path& out);
 

@@ -62,6 +62,9 @@ struct LayerPrecision {
   Role role;           ///< The role.
   Format format;       ///< Its format there.
   Rounding rounding;   ///< Its mode there.
+
+  /// Overrides are equal when all their fields are.
+  bool operator==(const LayerPrecision&) const = default;
 };
 
 /// The name under which a policy knows the examples, as if they were a layer's output.
@@ -124,6 +127,8 @@ struct PrecisionPolicy {
   Accumulation native_accumulation() const;
   /// The policy of work that is done wholly in the centre's format.
   PrecisionPolicy at_center() const;
+  /// Policies are equal when all their fields are.
+  bool operator==(const PrecisionPolicy&) const = default;
 };
 
 /// \throws InputError if the policy holds a format that cannot be trained in.

@@ -24,8 +24,8 @@ class Objective {
         pass_(engine),
         pending_(engine.backend()) {}
 
-  /// \name The parts of the run
   ///@{
+  /// A part of the run.
   const FiniteSum& sum() const { return sum_; }
   Engine& engine() const { return pass_.engine(); }
   const SolverOptions& options() const { return options_; }

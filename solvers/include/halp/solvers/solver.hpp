@@ -56,7 +56,8 @@ class Solver {
   /// The precision in which those are evaluated.
   virtual PrecisionPolicy evaluation_policy() const = 0;
   /// Every tensor of its own that outlasts a step and cannot be computed again: "weights", and any
-  /// others. Checkpoints save and restore them.
+  /// others. Checkpoints save and restore them. A group has one tensor for each parameter, so a
+  /// table such as SAGA's takes a group for each batch.
   virtual Groups held() = 0;
   /// The same for single numbers.
   virtual Numbers numbers();
