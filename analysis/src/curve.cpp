@@ -60,6 +60,11 @@ bool Curve::has_rebounded() const {
                         std::ranges::min(std::span(values_).subspan(tail())) > 1.1 * least());
 }
 
+bool Curve::keeps_rising() const {
+  const auto last = std::span(values_).subspan(tail());
+  return std::ranges::adjacent_find(last, std::greater_equal()) == last.end();
+}
+
 std::size_t Curve::onset() const {
   const auto last = std::span(logs_).subspan(tail());
   const double band = std::max(2 * fit(std::span(steps_).subspan(tail()), last).scatter,

@@ -28,6 +28,8 @@ class Curve {
   double level() const;
   /// Whether it ends at twice its least value, or its whole tail is a tenth above that.
   bool has_rebounded() const;
+  /// Whether it rises at every point of the tail.
+  bool keeps_rising() const;
   /// The first point that is as low as the tail.
   std::size_t onset() const;
   /// The first point with no greater value than this, or else the last.

@@ -254,13 +254,15 @@ Grounds judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& setti
                end.gradient_norm < 1e-9 * start &&
                end.gradient_norm > 1e-3 * std::sqrt(curvature * end.loss);
   }
-  // At a floor the loss wanders, so a rebound counts only against a claim of progress.
-  if (!grounds.rise && !level) grounds.rise = progress.rebound();
+  // At a floor the loss wanders, so a rebound counts only against a claim of progress, or if
+  // it goes on.
+  if (!grounds.rise && (!level || progress.loss.keeps_rising())) grounds.rise = progress.rebound();
   const bool stalled = level || (enough && grounds.rise);
   if (enough) diagnosis.state = stalled ? RunState::stalled : RunState::converging;
   if (converged) diagnosis.state = RunState::converged;
 
-  const bool climbing = grounds.rise && curve.last() > 1.1 * curve.level();
+  const bool climbing =
+      grounds.rise && (curve.last() > 1.1 * curve.level() || progress.loss.keeps_rising());
   measure(diagnosis, progress, level && !climbing && trace.outcome != "diverged");
   if (converged || (!stalled && !is_slow(progress, settings))) return grounds;
   diagnosis.findings = find_causes(

@@ -145,12 +145,47 @@ void BlowUpDetector::stop() {
   names_.clear();
 }
 
-std::optional<std::string> BlowUpDetector::end_epoch(double loss) {
-  const std::optional<std::string> tensor = std::exchange(clamped_, {});
-  if (!tensor || !has_grown(loss)) return std::nullopt;
+std::optional<std::string> BlowUpDetector::end_epoch(double loss, const Solver& solver) {
+  if (!active_) return std::nullopt;
+  if (!clamped_ || !has_grown(loss)) {
+    clamped_.reset();
+    const Tensors w = solver.weights();
+    if (mostly_clamped(w)) return "most of its weights were clamped instead of overflowing";
+    // One point is noisier than an epoch's mean, so its loss must be eight times as high again.
+    const auto has_leapt = [&](std::span<const Batch> batches) {
+      loss = loss_at(w, solver.evaluation_policy(), batches);
+      objective_.engine().backend().take_overflow();  // This pass is no part of the run.
+      return has_grown(loss / 8);
+    };
+    const std::span<const Batch> batches = objective_.sum().batches();
+    if (!has_leapt(batches.first(1)) || !has_leapt(batches)) return std::nullopt;
+    start(nullptr);
+    loss_at(w, solver.evaluation_policy(), batches.first(1));
+    stop();
+    objective_.engine().backend().take_overflow();
+    if (!clamped_) return std::nullopt;
+  }
   return fmt::format(
       "its loss grew from {:.3g} to {:.3g}, and {} was clamped instead of overflowing", *baseline_,
-      loss, *tensor);
+      loss, *std::exchange(clamped_, {}));
+}
+
+// In a format of a few values, such as e2m1fn, healthy weights may well have the largest.
+bool BlowUpDetector::mostly_clamped(const Tensors& w) const {
+  Engine& engine = objective_.engine();
+  double clamped = 0;
+  double all = 0;
+  for (std::size_t i = 0; i < objective_.tensors().trained(); ++i) {
+    const Format& format = w[i].precision().format;
+    all += static_cast<double>(w[i].size());
+    if (is_scaled(w[i].precision()) || format.max() < 100 * format.min_positive() ||
+        !clamps_unasked(objective_.options(), objective_.tensors().describe(i).name,
+                        Role::weight)) {
+      continue;
+    }
+    clamped += engine.value(count_from(engine, w[i], format.max()));
+  }
+  return 2 * clamped > all;
 }
 
 void BlowUpDetector::before(const MapCall& call) {
@@ -174,9 +209,12 @@ void BlowUpDetector::after(const MapCall& call) {
     };
     if (stored.contents() == Contents::measurement || std::ranges::none_of(all_roles, holds))
       continue;
-    // MX's floor scale clips at every size. Any other scale clamps only at its own limit, which is
-    // at least 2^126: see scale_within.
-    const bool clips = precision.format.blocks.scale == BlockScale::floor;
+    // MX's floor scale keeps weights that are updated in place from growing. Otherwise a scale
+    // bounds a tensor only at its own limit, which is at least 2^126: see scale_within.
+    const PrecisionPolicy& policy = objective_.policy();
+    const bool clips = precision.format.blocks.scale == BlockScale::floor &&
+                       !policy.master_weights && call.site.owner != input_layer &&
+                       precision == policy.at(call.site.owner, Role::weight);
     const double top = is_scaled(precision) ? scaled_top(precision.format) : precision.format.max();
     counts_.post(count_from(objective_.engine(), stored, clips ? 0 : top,
                             is_scaled(precision) ? 0x1p-126 : 1));
@@ -197,16 +235,20 @@ bool BlowUpDetector::has_grown(double loss) {
   return doubled();
 }
 
-// As an epoch's loss, but in fp64 and at the model's initial values.
 double BlowUpDetector::untrained_loss(std::span<const Batch> batches) const {
+  return loss_at(objective_.tensors().initial_weights(StorageRule(formats::fp64)),
+                 PrecisionPolicy::uniform({formats::fp64}), batches);
+}
+
+// As an epoch's loss, but at one point.
+double BlowUpDetector::loss_at(const Tensors& w, const PrecisionPolicy& policy,
+                               std::span<const Batch> batches) const {
   Engine& engine = objective_.engine();
-  const Tensors w = objective_.tensors().initial_weights(StorageRule(formats::fp64));
-  const PrecisionPolicy fp64 = PrecisionPolicy::uniform({formats::fp64});
   Pass pass(engine);
   double sum = 0;
   for (const Batch& batch : batches) {
     objective_.observers().stop_if_asked();
-    pass.begin(Pass::Kind::plain, fp64, objective_.state(Purpose::gradient, w), RandomStream());
+    pass.begin(Pass::Kind::plain, policy, objective_.state(Purpose::gradient, w), RandomStream());
     PendingScalars pending(engine.backend());
     sum += objective_.sum().evaluate(pass, batch, pending, {.gradients = false}).read(pending).loss;
   }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "halp/solvers/objective.hpp"
+#include "halp/solvers/solver.hpp"
 
 namespace halp {
 
@@ -18,6 +18,9 @@ std::optional<std::string> find_input_overflow(const Objective& objective,
 /// Finds a blow-up: an epoch whose mean loss is over twice the untrained model's, and in which a
 /// tensor is clamped. Neither is enough alone, as healthy runs clamp now and then, and noise can
 /// raise a loss in any format.
+///
+/// That mean misses two kinds, so the weights at the epoch's end are judged too: the loss there may
+/// have leapt in the last steps, or most of them may be clamped under a loss that was high anyway.
 ///
 /// Tensors are looked at only while the epoch's loss so far is that high, so a healthy run pays
 /// next to nothing. Nothing is carried from one epoch to the next, so resuming changes no verdict.
@@ -35,12 +38,15 @@ class BlowUpDetector final : private StoreWatcher {
   void start(StoreWatcher* next);
   void stop();
   /// Describes the blow-up, if the epoch that ended with this mean loss had one.
-  std::optional<std::string> end_epoch(double loss);
+  std::optional<std::string> end_epoch(double loss, const Solver& solver);
 
  private:
   void before(const MapCall& call) override;
   void after(const MapCall& call) override;
   bool has_grown(double loss);
+  bool mostly_clamped(const Tensors& w) const;
+  double loss_at(const Tensors& w, const PrecisionPolicy& policy,
+                 std::span<const Batch> batches) const;
   double untrained_loss(std::span<const Batch> batches) const;
 
   const Objective& objective_;

@@ -188,7 +188,7 @@ class Run {
   }
 
   bool stayed_bounded() {
-    const auto growth = blow_up_.end_epoch(epoch_.train_loss);
+    const auto growth = blow_up_.end_epoch(epoch_.train_loss, *solver_);
     if (growth) diverge("before", *growth, Divergence::clamping);
     return !growth;
   }

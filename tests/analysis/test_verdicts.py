@@ -257,3 +257,11 @@ def test_a_network_that_was_thrown_uphill_in_its_first_epoch_is_not_converging(h
     report = inspect(halp, tmp_path / "t.h5")
     assert (report["state"], report["findings"][0]["cause"]) == ("stalled", "learning_rate")
     assert report["headline"].startswith("Not converging: the loss has risen")
+
+
+def test_a_loss_that_keeps_rising_has_no_floor(halp, tmp_path):
+    flags = "--dataset synthetic --model linreg -a 2.1 -bs 4000 -e 24 --trace"
+    halp.train(flags, tmp_path / "run.h5")
+    report = inspect(halp, tmp_path / "run.h5")
+    assert (report["floor"], report["findings"][0]["cause"]) == (None, "learning_rate")
+    assert report["headline"].startswith("Not converging")

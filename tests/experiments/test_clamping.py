@@ -174,3 +174,27 @@ def test_an_input_that_overflows_is_a_result_of_a_sweep(halp, data, tmp_path):
     _, narrow, wide = (tmp_path / "out/summary.csv").read_text().splitlines()
     assert "diverged" in narrow
     assert "finished" in wide
+
+
+def test_a_blow_up_under_a_loss_that_was_high_anyway_is_a_divergence(halp, tmp_path):
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    np.savez(tmp_path / "data.npz", X=x, y=50_000 + 1000 * x[:, 0])
+    flags = "--model linreg --dataset", tmp_path / "data.npz", STOC
+    result = halp("train", *flags, "-a 50")
+    assert (result.status, "was clamped" in result.stderr.replace("were", "was")) == (3, True)
+    halp.train(*flags, "-a 0.1")
+
+
+@pytest.mark.parametrize("alpha", ["2e5", "1e7"])
+def test_a_blow_up_in_the_last_step_is_a_divergence(halp, alpha):
+    result = halp("train", LINREG, STOC, "-bs 200 -e 1 -a", alpha)
+    assert (result.status, "clamped instead of overflowing" in result.stderr) == (3, True)
+
+
+def test_the_clipping_of_an_mx_activation_is_no_blow_up(halp, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 4)) * [30, 10, 3, 1] + [100, 20, 0, 0]
+    np.savez(tmp_path / "data.npz", X=x, y=x[:, 1] > 20)
+    flags = "--solver lp-sgd --format mxfp8_e4m3 -a 0.1 -e 5 --dataset", tmp_path / "data.npz"
+    rows = halp.train(*flags)
+    assert rows[0]["train_loss"] > 2 * halp.train(*flags, "-a 1e-30 -e 1")[0]["train_loss"]

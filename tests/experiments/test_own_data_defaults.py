@@ -185,3 +185,16 @@ def test_edition_1_reads_as_the_release_did(halp, save, tmp_path, case):
     last = halp.train(run, flags, cwd=tmp_path)[-1]
     found = config_of(tmp_path / "run.h5")["data_checksum"], last["train_loss"], last["test_loss"]
     assert found == RELEASED[case]
+
+
+def test_a_row_number_with_gaps_is_refused(halp, save):
+    path = save("row,a,label\n" + lines(np.delete(np.arange(44), [3, 9, 10, 30]), X[:, 0], Y))
+    assert_refused(halp("train --dataset", path), "--keep-columns")
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_table_is_never_the_title_of_a_wider_one(halp, save, delimiter):
+    labels = np.array(["cat", "dog"])[Y]
+    wider = delimiter.join(["a", "b", "c", "label\n"]) + lines(*X.T, labels, delimiter=delimiter)
+    path = save("a,label\n" + lines(X[:6, 0], labels[:6]) + wider)
+    assert_refused(halp("train --dataset", path), "--skip-lines 7")

@@ -19,17 +19,20 @@ bool names_an_identifier(const std::string& name) {
       [&name](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
 }
 
-/// The first of the `suspects` whose n values are n consecutive whole numbers, in any order.
+/// The first of the `suspects` whose n values are distinct whole numbers with few gaps, in any
+/// order.
 std::optional<std::size_t> find_counter(const DataOptions& options, std::size_t width,
                                         std::vector<std::size_t> suspects, const Examples& train,
                                         const Examples& test) {
   const std::size_t n = train.count + test.count;
   if (n < 10 || suspects.empty()) return std::nullopt;  // A few numbers may be so by chance.
+  // Rows may have been filtered out. Of 30 draws from 60 numbers, one set in 6,000 has no repeat.
+  const std::size_t range = n < 30 ? n : 2 * n;
   std::vector<double> row(width);
   std::vector<double> least(width, HUGE_VAL);
   std::vector<double> most(width, -HUGE_VAL);
-  std::vector<bool> seen(width * n);  // For each column, the remainders of division by n.
-  const auto size = static_cast<double>(n);
+  std::vector<bool> seen(width * range);  // For each column, the remainders of division by that.
+  const auto size = static_cast<double>(range);
   for (std::size_t i = 0; i < n && !suspects.empty(); ++i) {
     options.poll();
     i < train.count ? train.read(i, row) : test.read(i - train.count, row);
@@ -38,7 +41,7 @@ std::optional<std::size_t> find_counter(const DataOptions& options, std::size_t 
       most[j] = std::max(most[j], row[j]);
       if (std::fmod(row[j], 1) != 0 || most[j] - least[j] >= size) return true;
       const std::size_t place =
-          j * n + static_cast<std::size_t>(std::fmod(row[j], size) + size) % n;
+          j * range + static_cast<std::size_t>(std::fmod(row[j], size) + size) % range;
       seen[place].flip();
       return !seen[place];
     });

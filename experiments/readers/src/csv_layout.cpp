@@ -209,6 +209,14 @@ bool may_be_row(const Record& title, const Record& row, bool header) {
   return false;
 }
 
+/// Whether two lines both start with a number, as no title or `name,value` remark does.
+bool are_rows(const Record& a, const Record& b) {
+  const auto starts_with_number = [](std::string_view cell) {
+    return is_value(cell) || is_value(cell.substr(0, cell.find_first_of(",;|\t")));
+  };
+  return starts_with_number(a[0]) && starts_with_number(b[0]);
+}
+
 /// Without a header to vouch for it, a line above the table may be a row that is cut short.
 void require_title(const Record& record, const Record& first, const Record& second, bool header,
                    int edition, TextReader& text) {
@@ -365,6 +373,13 @@ Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest
 
   for (std::size_t i = 0; i < titles; ++i) {
     require_title(head[i], first, second, header, request.edition, text);
+    if (request.edition > 1 && i > 0 && are_rows(head[i - 1], head[i])) {
+      text.fail(
+          head[i - 1].line, 1,
+          fmt::format("this may be a row of another table than that at line {}, or with another "
+                      "delimiter. If the lines above that are titles, add --skip-lines {}",
+                      first.line, first.line - 1));
+    }
   }
   Layout layout{{fmt::format("data file '{}'", text.bytes().path().string()), first.filled},
                 first.line};

@@ -191,7 +191,7 @@ class Resolver {
     }
     options.check_clamping = config_.edition != 1 && !request_.saturate;
     options.input_advice =
-        ". Add --scaling tensor, or --standardize to rescale the features of your own data";
+        ". Add --scaling tensor, or rescale your own data: --standardize does so for features";
   }
 
   void choose_roles() {

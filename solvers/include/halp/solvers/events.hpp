@@ -62,7 +62,7 @@ inline constexpr Choices<Outcome, 3> outcome_names{"outcome", {"finished", "dive
 enum class Divergence : std::uint8_t {
   overflow,  ///< A tensor was given an infinity or a NaN.
   input,     ///< An example or a target lies beyond the range of its unscaled format.
-  clamping,  ///< An epoch's loss was over twice the untrained model's, while a tensor was clamped.
+  clamping,  ///< The loss blew up while a tensor was clamped, or most weights were clamped.
 };
 /// The names of the Divergence values.
 inline constexpr Choices<Divergence, 3> divergence_names{"cause",
