@@ -4,6 +4,8 @@ find_package(Threads REQUIRED)
 halp_layer(emu
   src/accumulate.cpp
   src/array.cpp
+  src/array_arithmetic.cpp
+  src/array_sums.cpp
   src/block_array.cpp
   src/block_check.cpp
   src/choice.cpp
@@ -14,6 +16,7 @@ halp_layer(emu
   src/simd.cpp)
 target_link_libraries(halp_emu PUBLIC fmt::fmt PRIVATE Threads::Threads)
 halp_use_highway(halp_emu
+  src/arithmetic_kernels.cpp
   src/code_kernels.cpp
   src/maxima_kernels.cpp
   src/round_kernels.cpp

@@ -18,9 +18,9 @@ lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
   "${build_packages[@]}" "${test_packages[@]}" "${benchmark_packages[@]}")
 
 # Python packages. The linters are pinned because their verdicts change between releases.
-python_requirements=(numpy pandas matplotlib 'nanobind<4')
+python_requirements=(numpy pandas matplotlib mpmath 'nanobind<4')
 test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nltk gfloat
-  ml_dtypes mpmath nbclient ipykernel markdown-it-py)
+  ml_dtypes scipy nbclient ipykernel markdown-it-py)
 # PyTorch brings gigabytes of CUDA libraries with it, so only scripts/test --strict installs it.
 torch_requirement='torch>=2.4'
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
@@ -140,7 +140,7 @@ python_environment() {
 # Builds the package in build/release/python, for the interpreter in build/venv.
 build_python_package() {
   local python=$PWD/build/venv/bin/python
-  if ! "$python" -c 'import matplotlib, nanobind, pandas' 2>/dev/null; then
+  if ! "$python" -c 'import matplotlib, mpmath, nanobind, pandas' 2>/dev/null; then
     install_packages "${python_packages[@]}" || true
     python_environment build/venv isolated "${python_requirements[@]}"
   fi

@@ -95,6 +95,26 @@ std::optional<Format> parse_ieee(const std::string_view name) {
       name));
 }
 
+/// `eXmYfn`, which has no infinity. As in OCP's formats, one of over 6 bits keeps a code for NaN.
+Format finite_format(int exponent_bits, int mantissa_bits) {
+  const bool has_nan = 1 + exponent_bits + mantissa_bits > 6;
+  return Format::make(exponent_bits, mantissa_bits,
+                      {.specials = has_nan ? Specials::nan_only : Specials::none});
+}
+
+std::optional<Format> parse_finite(const std::string_view name) {
+  std::string_view rest = name;
+  const auto exponent_bits = take_number(rest, "e");
+  const auto mantissa_bits = take_number(rest, "m");
+  if (!exponent_bits || !mantissa_bits || rest != "fn") return std::nullopt;
+  const Format format = finite_format(*exponent_bits, *mantissa_bits);
+  if (format.valid()) return format;
+  throw InputError(fmt::format(
+      "format '{}' is out of range: eXmYfn takes 0 to 52 mantissa bits, and 1 to 10 exponent bits "
+      "so that its values fit in a double",
+      name));
+}
+
 std::optional<Format> parse_p3109(const std::string_view name) {
   std::string_view rest = name;
   const auto bits = take_number(rest, "binary");
@@ -125,6 +145,7 @@ Format parse_base(std::string_view name) {
     if (lower == row.name || (!row.alias.empty() && lower == row.alias)) return row.format;
   }
   if (const auto format = parse_ieee(lower)) return *format;
+  if (const auto format = parse_finite(lower)) return *format;
   if (const auto format = parse_p3109(lower)) return *format;
   if (const auto format = parse_integer(lower)) return *format;
 
@@ -136,7 +157,7 @@ Format parse_base(std::string_view name) {
     if (!row.alias.empty()) names.push_back(row.alias);
   }
   throw InputError(
-      fmt::format("unknown format '{}': did you mean '{}'? Any eXmY, intB, binaryKpPse or "
+      fmt::format("unknown format '{}': did you mean '{}'? Any eXmY, eXmYfn, intB, binaryKpPse or "
                   "binaryKpPsf works, and `halp formats` lists the other names",
                   name, nearest_name(meant, names)));
 }
@@ -160,6 +181,16 @@ std::optional<std::string> exact_name(const Format& format) {
                        format.has_infinity() ? "se" : "sf");
   }
   return std::nullopt;
+}
+
+/// exact_name, or else `eXmYfn`. A spec never takes that name: checkpoints compare specs as text,
+/// and hold such a format as `eXmY:specials=S`.
+std::optional<std::string> shown_name(const Format& format) {
+  if (auto name = exact_name(format)) return name;
+  if (!format.valid() || format != finite_format(format.exponent_bits, format.mantissa_bits)) {
+    return std::nullopt;
+  }
+  return fmt::format("e{}m{}fn", format.exponent_bits, format.mantissa_bits);
 }
 
 /// The name from which few modifiers lead to this format.
@@ -223,12 +254,12 @@ std::string format_spec(const Format& format) {
 }
 
 std::string format_name(const Format& format) {
-  if (const auto name = exact_name(format)) return *name;
+  if (const auto name = shown_name(format)) return *name;
   if ((format.blocks || format.is_integer()) && format.valid()) return spec_of(format);
   Format plain = format.element();
   plain.saturate = false;
   plain.subnormals = Subnormals::gradual;
-  const std::string base = exact_name(plain).value_or(
+  const std::string base = shown_name(plain).value_or(
       fmt::format("e{}m{} (bias {}, {})", format.exponent_bits, format.mantissa_bits, format.bias,
                   specials_names.at(static_cast<std::size_t>(format.specials))));
   return fmt::format("{}{}{}{}", base,

@@ -1,8 +1,8 @@
 """Exact low-precision arithmetic and bit-centred training.
 
-`round` and `matmul` emulate number formats on arrays, `train` runs a solver and `sweep` many, and
-`load_trace` and `load_sweep` read what runs left. `halp.plot` draws those, and `halp.torch` rounds
-inside PyTorch models.
+`round` and `matmul` emulate number formats on arrays, and `array` runs any NumPy algorithm in one.
+`train` runs a solver and `sweep` many, and `load_trace` and `load_sweep` read what runs left.
+`halp.plot` draws those, and `halp.torch` rounds inside PyTorch models.
 """
 
 # An interpreter with an OpenSSL of its own, as conda's has, must load that before _core can bring
@@ -12,7 +12,10 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from . import _array_functions  # noqa: F401  It tells Array which NumPy functions it takes.
 from ._arithmetic import FormatInfo, format_info, matmul, round
+from ._array import Array, Flags, array
+from ._codes import decode, encode, nextafter, ulp
 from ._core import InputError, __version__
 from ._seeds import seed
 from ._sweep import Sweep, load_sweep
@@ -21,8 +24,10 @@ from ._trace import Diagnosis, Finding, Run, Snapshot, Trace, load_trace
 from ._training import train
 
 __all__ = [
+    "Array",
     "Diagnosis",
     "Finding",
+    "Flags",
     "FormatInfo",
     "InputError",
     "Run",
@@ -30,14 +35,19 @@ __all__ = [
     "Sweep",
     "Trace",
     "__version__",
+    "array",
+    "decode",
+    "encode",
     "format_info",
     "load_sweep",
     "load_trace",
     "matmul",
+    "nextafter",
     "round",
     "seed",
     "sweep",
     "train",
+    "ulp",
 ]
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, overload
@@ -15,16 +16,21 @@ from ._arrays import (
     Array,
     default_float_environment,
     dense,
+    is_sparse,
     is_tensor,
     keeps_dtype,
     like,
     to_carrier,
 )
 from ._core import InputError
+from ._scalar_format import ScalarFormat, checked_name, lookup
 from ._seeds import Seed
 
 #: The arguments of `_core.Multiplier`: two formats, accumulate, rounding, saturate and threads.
 Product = tuple[str, str, str | None, str, bool, int]
+#: The format, the rounding, whether to saturate, and the seed.
+_Settings = tuple[str, str, bool, int]
+_DOUBLES, _FLOAT32 = (float, np.float64), np.dtype(np.float32)
 
 
 class _Tensor(Protocol):
@@ -55,7 +61,7 @@ class FormatInfo:
 
 def format_info(format: str) -> FormatInfo:
     """Describes the format of this name."""
-    return _described(_name(format, "format"))
+    return _described(checked_name(format, "format"))
 
 
 @functools.lru_cache(maxsize=1024)  # Describing a format takes as long as rounding 30,000 numbers.
@@ -72,6 +78,7 @@ def round(
     seed: Seed = ...,
     *,
     axis: int = ...,
+    out: NDArray[Any] | None = ...,
 ) -> _T: ...
 @overload
 def round(
@@ -82,6 +89,7 @@ def round(
     seed: Seed = ...,
     *,
     axis: int = ...,
+    out: NDArray[Any] | None = ...,
 ) -> Any: ...
 def round(
     x: Any,
@@ -91,11 +99,13 @@ def round(
     seed: Seed = None,
     *,
     axis: int = -1,
+    out: NDArray[Any] | None = None,
 ) -> Any:
     """Rounds each element once, from its exact value, to a format.
 
     Args:
-        x: An array, a CPU tensor, a list or a number.
+        x: An array, a CPU tensor, a SciPy sparse matrix, a list or a number. The two parts of a
+            complex number are rounded apart.
         format: Such as "e4m3fn", "bf16", "e6m9", "int8" or "mxfp4".
         rounding: "near", "away", "zero", "up", "down", "odd", "stoc", or one like "stoc-b4".
         saturate: Clamp to the largest value instead of overflowing.
@@ -103,6 +113,7 @@ def round(
             number, an element's bits follow from it and the element's place in C order. A NumPy
             Generator is asked for such a number.
         axis: The axis along which a block format's blocks run.
+        out: A NumPy array of x's shape, to fill and return. It may be x.
 
     Returns:
         A new array or tensor of x's shape and dtype; for integers, of float64. A tensor's
@@ -111,17 +122,128 @@ def round(
     Raises:
         InputError: For a bad name, or a result that x's dtype cannot hold.
     """
+    # One number needs none of the arrays below, which would take ten times as long.
+    is_number = type(x) in _DOUBLES or (type(x) is int and abs(x) <= 2**53)
+    if is_number and out is None and type(format) is type(rounding) is str:
+        scalar = lookup(format, rounding, bool(saturate))
+        if scalar is not None:
+            number = _seeds.resolve(seed, scalar.stochastic)
+            return np.float64(scalar.core.round_number(float(x), number))
+    if type(x) is np.float32 and out is None and type(format) is type(rounding) is str:
+        scalar = lookup(format, rounding, bool(saturate))
+        if scalar is not None and scalar.carrier is _FLOAT32:
+            arguments = (scalar, x, _seeds.resolve(seed, scalar.stochastic))
+            return _core.call_in_default_environment(_round_float32, arguments, {})
     format, rounding, saturate = (
-        _name(format, "format"),
-        _name(rounding, "rounding"),
+        checked_name(format, "format"),
+        checked_name(rounding, "rounding"),
         bool(saturate),
     )
+    if out is not None and (is_tensor(x) or is_sparse(x)):
+        raise InputError("out is for NumPy arrays, but x is a tensor or a sparse matrix")
     if is_tensor(x):
-        from . import _operators
+        return _round_tensor(x, format, rounding, saturate, seed, axis)
+    settings = format, rounding, saturate, _seeds.resolve(seed, _core.is_stochastic(rounding))
+    if is_sparse(x):
+        return _round_sparse(x, settings)
+    if out is not None:
+        return _round_into(out, x, settings, axis)
+    if _is_complex(x):
+        return _round_complex(x, settings, axis)
+    return round_values(x, *settings, axis)
 
+
+def _round_float32(scalar: ScalarFormat, x: np.float32, seed: int) -> np.float32:
+    return np.float32(scalar.core.round_number(float(x), seed))
+
+
+def _round_tensor(x: Any, format: str, rounding: str, saturate: bool, seed: Seed, axis: int) -> Any:
+    from . import _operators
+
+    if not x.is_complex():
         return _operators.round(x, format, rounding, saturate, seed, axis)
-    number = _seeds.resolve(seed, _core.is_stochastic(rounding))
-    return round_values(x, format, rounding, saturate, number, axis)
+    torch = sys.modules["torch"]
+    parts = torch.view_as_real(torch.atleast_1d(x).resolve_conj())
+    rounded = _operators.round(parts, format, rounding, saturate, seed, _before_parts(axis, x, format))
+    return torch.view_as_complex(rounded).reshape(x.shape)
+
+
+def _is_complex(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype.kind == "c"
+    try:
+        return np.iscomplexobj(x)
+    except ValueError:  # A ragged list, of which to_carrier tells.
+        return False
+
+
+def _before_parts(axis: int, x: Any, format: str) -> int:
+    """The axis of the blocks, once a last axis holds the real and the imaginary parts."""
+    if format_info(format).block_size:
+        _block_layout(tuple(x.shape), axis)
+    return axis % max(int(x.ndim), 1)
+
+
+@default_float_environment
+def _round_complex(x: Any, settings: _Settings, axis: int) -> Any:
+    whole = np.asanyarray(x)
+    pairs = np.ascontiguousarray(whole) if type(whole) is np.ndarray else np.atleast_1d(whole).copy()
+    parts = pairs[..., np.newaxis].view(whole.real.dtype)
+    rounded = round_values(parts, *settings, _before_parts(axis, whole, settings[0]))
+    result = np.ascontiguousarray(rounded).view(whole.dtype).reshape(whole.shape)
+    return result if isinstance(x, np.ndarray) else result[()]
+
+
+@default_float_environment
+def _round_sparse(x: Any, settings: _Settings) -> Any:
+    format = settings[0]
+    if format_info(format).block_size or round(0.0, format) != 0:
+        raise InputError(
+            f"a sparse matrix needs a format with a zero and without blocks, which {format} is "
+            "not: pass its toarray()"
+        )
+    entries = x.tocoo(copy=True)
+    entries.sum_duplicates()  # An element is the sum of its entries, and is rounded once.
+    entries.data = round(entries.data, *settings)
+    return entries.tobsr(x.blocksize) if x.format == "bsr" else entries.asformat(x.format)
+
+
+@default_float_environment
+def _round_into(out: Any, x: Any, settings: _Settings, axis: int) -> Any:
+    if not isinstance(out, np.ndarray) or hasattr(out, "mask") or not out.flags.writeable:
+        raise InputError("out must be a NumPy array that can be written to, and has no mask")
+    if _is_complex(x):
+        result = np.asarray(_round_complex(x, settings, axis))
+    else:
+        values = to_carrier(x, "x")
+        if _rounds_directly(values, out, format_info(settings[0])):
+            _core.round(values.reshape(1, -1, 1), np.asarray(out).reshape(1, -1, 1), *settings)
+            return out
+        result = round_values(dense(values, np.float64), *settings, axis)
+    if out.shape != result.shape:
+        raise InputError(f"out has the shape {out.shape}, but x has {result.shape}")
+    is_real = out.dtype.kind == "f" or (out.dtype.kind == "V" and np.can_cast(out.dtype, float))
+    if not (out.dtype.kind == "c" or (is_real and result.dtype.kind != "c")):
+        raise InputError(f"out has the dtype {out.dtype}, which cannot hold {result.dtype} values")
+    what = f"rounding to {format_info(settings[0]).name}"
+    if out.dtype.kind == "c":
+        out.real, out.imag = [_held(p, out.real, what) for p in (result.real, result.imag)]
+    else:
+        out[...] = _held(result, out, what)
+    return out
+
+
+def _held(values: Array, out: Array, what: str) -> Any:
+    """The values in the dtype of `out`, which must hold them exactly."""
+    return like(out, values, what, "Give an out of {}")
+
+
+def _rounds_directly(values: Array, out: Array, info: FormatInfo) -> bool:
+    """Whether the kernel can write to `out` itself."""
+    alike = values.dtype == out.dtype and values.shape == out.shape and values.size > 0
+    holds = not info.block_size and (info.fits_float32 or out.dtype == np.float64)
+    laid_out = all(a.flags.c_contiguous and a.flags.aligned for a in (values, out))
+    return alike and holds and laid_out and (values is out or not np.may_share_memory(values, out))
 
 
 @default_float_environment
@@ -248,10 +370,10 @@ def matmul(
     if threads is not None and not 1 <= operator.index(threads) <= 1024:
         raise InputError(f"threads is {threads}, but must be from 1 to 1024")
     product: Product = (
-        _name(pair[0], "format"),
-        _name(pair[1], "format"),
-        None if accumulate is None else _name(accumulate, "accumulate"),
-        _name(rounding, "rounding"),
+        checked_name(pair[0], "format"),
+        checked_name(pair[1], "format"),
+        None if accumulate is None else checked_name(accumulate, "accumulate"),
+        checked_name(rounding, "rounding"),
         bool(saturate),
         int(threads or 0),
     )
@@ -265,11 +387,9 @@ def matmul(
 @default_float_environment
 def multiply(a: Any, b: Any, product: Product, seed: Seed) -> Array:
     """`matmul` without gradients, as an array."""
-    left, right = to_carrier(a, "a"), to_carrier(b, "b")
-    stack, rows, columns = _stacks(left, right)
+    shape, rows, columns = stacks(to_carrier(a, "a"), to_carrier(b, "b"))
     multiplier = _core.Multiplier(*product)
     sums = multiplier.multiply(rows, columns, _seeds.resolve(seed, multiplier.stochastic))
-    shape = stack + left.shape[-2:-1] + (right.shape[-1:] if right.ndim > 1 else ())
     return sums.astype(np.float64 if multiplier.wide else np.float32, copy=False).reshape(shape)
 
 
@@ -280,8 +400,8 @@ def round_factor(x: Any, side: int, product: Product, seed: int) -> Array:
     return _core.Multiplier(*product).round_factor(stack, side, seed).reshape(values.shape)
 
 
-def _stacks(a: Array, b: Array) -> tuple[tuple[int, ...], Array, Array]:
-    """The shape of the stack, and its factors as [count, m, k] and [count, n, k] doubles."""
+def stacks(a: Array, b: Array) -> tuple[tuple[int, ...], Array, Array]:
+    """The shape of the product, and its factors as [count, m, k] and [count, n, k] doubles."""
     misfit = InputError(f"cannot multiply the shapes {a.shape} and {b.shape}")
     if a.ndim == 0 or b.ndim == 0:
         raise misfit
@@ -298,10 +418,4 @@ def _stacks(a: Array, b: Array) -> tuple[tuple[int, ...], Array, Array]:
         whole = dense(np.broadcast_to(x, stack + x.shape[-2:]), np.float64)
         return whole.reshape(math.prod(stack), *x.shape[-2:])
 
-    return stack, flat(rows), flat(columns)
-
-
-def _name(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{what} must be a name, as a string, not {value!r}")
-    return value
+    return stack + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()), flat(rows), flat(columns)

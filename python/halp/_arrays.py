@@ -17,6 +17,7 @@ from ._core import InputError, call_in_default_environment
 Array = NDArray[Any]
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_WIDEN = "Convert the input to {} first"
 
 
 def default_float_environment(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -36,6 +37,12 @@ def is_tensor(x: object) -> bool:
     """Whether x is a PyTorch tensor, found without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(x, torch.Tensor)
+
+
+def is_sparse(x: object) -> bool:
+    """Whether x is a SciPy sparse matrix or array, found without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(x))
 
 
 def keeps_dtype(x: object) -> bool:
@@ -75,13 +82,15 @@ def _rounded_twice(name: str, kind: object) -> InputError:
 def _from_array_like(x: object, name: str) -> Array:
     if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise InputError(f"{name} is a masked array, whose mask would be lost: pass its filled()")
+    if is_sparse(x):
+        raise InputError(f"{name} is a sparse matrix: pass its toarray()")
     try:
         array = np.asarray(x)
     except ValueError as error:
         raise InputError(f"{name} is not an array: {error}") from None
     if array.dtype == object:  # Such as a data frame with columns of floats and of booleans.
         return _from_objects(array, name)
-    if array.dtype == np.float64 and not hasattr(x, "dtype"):
+    if array.dtype == np.float64 and not (hasattr(x, "dtype") or hasattr(x, "__array_function__")):
         large = np.abs(array) >= 2.0**53  # Among floats, NumPy has made integers floats too.
         if large.any():
             mixed = x.astype(object) if hasattr(x, "astype") else x
@@ -131,35 +140,35 @@ def dense(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 
 @default_float_environment
-def like(x: Any, values: Array, what: str) -> Any:
+def like(x: Any, values: Array, what: str, remedy: str = _WIDEN) -> Any:
     """The values in the container and the dtype of x, or for integers in float64."""
     if not is_tensor(x):
         dtype = np.dtype(x.dtype) if isinstance(x, np.ndarray | np.generic) else values.dtype
-        result = _cast(values, dtype, what)
+        result = _cast(values, dtype, what, remedy)
         return result if isinstance(x, np.ndarray) or result.ndim > 0 else result[()]
 
     from_numpy = sys.modules["torch"].from_numpy
     if not _numpy_lacks(x):
-        return from_numpy(_cast(values, x.new_empty(0).numpy().dtype, what))
+        return from_numpy(_cast(values, x.new_empty(0).numpy().dtype, what, remedy))
     with np.errstate(all="ignore"):
         tensor = from_numpy(values.astype(np.float32, copy=False)).to(x.dtype)
-    _require_equal(tensor.float().numpy(), values, x.dtype, what)
+    _require_equal(tensor.float().numpy(), values, x.dtype, what, remedy)
     return tensor
 
 
-def _cast(values: Array, dtype: np.dtype[Any], what: str) -> Array:
+def _cast(values: Array, dtype: np.dtype[Any], what: str, remedy: str) -> Array:
     if dtype.kind not in "fV" or dtype == values.dtype:
         return values
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-    _require_equal(result.astype(values.dtype), values, dtype, what)
+    _require_equal(result.astype(values.dtype), values, dtype, what, remedy)
     return result
 
 
-def _require_equal(kept: Array, values: Array, dtype: object, what: str) -> None:
+def _require_equal(kept: Array, values: Array, dtype: object, what: str, remedy: str) -> None:
     changed = (kept != values) & ~(np.isnan(kept) & np.isnan(values))
     if changed.any():
         raise InputError(
             f"{what} gives {float(values[changed][0])!r}, which {dtype} cannot hold. "
-            f"Convert the input to {values.dtype} first"
+            + remedy.format(values.dtype)
         )

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arithmetic.hpp"
+#include "array.hpp"
 #include "conversions.hpp"
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
@@ -27,7 +28,7 @@ Format format_of(const std::string& name, bool saturate) {
 nb::dict describe_format(const std::string& name) {
   const Format format = parse_format(name);
   nb::dict result;
-  result["name"] = format_spec(format);
+  result["name"] = short_spec(format);
   result["bits"] = format.bits_per_value();
   result["exponent_bits"] = format.exponent_bits;
   result["mantissa_bits"] = format.mantissa_bits;
@@ -148,6 +149,7 @@ void define_errors(nb::module_& module) {
 }
 
 void define(nb::module_& module) {
+  nb::set_leak_warnings(false);  // Python need not free its caches of parsed formats at exit.
   define_errors(module);
   module.attr("__version__") = text(std::string(version()));
   module.def(
@@ -174,6 +176,7 @@ void define(nb::module_& module) {
       .def("round_factor", round_factor, "stack"_a.noconvert(), "side"_a, "seed"_a, Guard())
       .def("multiply", multiply, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "seed"_a,
            Guard());
+  define_array(module);
   define_training(module);
   module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
     write_file(string_of(path), string_of(content));

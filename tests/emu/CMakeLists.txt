@@ -1,5 +1,6 @@
 halp_test(emu
   accumulate_test.cpp
+  array_arithmetic_test.cpp
   array_test.cpp
   block_test.cpp
   float_environment_test.cpp

@@ -210,6 +210,23 @@ TEST(Names, EveryIeeeStyleFormatRoundTrips) {
   }
 }
 
+TEST(Names, EveryFiniteFormatRoundTrips) {
+  for (int e = 1; e <= 10; ++e) {
+    for (int m = 0; m <= 52; ++m) {
+      const std::string name = "e" + std::to_string(e) + "m" + std::to_string(m) + "fn";
+      const Format format = parse_format(name);
+      EXPECT_EQ(format_name(format), name);
+      EXPECT_EQ(parse_format(format_spec(format)), format);
+      EXPECT_EQ(std::isnan(decode(format.sign_bit() - 1, format)), 1 + e + m > 6) << name;
+      EXPECT_FALSE(format.has_infinity());
+    }
+  }
+  EXPECT_EQ(parse_format("e5m2fn").max(), 98304);
+  EXPECT_EQ(parse_format("e2m2fn").max(), 7);
+  EXPECT_EQ(format_spec(parse_format("e5m2fn")), "e5m2:specials=nan_only");  // As in checkpoints.
+  EXPECT_THAT(format_complaint("e11m3fn"), HasSubstr("1 to 10 exponent bits"));
+}
+
 TEST(Names, EveryP3109FormatRoundTrips) {
   for (int bits = 3; bits <= 16; ++bits) {
     for (int precision = std::max(1, bits - 11); precision < bits; ++precision) {

@@ -87,3 +87,23 @@ def test_a_run_has_the_default_state_and_its_callback_the_callers(unusual):
     assert run.epochs.train_loss.tolist() == expected.epochs.train_loss.tolist()
     for name, weights in expected.parameters.items():
         assert run.parameters[name].tobytes() == weights.tobytes()
+
+
+def test_halp_array(unusual):
+    def compute():
+        a = halp.array([1.01, TINY, 3] * 20, "bf16")
+        a[0] = a[1] * 2
+        wide = halp.array([5e-324, 1], "fp64")
+        arrays = [a / 3 + TINY, -a, abs(a[1]), a % 2, np.sin(a), a[:2].sum(), a[:2].max(), a.T]
+        arrays += [np.sort(a), np.where(a < 1, a, TINY), wide * 3, wide[0] * 3, a[1].copy()]
+        plain = [a > 0, a[1] > 0, bool(a[1]), wide[0] > 0, a.codes(), a[1].item(), np.argmin(a[:2])]
+        plain += [halp.ulp(0, "fp64"), halp.nextafter(0, 1, "bf16"), halp.decode(1, "bf16")]
+        plain += [halp.round(x, "bf16") for x in (TINY, single, complex_single)]
+        return [np.asarray(x).tobytes() for x in arrays + plain], a.flags
+
+    single, complex_single = np.float32(TINY), np.complex64(TINY)
+    with unusual():
+        before = state()
+        found = compute()
+        assert state() == before
+    assert found == compute()

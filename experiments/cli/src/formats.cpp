@@ -92,10 +92,9 @@ void print_all() {
                element_name(format), scale_text(format));
   }
   fmt::print(
-      "\nAlso any IEEE-style eXmY, such as e3m2; fixed point, int2 to int32; and P3109's "
-      "binaryKpPse\n"
-      "and binaryKpPsf, such as binary8p4se. A name takes modifiers, as in e4m3:bias=8:ftz:sat,\n"
-      "int8:frac=4 and mxfp4:scale=up:block=16.\n");
+      "\nAlso any IEEE-style eXmY, such as e3m2; any eXmYfn, which has no infinity; fixed point,\n"
+      "int2 to int32; and P3109's binaryKpPse and binaryKpPsf, such as binary8p4se. A name takes\n"
+      "modifiers, as in e4m3:bias=8:ftz:sat, int8:frac=4 and mxfp4:scale=up:block=16.\n");
 }
 
 }  // namespace

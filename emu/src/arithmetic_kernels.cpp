@@ -1,0 +1,198 @@
+// Results rounded to odd, from the hardware's nearest result and the sign of its error.
+#include "arithmetic_kernels.hpp"
+
+#include <cmath>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "arithmetic_kernels.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "round_vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halp::detail::HWY_NAMESPACE {
+namespace {
+
+/// A result rounded to nearest.
+template <class T>
+struct Nearest {
+  Vec<T> value;
+  Vec<T> error;  ///< Has the sign of exact - value, or is zero with it. NaN if that is not known.
+};
+
+/// c - a·b, rounded once.
+template <class T>
+HWY_INLINE Vec<T> residual(Vec<T> a, Vec<T> b, Vec<T> c) {
+#if HWY_NATIVE_FMA
+  return hn::NegMulAdd(a, b, c);
+#else
+  const Floats<T> d;
+  std::array<std::array<T, 64 / sizeof(T)>, 3> lanes{};
+  hn::StoreU(a, d, lanes[0].data());
+  hn::StoreU(b, d, lanes[1].data());
+  hn::StoreU(c, d, lanes[2].data());
+  for (std::size_t i = 0; i < hn::Lanes(d); ++i) {
+    lanes[2][i] = std::fma(-lanes[0][i], lanes[1][i], lanes[2][i]);
+  }
+  return hn::LoadU(d, lanes[2].data());
+#endif
+}
+
+/// `error`, or NaN where `size` is so small that a residual may have underflowed. Where `factor` is
+/// zero the result is exact, whatever the size.
+template <class T>
+HWY_INLINE Vec<T> unless_tiny(Vec<T> error, Vec<T> size, Vec<T> factor) {
+  const auto least = splat<T>(pow2(Carrier<T>::min_exponent + Carrier<T>::mantissa_bits + 3));
+  const auto known = hn::Or(hn::Ge(size, least), hn::Eq(factor, hn::Zero(Floats<T>())));
+  return hn::IfThenElse(known, error, splat<T>(std::numeric_limits<double>::quiet_NaN()));
+}
+
+/// Knuth's TwoSum. `flip` is -0 to give x - x the sign that it has in rounding down, or else +0.
+template <class T>
+HWY_INLINE Nearest<T> sum(Vec<T> a, Vec<T> b, Vec<T> flip) {
+  const auto s = hn::Xor(hn::Add(hn::Xor(a, flip), hn::Xor(b, flip)), flip);
+  const auto from_b = hn::Sub(s, a);
+  return {s, hn::Add(hn::Sub(a, hn::Sub(s, from_b)), hn::Sub(b, from_b))};
+}
+
+template <class T>
+HWY_INLINE Nearest<T> product(Vec<T> a, Vec<T> b) {
+  const auto p = hn::Mul(a, b);
+  return {p, unless_tiny<T>(hn::Neg(residual<T>(a, b, p)), hn::Abs(p),
+                            hn::Min(hn::Abs(a), hn::Abs(b)))};
+}
+
+template <Operation Op, class T>
+HWY_INLINE Nearest<T> nearest(const std::array<const T*, 3>& operands, std::size_t i, Vec<T> flip) {
+  const Floats<T> d;
+  const auto a = hn::LoadU(d, operands[0] + i);
+  if constexpr (Op == Operation::convert) {
+    return {a, hn::Zero(d)};
+  } else if constexpr (Op == Operation::sqrt) {
+    const auto root = hn::Sqrt(a);
+    return {root, unless_tiny<T>(residual<T>(root, root, a), a, a)};
+  } else {
+    const auto b = hn::LoadU(d, operands[1] + i);
+    if constexpr (Op == Operation::add) {
+      return sum<T>(a, b, flip);
+    } else if constexpr (Op == Operation::subtract) {
+      return sum<T>(a, hn::Neg(b), flip);
+    } else if constexpr (Op == Operation::multiply) {
+      return product<T>(a, b);
+    } else if constexpr (Op == Operation::divide) {
+      const auto q = hn::Div(a, b);
+      const auto error = hn::Xor(residual<T>(q, b, a), hn::And(b, splat<T>(-0.0)));
+      return {q, unless_tiny<T>(error, hn::Min(hn::Abs(a), hn::Abs(q)), a)};
+    } else {  // The products of narrow factors are exact. Others are left to the definition.
+      const Nearest<T> p = product<T>(a, b);
+      const Nearest<T> s = sum<T>(p.value, hn::LoadU(d, operands[2] + i), flip);
+      return {s.value, hn::IfThenElse(hn::Eq(p.error, hn::Zero(d)), s.error,
+                                      splat<T>(std::numeric_limits<double>::quiet_NaN()))};
+    }
+  }
+}
+
+template <Operation Op, class T>
+bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size_t size, T max,
+                   Rounding mode) {
+  const Floats<T> d;
+  const auto flip = splat<T>(mode == Rounding::down ? -0.0 : 0.0);
+  auto all_known = hn::Eq(flip, flip);
+  for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
+    const auto [value, error] = nearest<Op>(operands, i, flip);
+    // Where the error points toward zero, truncating takes one off the bits.
+    const auto inward = hn::ShiftRight<Carrier<T>::width - 1>(bits_of<T>(hn::Xor(value, error)));
+    const auto odd = from_bits<T>(hn::Or(hn::Sub(bits_of<T>(value), inward), word<T>(1)));
+    const auto proxy = hn::IfThenElse(hn::Eq(error, hn::Zero(d)), value, odd);
+    const auto known = hn::And(hn::Le(hn::Abs(proxy), hn::Set(d, max)), hn::Eq(error, error));
+    all_known = hn::And(all_known, known);
+    hn::StoreU(hn::IfThenElse(known, proxy, splat<T>(std::numeric_limits<double>::quiet_NaN())), d,
+               proxies + i);
+  }
+  return !hn::AllTrue(d, all_known);
+}
+
+template <class T>
+bool proxies_of(Operation operation, const std::array<const T*, 3>& in, T* out, std::size_t size,
+                T max, Rounding mode) {
+  using enum Operation;
+  switch (operation) {
+    case convert: return write_proxies<convert>(in, out, size, max, mode);
+    case sqrt: return write_proxies<sqrt>(in, out, size, max, mode);
+    case add: return write_proxies<add>(in, out, size, max, mode);
+    case subtract: return write_proxies<subtract>(in, out, size, max, mode);
+    case multiply: return write_proxies<multiply>(in, out, size, max, mode);
+    case divide: return write_proxies<divide>(in, out, size, max, mode);
+    case fma: break;
+  }
+  return write_proxies<fma>(in, out, size, max, mode);
+}
+
+template <class T>
+FlagCounts count(const T* proxies, const T* rounded, T* out, std::size_t size, T tiny) {
+  const Floats<T> d;
+  std::size_t inexact = 0;
+  std::size_t underflow = 0;
+  for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
+    const auto proxy = hn::LoadU(d, proxies + i);
+    const auto result = hn::LoadU(d, rounded + i);
+    const auto differs = hn::Gt(hn::Abs(hn::Sub(proxy, result)), hn::Zero(d));  // Not for NaN.
+    inexact += hn::CountTrue(d, differs);
+    underflow += hn::CountTrue(d, hn::And(differs, hn::Lt(hn::Abs(proxy), hn::Set(d, tiny))));
+    hn::StoreU(result, d, out + i);
+  }
+  return {.inexact = inexact, .underflow = underflow};
+}
+
+}  // namespace
+
+bool float_proxies(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
+                   std::size_t size, float max, Rounding mode) {
+  return proxies_of(operation, operands, proxies, size, max, mode);
+}
+bool double_proxies(Operation operation, const std::array<const double*, 3>& operands,
+                    double* proxies, std::size_t size, double max, Rounding mode) {
+  return proxies_of(operation, operands, proxies, size, max, mode);
+}
+FlagCounts count_floats(const float* proxies, const float* rounded, float* out, std::size_t size,
+                        float tiny) {
+  return count(proxies, rounded, out, size, tiny);
+}
+FlagCounts count_doubles(const double* proxies, const double* rounded, double* out,
+                         std::size_t size, double tiny) {
+  return count(proxies, rounded, out, size, tiny);
+}
+
+}  // namespace halp::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halp::detail {
+
+HWY_EXPORT(float_proxies);
+HWY_EXPORT(double_proxies);
+HWY_EXPORT(count_floats);
+HWY_EXPORT(count_doubles);
+
+bool proxy_kernel(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
+                  std::size_t size, float max, Rounding mode) {
+  return HWY_DYNAMIC_DISPATCH(float_proxies)(operation, operands, proxies, size, max, mode);
+}
+bool proxy_kernel(Operation operation, const std::array<const double*, 3>& operands,
+                  double* proxies, std::size_t size, double max, Rounding mode) {
+  return HWY_DYNAMIC_DISPATCH(double_proxies)(operation, operands, proxies, size, max, mode);
+}
+FlagCounts count_kernel(const float* proxies, const float* rounded, float* out, std::size_t size,
+                        float tiny) {
+  return HWY_DYNAMIC_DISPATCH(count_floats)(proxies, rounded, out, size, tiny);
+}
+FlagCounts count_kernel(const double* proxies, const double* rounded, double* out, std::size_t size,
+                        double tiny) {
+  return HWY_DYNAMIC_DISPATCH(count_doubles)(proxies, rounded, out, size, tiny);
+}
+
+}  // namespace halp::detail
+#endif
