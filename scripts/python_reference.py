@@ -29,7 +29,9 @@ def entries(path: str, module: str, name: str, scope: ast.ClassDef | None = None
             doc = re.sub(r"(?m)^    ([\w*]+(?:, \w+)*): ", r"- `\1`: ", doc)
             yield re.sub(r"(?m)^    ", "", re.sub(r"(?m)^(\w+):$", r"\1:\n", doc))
         if isinstance(node, ast.ClassDef):
-            field = r"(?m)^(?:    #: (.*)\n)?    (\w+: [^=#\n]*[^=#\s])(?: = .*?)?(?:  #: (.*))?$"
+            field = (
+                r"(?m)^(?:    #: (.*)\n)?    ([a-z]\w*: [^=#\n]*[^=#\s])(?: = .*?)?(?:  #: (.*))?$"
+            )
             body = source.splitlines()[node.body[0].end_lineno : node.end_lineno]
             rows = re.findall(field, "\n".join(body))
             yield "\n".join(f"- `{f}`{f': {a}{b}' if a or b else ''}" for a, f, b in rows)

@@ -1,8 +1,10 @@
 // Results rounded to odd, from the hardware's nearest result and the sign of its error.
 #include "arithmetic_kernels.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "arithmetic_kernels.cpp"
@@ -95,6 +97,47 @@ HWY_INLINE Nearest<T> nearest(const std::array<const T*, 3>& operands, std::size
   }
 }
 
+template <class T>
+struct Proxy {
+  Vec<T> value;
+  hn::Mask<Floats<T>> known;  ///< The lanes in which `value` is right, and within ±max.
+};
+
+template <class T>
+HWY_INLINE Proxy<T> to_odd(const Nearest<T>& result, T max) {
+  const Floats<T> d;
+  const auto& [value, error] = result;
+  // Where the error points toward zero, truncating takes one off the bits.
+  const auto inward = hn::ShiftRight<Carrier<T>::width - 1>(bits_of<T>(hn::Xor(value, error)));
+  const auto odd = from_bits<T>(hn::Or(hn::Sub(bits_of<T>(value), inward), word<T>(1)));
+  const auto proxy = hn::IfThenElse(hn::Eq(error, hn::Zero(d)), value, odd);
+  return {proxy, hn::And(hn::Le(hn::Abs(proxy), hn::Set(d, max)), hn::Eq(error, error))};
+}
+
+template <class T>
+HWY_INLINE void add_counts(Vec<T> proxy, Vec<T> rounded, T tiny, FlagCounts& flags) {
+  const Floats<T> d;
+  const auto differs = hn::Gt(hn::Abs(hn::Sub(proxy, rounded)), hn::Zero(d));  // Not for NaN.
+  flags.inexact += hn::CountTrue(d, differs);
+  flags.underflow += hn::CountTrue(d, hn::And(differs, hn::Lt(hn::Abs(proxy), hn::Set(d, tiny))));
+}
+
+/// Calls `visit` with the operation as a constant.
+template <class Visit>
+auto with_constant(Operation operation, const Visit& visit) {
+  using enum Operation;
+  switch (operation) {
+    case convert: return visit(std::integral_constant<Operation, convert>());
+    case sqrt: return visit(std::integral_constant<Operation, sqrt>());
+    case add: return visit(std::integral_constant<Operation, add>());
+    case subtract: return visit(std::integral_constant<Operation, subtract>());
+    case multiply: return visit(std::integral_constant<Operation, multiply>());
+    case divide: return visit(std::integral_constant<Operation, divide>());
+    case fma: break;
+  }
+  return visit(std::integral_constant<Operation, fma>());
+}
+
 template <Operation Op, class T>
 bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size_t size, T max,
                    Rounding mode) {
@@ -102,12 +145,7 @@ bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size
   const auto flip = splat<T>(mode == Rounding::down ? -0.0 : 0.0);
   auto all_known = hn::Eq(flip, flip);
   for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
-    const auto [value, error] = nearest<Op>(operands, i, flip);
-    // Where the error points toward zero, truncating takes one off the bits.
-    const auto inward = hn::ShiftRight<Carrier<T>::width - 1>(bits_of<T>(hn::Xor(value, error)));
-    const auto odd = from_bits<T>(hn::Or(hn::Sub(bits_of<T>(value), inward), word<T>(1)));
-    const auto proxy = hn::IfThenElse(hn::Eq(error, hn::Zero(d)), value, odd);
-    const auto known = hn::And(hn::Le(hn::Abs(proxy), hn::Set(d, max)), hn::Eq(error, error));
+    const auto [proxy, known] = to_odd<T>(nearest<Op>(operands, i, flip), max);
     all_known = hn::And(all_known, known);
     hn::StoreU(hn::IfThenElse(known, proxy, splat<T>(std::numeric_limits<double>::quiet_NaN())), d,
                proxies + i);
@@ -118,37 +156,74 @@ bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size
 template <class T>
 bool proxies_of(Operation operation, const std::array<const T*, 3>& in, T* out, std::size_t size,
                 T max, Rounding mode) {
-  using enum Operation;
-  switch (operation) {
-    case convert: return write_proxies<convert>(in, out, size, max, mode);
-    case sqrt: return write_proxies<sqrt>(in, out, size, max, mode);
-    case add: return write_proxies<add>(in, out, size, max, mode);
-    case subtract: return write_proxies<subtract>(in, out, size, max, mode);
-    case multiply: return write_proxies<multiply>(in, out, size, max, mode);
-    case divide: return write_proxies<divide>(in, out, size, max, mode);
-    case fma: break;
-  }
-  return write_proxies<fma>(in, out, size, max, mode);
+  return with_constant(operation,
+                       [&](auto op) { return write_proxies<op.value>(in, out, size, max, mode); });
 }
 
 template <class T>
 FlagCounts count(const T* proxies, const T* rounded, T* out, std::size_t size, T tiny) {
   const Floats<T> d;
-  std::size_t inexact = 0;
-  std::size_t underflow = 0;
+  FlagCounts flags;
   for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
-    const auto proxy = hn::LoadU(d, proxies + i);
     const auto result = hn::LoadU(d, rounded + i);
-    const auto differs = hn::Gt(hn::Abs(hn::Sub(proxy, result)), hn::Zero(d));  // Not for NaN.
-    inexact += hn::CountTrue(d, differs);
-    underflow += hn::CountTrue(d, hn::And(differs, hn::Lt(hn::Abs(proxy), hn::Set(d, tiny))));
+    add_counts<T>(hn::LoadU(d, proxies + i), result, tiny, flags);
     hn::StoreU(result, d, out + i);
   }
-  return {.inexact = inexact, .underflow = underflow};
+  return flags;
+}
+
+/// Rounds each proxy by adding and subtracting a number whose last bit is worth one step of the
+/// format there, as round_kernels.cpp does.
+template <Operation Op, class T>
+std::size_t write_nearest(const std::array<const T*, 3> operands, T* out, std::size_t size,
+                          const Format& format, FlagCounts& flags) {
+  const Floats<T> d;
+  const int spare = Carrier<T>::mantissa_bits - format.mantissa_bits;
+  const auto tiny = static_cast<T>(format.min_normal());
+  // Above this, the sum could overflow.
+  const double top = pow2(Carrier<T>::max_exponent - spare - 1);
+  const auto max = static_cast<T>(std::min(format.max(), top));
+  if (tiny > top) return 0;
+  FlagCounts counts;  // Local, so that they can stay in registers.
+  std::size_t i = 0;
+  for (; i < size; i += hn::Lanes(d)) {
+    const auto [proxy, known] = to_odd<T>(nearest<Op>(operands, i, hn::Zero(d)), max);
+    if (HWY_UNLIKELY(!hn::AllTrue(d, known))) break;
+    const auto a = hn::Abs(proxy);
+    const auto magic = from_bits<T>(
+        hn::Add(bits_of<T>(binade_of<T>(a, hn::Set(d, tiny))), exponent_word<T>(spare)));
+    const auto magnitude = hn::Sub(hn::Add(a, magic), magic);
+    add_counts<T>(a, magnitude, tiny, counts);
+    hn::StoreU(hn::Or(magnitude, hn::Xor(proxy, a)), d, out + i);
+  }
+  flags.inexact += counts.inexact;
+  flags.underflow += counts.underflow;
+  return i;
+}
+
+template <class T>
+std::size_t nearest_of(Operation operation, const std::array<const T*, 3>& in, T* out,
+                       std::size_t size, const Format& format, FlagCounts& flags) {
+  if (format.subnormals != Subnormals::gradual || !format.has_negative_zero() ||
+      format.mantissa_bits < 1 || format.mantissa_bits >= Carrier<T>::mantissa_bits ||
+      format.min_exponent() < Carrier<T>::min_exponent) {
+    return 0;
+  }
+  return with_constant(
+      operation, [&](auto op) { return write_nearest<op.value>(in, out, size, format, flags); });
 }
 
 }  // namespace
 
+std::size_t nearest_floats(Operation operation, const std::array<const float*, 3>& operands,
+                           float* out, std::size_t size, const Format& format, FlagCounts& flags) {
+  return nearest_of(operation, operands, out, size, format, flags);
+}
+std::size_t nearest_doubles(Operation operation, const std::array<const double*, 3>& operands,
+                            double* out, std::size_t size, const Format& format,
+                            FlagCounts& flags) {
+  return nearest_of(operation, operands, out, size, format, flags);
+}
 bool float_proxies(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
                    std::size_t size, float max, Rounding mode) {
   return proxies_of(operation, operands, proxies, size, max, mode);
@@ -172,11 +247,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halp::detail {
 
+HWY_EXPORT(nearest_floats);
+HWY_EXPORT(nearest_doubles);
 HWY_EXPORT(float_proxies);
 HWY_EXPORT(double_proxies);
 HWY_EXPORT(count_floats);
 HWY_EXPORT(count_doubles);
 
+std::size_t nearest_kernel(Operation operation, const std::array<const float*, 3>& operands,
+                           float* out, std::size_t size, const Format& format, FlagCounts& flags) {
+  return HWY_DYNAMIC_DISPATCH(nearest_floats)(operation, operands, out, size, format, flags);
+}
+std::size_t nearest_kernel(Operation operation, const std::array<const double*, 3>& operands,
+                           double* out, std::size_t size, const Format& format, FlagCounts& flags) {
+  return HWY_DYNAMIC_DISPATCH(nearest_doubles)(operation, operands, out, size, format, flags);
+}
 bool proxy_kernel(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
                   std::size_t size, float max, Rounding mode) {
   return HWY_DYNAMIC_DISPATCH(float_proxies)(operation, operands, proxies, size, max, mode);

@@ -14,8 +14,17 @@
 
 namespace halp::detail {
 
-/// The kernels take a multiple of this many elements: two of the widest vectors.
+/// The kernels take whole vectors, which any multiple of this many elements is.
 inline constexpr std::size_t kernel_width = 32;
+
+/// Finds proxies, rounds them to nearest and counts flags in one pass, so that arithmetic overlaps
+/// the wait for memory. Returns how many elements it did: none for an unusual format, and else
+/// those before the first vector for which proxy_kernel would write a NaN, or that is near T's own
+/// limit.
+std::size_t nearest_kernel(Operation operation, const std::array<const float*, 3>& operands,
+                           float* out, std::size_t size, const Format& format, FlagCounts& flags);
+std::size_t nearest_kernel(Operation operation, const std::array<const double*, 3>& operands,
+                           double* out, std::size_t size, const Format& format, FlagCounts& flags);
 
 /// Writes the proxies. One is NaN if the exact result is not finite, is beyond ±max or is too small
 /// for its error to be found. Returns whether any is. The mode decides the sign of an exact zero.

@@ -107,32 +107,45 @@ class Job {
   /// The first `size` elements, through proxies of the type Wide.
   template <class Wide>
   void run_kernels(std::size_t size) {
-    using Strip = std::array<Wide, strip>;
-    alignas(64) std::array<Strip, 3> copies;
-    alignas(64) Strip proxies;
-    alignas(64) Strip rounded;
-    const auto max = static_cast<Wide>(format_.max());
-    const auto tiny = static_cast<Wide>(detail::pow2(tiny_exponent(format_)));
+    alignas(64) std::array<std::array<Wide, strip>, 4> buffers;
     for (std::size_t done = 0; done < size; done += strip) {
       const std::size_t count = std::min(strip, size - done);
       std::array<const Wide*, 3> in{};
       for (std::size_t j = 0; j < operands_.size(); ++j) {
-        in[j] = strip_of(operands_[j], done, count, copies[j].data());
-      }
-      const bool gaps = detail::proxy_kernel(operation_, in, proxies.data(), count, max, mode_);
-      round(std::span<const Wide>(proxies.data(), count), std::span(rounded.data(), count), format_,
-            mode_, {random_.stream, random_.first + done});
-      for (std::size_t i = 0; gaps && i < count; ++i) {
-        if (std::isnan(proxies[i])) rounded[i] = static_cast<Wide>(by_definition(done + i));
+        in[j] = strip_of(operands_[j], done, count, buffers[j].data());
       }
       if constexpr (std::is_same_v<T, Wide>) {
-        flags_ += detail::count_kernel(proxies.data(), rounded.data(), &out_[done], count, tiny);
+        run_strip(in, &out_[done], done, count);
       } else {
-        flags_ += detail::count_kernel(proxies.data(), rounded.data(), rounded.data(), count, tiny);
-        std::transform(rounded.data(), rounded.data() + count, &out_[done],
+        run_strip(in, buffers[3].data(), done, count);
+        std::transform(buffers[3].data(), buffers[3].data() + count, &out_[done],
                        [](Wide x) { return static_cast<T>(x); });
       }
     }
+  }
+
+  /// `count` elements, of which the first is element `first` of the whole array.
+  template <class Wide>
+  void run_strip(std::array<const Wide*, 3> in, Wide* out, std::size_t first, std::size_t count) {
+    if (mode_ == Rounding::near) {
+      const std::size_t done = detail::nearest_kernel(operation_, in, out, count, format_, flags_);
+      if (done == count) return;
+      for (std::size_t j = 0; j < operands_.size(); ++j) in[j] += done;
+      out += done;
+      first += done;
+      count -= done;
+    }
+    alignas(64) std::array<Wide, strip> proxies;
+    alignas(64) std::array<Wide, strip> rounded;
+    const bool gaps = detail::proxy_kernel(operation_, in, proxies.data(), count,
+                                           static_cast<Wide>(format_.max()), mode_);
+    round(std::span<const Wide>(proxies.data(), count), std::span(rounded.data(), count), format_,
+          mode_, {random_.stream, random_.first + first});
+    for (std::size_t i = 0; gaps && i < count; ++i) {
+      if (std::isnan(proxies[i])) rounded[i] = static_cast<Wide>(by_definition(first + i));
+    }
+    const auto tiny = static_cast<Wide>(detail::pow2(tiny_exponent(format_)));
+    flags_ += detail::count_kernel(proxies.data(), rounded.data(), out, count, tiny);
   }
 
   /// Some elements of an operand, in place if they can be. A lone one fills `copy` once for all.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import epochs
 import kernels
+import python_array
 import python_matmul
 import python_round
 import tracing
@@ -24,6 +25,7 @@ SECTIONS: dict[str, Callable[[Path, Path], Findings]] = {
     "gemm": lambda programs, _: kernels.gemm(programs / "halp_bench"),
     "accumulators": lambda programs, _: kernels.accumulators(programs / "halp_bench"),
     "apytypes": lambda *_: python_matmul.measure(),
+    "array": lambda *_: python_array.measure(),
     "epochs": lambda programs, data: epochs.measure(programs / "halp", data, [*TASKS.values()]),
     "tracing": lambda programs, data: tracing.measure(programs / "halp", data),
 }

@@ -164,13 +164,15 @@ def _round_tensor(x: Any, format: str, rounding: str, saturate: bool, seed: Seed
         return _operators.round(x, format, rounding, saturate, seed, axis)
     torch = sys.modules["torch"]
     parts = torch.view_as_real(torch.atleast_1d(x).resolve_conj())
-    rounded = _operators.round(parts, format, rounding, saturate, seed, _before_parts(axis, x, format))
+    rounded = _operators.round(
+        parts, format, rounding, saturate, seed, _before_parts(axis, x, format)
+    )
     return torch.view_as_complex(rounded).reshape(x.shape)
 
 
 def _is_complex(x: Any) -> bool:
     if isinstance(x, np.ndarray):
-        return x.dtype.kind == "c"
+        return bool(x.dtype.kind == "c")
     try:
         return np.iscomplexobj(x)
     except ValueError:  # A ragged list, of which to_carrier tells.
@@ -187,7 +189,9 @@ def _before_parts(axis: int, x: Any, format: str) -> int:
 @default_float_environment
 def _round_complex(x: Any, settings: _Settings, axis: int) -> Any:
     whole = np.asanyarray(x)
-    pairs = np.ascontiguousarray(whole) if type(whole) is np.ndarray else np.atleast_1d(whole).copy()
+    pairs = (
+        np.ascontiguousarray(whole) if type(whole) is np.ndarray else np.atleast_1d(whole).copy()
+    )
     parts = pairs[..., np.newaxis].view(whole.real.dtype)
     rounded = round_values(parts, *settings, _before_parts(axis, whole, settings[0]))
     result = np.ascontiguousarray(rounded).view(whole.dtype).reshape(whole.shape)

@@ -120,7 +120,7 @@ def _comparison(ufunc: np.ufunc, compare: Callable[..., bool]) -> Callable[["Arr
     return method
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
@@ -178,7 +178,9 @@ class Array:
     ) -> "Array":
         """`halp.array` of these values: a copy, with new settings and counts of its own."""
         if not isinstance(format, str):
-            raise InputError(f"format must be a name, not {format!r}. For a dtype, use np.asarray(a)")
+            raise InputError(
+                f"format must be a name, not {format!r}. For a dtype, use np.asarray(a)"
+            )
         return array(self._values, format, rounding, saturate, seed, accumulate=accumulate)
 
     # Shapes and elements.
@@ -255,7 +257,9 @@ class Array:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise ValueError("a halp.Array gives only copies, so that its values stay in its format")
+            raise ValueError(
+                "a halp.Array gives only copies, so that its values stay in its format"
+            )
         wide = np.float64 if dtype is None else dtype
         return call_in_default_environment(np.array, (self._values, wide), {})
 
@@ -417,7 +421,9 @@ def exact_values(x: Any) -> NDArray[Any]:
 
 
 def not_emulated(name: str) -> TypeError:
-    return TypeError(f"halp.Array does not emulate {name}. To compute it in fp64, pass np.asarray(a)")
+    return TypeError(
+        f"halp.Array does not emulate {name}. To compute it in fp64, pass np.asarray(a)"
+    )
 
 
 def refuse_keywords(name: str, kwargs: dict[str, Any], *allowed: str) -> None:

@@ -62,7 +62,7 @@ def _make(function: _Function, like: Array, *args: Any, **kwargs: Any) -> Array:
     return wrap(context, context.convert(made))
 
 
-for _rule, _names in {
+_KINDS: dict[_Function, str] = {
     _move: "reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to copy real "
     "atleast_1d atleast_2d diagonal flip fliplr flipud roll take take_along_axis repeat tile "
     "delete sort split array_split hsplit vsplit max min amax amin",
@@ -70,8 +70,9 @@ for _rule, _names in {
     _ask: "argmax argmin argsort argwhere nonzero flatnonzero count_nonzero any all searchsorted "
     "array_equal isclose allclose iscomplexobj isrealobj isposinf isneginf",
     _make: "diag tril triu zeros_like ones_like full_like zeros ones full eye identity arange",
-}.items():
-    FUNCTIONS.update({f: functools.partial(_rule, f) for f in _named(_names)})  # type: ignore[arg-type]
+}
+for _rule, _names in _KINDS.items():
+    FUNCTIONS.update({f: functools.partial(_rule, f) for f in _named(_names)})
 
 FUNCTIONS[np.empty_like], FUNCTIONS[np.empty] = FUNCTIONS[np.zeros_like], FUNCTIONS[np.zeros]
 FUNCTIONS[np.shape] = lambda _, a: a.shape
@@ -124,7 +125,9 @@ def _fill_diagonal(a: Array, val: Any) -> None:
 # Sums and products.
 
 
-def _reduction(ufunc: np.ufunc, _: Array, a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+def _reduction(
+    ufunc: np.ufunc, _: Array, a: Any, axis: Axes = None, *, keepdims: bool = False
+) -> Any:
     return ufunc.reduce(a, axis, keepdims=keepdims)
 
 

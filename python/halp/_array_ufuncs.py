@@ -12,12 +12,12 @@ from ._array_sums import Axes
 from ._core import ADD, CONVERT, DIVIDE, MULTIPLY, SQRT, SUBTRACT, InputError
 
 #: Those that a kernel computes.
-OPERATIONS = {np.add: ADD, np.subtract: SUBTRACT, np.multiply: MULTIPLY, np.divide: DIVIDE}
-OPERATIONS |= {np.sqrt: SQRT}
+OPERATIONS: dict[np.ufunc, int] = {np.add: ADD, np.subtract: SUBTRACT, np.multiply: MULTIPLY}
+OPERATIONS |= {np.divide: DIVIDE, np.sqrt: SQRT}
 
 #: Those that give booleans. They round nothing, so they take any operands as they are.
-TESTS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-TESTS |= {np.isnan, np.isinf, np.isfinite, np.signbit}
+TESTS: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater}
+TESTS |= {np.greater_equal, np.isnan, np.isinf, np.isfinite, np.signbit}
 TESTS |= {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
 
 #: Those that give one of their operands.

@@ -58,6 +58,21 @@ void expect_results(Operation operation, const std::vector<double>& a, const std
   }
 }
 
+/// The same to nearest, with each pair filling a vector: in a longer array, one overflow takes the
+/// pairs after it away from the one-pass kernel.
+void expect_results_alone(Operation operation, const std::vector<double>& a,
+                          const std::vector<double>& b, const Format& format,
+                          const std::vector<double>& expected) {
+  std::array<float, 32> out{};
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (!(std::abs(expected[i]) <= format.max())) continue;
+    const std::array x{static_cast<float>(a[i])};
+    const std::array y{static_cast<float>(b[i])};
+    compute(operation, {x, y, x}, std::span<float>(out), format);
+    ASSERT_PRED2(same, out[0], expected[i]) << a[i] << " and " << b[i];
+  }
+}
+
 TEST(ArrayArithmetic, EveryPairUpToEightBitsAgreesWithTheOracle) {
   for (const char* name : {"e5m2",        "e4m3",       "e3m4",        "e4m3fn",      "e4m3fn:sat",
                            "e4m3fnuz",    "e5m2fnuz",   "e4m3b11fnuz", "e8m0",        "e3m2fn",
@@ -84,6 +99,7 @@ TEST(ArrayArithmetic, EveryPairUpToEightBitsAgreesWithTheOracle) {
           expected.push_back(exact[i].value(mode, stream.bits(i)));
         }
         expect_results(operation, a, b, format, mode, expected);
+        if (mode == Rounding::near) expect_results_alone(operation, a, b, format, expected);
       }
     }
   }
@@ -102,17 +118,39 @@ std::vector<T> hard_operands(const Format& format, Engine& engine) {
 }
 
 template <class T>
+using Columns = std::array<std::vector<T>, 3>;
+
+/// Moves to the front the operands with ordinary results, since the one-pass kernel for rounding
+/// to nearest gives up at the first that is not.
+template <class T>
+Columns<T> tame_first(Operation operation, Columns<T> operands, const Format& format) {
+  auto& [a, b, c] = operands;
+  const double top = std::min<double>(format.max(), std::numeric_limits<T>::max() * 0x1p-56);
+  const double bottom = std::numeric_limits<T>::min() * 0x1p56;
+  std::size_t front = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    FlagCounts unused;
+    const std::array<double, 3> row{a[i], b[i], c[i]};
+    const double size = std::abs(compute(operation, row, formats::fp64, Rounding::near, 0, unused));
+    if (!(size < top && size > bottom && std::abs(a[i]) > bottom)) continue;
+    for (std::vector<T>& column : operands) std::swap(column[front], column[i]);
+    ++front;
+  }
+  return operands;
+}
+
+template <class T>
 void expect_twins(const Format& format, Rounding mode, Engine& engine) {
-  const std::vector<T> a = hard_operands<T>(format, engine);
-  const std::vector<T> b = hard_operands<T>(format, engine);
-  const std::vector<T> c = hard_operands<T>(format, engine);
+  const Columns<T> operands{hard_operands<T>(format, engine), hard_operands<T>(format, engine),
+                            hard_operands<T>(format, engine)};
   for (const Operation operation : operations) {
     FlagCounts flags;
     std::vector<T> expected;
+    const auto [a, b, c] = tame_first(operation, operands, format);
     for (std::size_t i = 0; i < a.size(); ++i) {
-      const std::array<double, 3> operands{a[i], operation >= Operation::add ? b[i] : 0,
-                                           operation == Operation::fma ? c[i] : 0};
-      const double result = compute(operation, operands, format, mode, stream.bits(5 + i), flags);
+      const std::array<double, 3> row{a[i], operation >= Operation::add ? b[i] : 0,
+                                      operation == Operation::fma ? c[i] : 0};
+      const double result = compute(operation, row, format, mode, stream.bits(5 + i), flags);
       expected.push_back(static_cast<T>(result));
     }
     std::vector<T> out = a;  // In place, so that an operand that is read too late shows.

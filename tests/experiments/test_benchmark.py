@@ -105,3 +105,11 @@ def test_an_output_that_is_not_close_is_caught(theirs):
     require_close(ours, [3.0, 4.4], 0.1)
     with pytest.raises(NotTimed):
         require_close(ours, theirs, 0.1)
+
+
+def test_halp_array_is_timed_beside_a_peer_that_agrees():
+    findings = benchmark.python_array.measure(1000)
+    beside_numpy, _, calls = findings.targets
+    assert list(beside_numpy.values) == [f"`a {symbol} b` in `fp16`" for symbol in "+-*/"]
+    assert len(calls.values) == len(benchmark.python_array.CALLS)
+    assert all("is not installed" in why for why in findings.not_timed.values())

@@ -47,11 +47,11 @@ def rounded(exact, format, mode):
 # Element-wise operations.
 
 
-@pytest.mark.parametrize(
-    "name",
-    "add subtract multiply divide sqrt square reciprocal negative absolute sign floor ceil rint "
-    "trunc copysign fmod remainder".split(),
-)
+UFUNCS = "add subtract multiply divide sqrt square reciprocal negative absolute sign floor ceil "
+UFUNCS += "rint trunc copysign fmod remainder"
+
+
+@pytest.mark.parametrize("name", UFUNCS.split())
 def test_fp16_is_numpys_float16(name):
     ufunc, random = getattr(np, name), np.random.default_rng(0)
     inputs = [np.tile(ALL_HALVES, 8), random.choice(ALL_HALVES, 8 * 2**16)][: ufunc.nin]
@@ -78,10 +78,10 @@ def test_arrays_and_numbers_round_the_exact_result(format, mode):
         assert [float(op(float(p), q)) for p, q in zip(a, b, strict=True)] == expected
 
 
-ELEMENTARY = {
-    **{name: name for name in "exp expm1 log log10 log1p sin cos tan sinh cosh tanh".split()},
-    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
-}
+#: NumPy's names, and mpmath's.
+TRIGONOMETRIC = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+ELEMENTARY = {name: name for name in ["exp", "expm1", "log", "log10", "log1p", *TRIGONOMETRIC]}
+ELEMENTARY |= {f"arc{name}": f"a{name}" for name in TRIGONOMETRIC}
 
 
 @pytest.mark.parametrize("name", ELEMENTARY)
@@ -133,7 +133,7 @@ def test_a_plain_operand_is_rounded_first_but_compared_exactly():
     assert_same(np.float64(2**-11 + 2**-30) + fp16([1]), [1])
     zero = fp16([0])
     for tiny in (1e-60, np.float64(1e-60), [1e-60]):
-        assert (zero < tiny).all() and np.all(zero[0] < tiny) and np.all(tiny != zero)
+        assert np.hstack([zero < tiny, zero[0] < tiny, tiny != zero]).all()
     assert halp.array(448, "e4m3fn") < 1000
     assert fp16(1) not in (None, "1")
 
@@ -233,7 +233,9 @@ def test_printing_and_copying():
 # Sums.
 
 
-@pytest.mark.parametrize(("format", "total", "term"), [("fp16", 7.0859375, 513), ("bf16", 5.0625, 65)])
+@pytest.mark.parametrize(
+    ("format", "total", "term"), [("fp16", 7.0859375, 513), ("bf16", 5.0625, 65)]
+)
 def test_the_harmonic_sums_of_higham_and_pranesh(format, total, term):
     terms = halp.array(1 / np.arange(1, 2001), format)
     sums = np.cumsum(terms)

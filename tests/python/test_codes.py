@@ -33,7 +33,9 @@ def test_codes_of_any_width_and_mode():
     assert_array_equal(halp.decode(codes, "e4m3fn"), halp.round(x, "e4m3fn", "stoc", True, 1))
 
 
-@pytest.mark.parametrize("format", ["fp16", "e4m3fn", "e2m2fn", "e4m3:ftz", "e4m3:nosub", "int6", "e8m0"])
+@pytest.mark.parametrize(
+    "format", ["fp16", "e4m3fn", "e2m2fn", "e4m3:ftz", "e4m3:nosub", "int6", "e8m0"]
+)
 def test_neighbours_and_gaps_are_those_of_the_sorted_values(format):
     values = halp.decode(np.arange(2 ** int(halp.format_info(format).bits)), format)
     values = np.unique(values[np.isfinite(values)])

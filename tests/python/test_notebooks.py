@@ -49,16 +49,34 @@ assert 0.9 < budget["rounding_error"] / budget["gradient_norm"] < 1.1
 assert second.diagnosis.state == "stalled" and last(second) < last(first) / 10
 assert share_lost.iloc[-1] > 0.5 and third.diagnosis.state == "converged"
 """,
+    "your-own-algorithm": """
+u = 2.0**-24
+assert all(a.flags.inexact > 0 and a.flags.overflow == 0 for a, _ in factors.values())
+for key in [("LU-IR", "fp32"), ("LU-IR", "fp16"), *(("GMRES-IR", name) for name in formats)]:
+    assert errors[key].iloc[-1].max() < u
+half, brain, ten = (errors["LU-IR", name]["forward"] for name in formats[1:])
+assert 0.01 < half[0] < 0.3 and 10 * u < brain.iloc[-1] < brain[0] / 100 and ten.min() > 0.5
+first_steps = [gmres_steps[name][0] for name in formats]
+assert first_steps == sorted(set(first_steps))
+assert small["scaled"].equals(half) and small["not scaled"].min() > 1e-3
+ends = sums.iloc[-1]
+assert (ends["fp16, near"], ends["bf16, near"]) == (7.0859375, 5.0625)
+assert (abs(ends[["fp16, stoc", "bf16, stoc"]] / ends["fp64"] - 1) < 0.1).all()
+assert np.isclose(ode["fp16, near"].iloc[-1], np.e - 1) and ode["fp16, stoc"].iloc[2:].max() < 0.04
+""",
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_computes_what_it_says(path, tmp_path, monkeypatch):
+def test_a_notebook_computes_what_it_says(path, tmp_path, monkeypatch, request):
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code), "clear the outputs"
 
+    if any("mmread" in cell.source for cell in code):
+        pytest.importorskip("scipy")
+        monkeypatch.setenv("HALP_DATA_DIR", str(request.getfixturevalue("data_dir")))
     monkeypatch.setenv("PYTHONPATH", str(Path(halp.__file__).parents[1]))
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # Not the user's own kernels and profile.
         monkeypatch.setenv(name, str(tmp_path))
