@@ -67,24 +67,24 @@ HWY_INLINE Nearest<T> product(Vec<T> a, Vec<T> b) {
                             hn::Min(hn::Abs(a), hn::Abs(b)))};
 }
 
-template <Operation Op, class T>
+template <ArrayOperation Op, class T>
 HWY_INLINE Nearest<T> nearest(const std::array<const T*, 3>& operands, std::size_t i, Vec<T> flip) {
   const Floats<T> d;
   const auto a = hn::LoadU(d, operands[0] + i);
-  if constexpr (Op == Operation::convert) {
+  if constexpr (Op == ArrayOperation::convert) {
     return {a, hn::Zero(d)};
-  } else if constexpr (Op == Operation::sqrt) {
+  } else if constexpr (Op == ArrayOperation::sqrt) {
     const auto root = hn::Sqrt(a);
     return {root, unless_tiny<T>(residual<T>(root, root, a), a, a)};
   } else {
     const auto b = hn::LoadU(d, operands[1] + i);
-    if constexpr (Op == Operation::add) {
+    if constexpr (Op == ArrayOperation::add) {
       return sum<T>(a, b, flip);
-    } else if constexpr (Op == Operation::subtract) {
+    } else if constexpr (Op == ArrayOperation::subtract) {
       return sum<T>(a, hn::Neg(b), flip);
-    } else if constexpr (Op == Operation::multiply) {
+    } else if constexpr (Op == ArrayOperation::multiply) {
       return product<T>(a, b);
-    } else if constexpr (Op == Operation::divide) {
+    } else if constexpr (Op == ArrayOperation::divide) {
       const auto q = hn::Div(a, b);
       const auto error = hn::Xor(residual<T>(q, b, a), hn::And(b, splat<T>(-0.0)));
       return {q, unless_tiny<T>(error, hn::Min(hn::Abs(a), hn::Abs(q)), a)};
@@ -124,21 +124,21 @@ HWY_INLINE void add_counts(Vec<T> proxy, Vec<T> rounded, T tiny, FlagCounts& fla
 
 /// Calls `visit` with the operation as a constant.
 template <class Visit>
-auto with_constant(Operation operation, const Visit& visit) {
-  using enum Operation;
+auto with_constant(ArrayOperation operation, const Visit& visit) {
+  using enum ArrayOperation;
   switch (operation) {
-    case convert: return visit(std::integral_constant<Operation, convert>());
-    case sqrt: return visit(std::integral_constant<Operation, sqrt>());
-    case add: return visit(std::integral_constant<Operation, add>());
-    case subtract: return visit(std::integral_constant<Operation, subtract>());
-    case multiply: return visit(std::integral_constant<Operation, multiply>());
-    case divide: return visit(std::integral_constant<Operation, divide>());
+    case convert: return visit(std::integral_constant<ArrayOperation, convert>());
+    case sqrt: return visit(std::integral_constant<ArrayOperation, sqrt>());
+    case add: return visit(std::integral_constant<ArrayOperation, add>());
+    case subtract: return visit(std::integral_constant<ArrayOperation, subtract>());
+    case multiply: return visit(std::integral_constant<ArrayOperation, multiply>());
+    case divide: return visit(std::integral_constant<ArrayOperation, divide>());
     case fma: break;
   }
-  return visit(std::integral_constant<Operation, fma>());
+  return visit(std::integral_constant<ArrayOperation, fma>());
 }
 
-template <Operation Op, class T>
+template <ArrayOperation Op, class T>
 bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size_t size, T max,
                    Rounding mode) {
   const Floats<T> d;
@@ -154,8 +154,8 @@ bool write_proxies(const std::array<const T*, 3> operands, T* proxies, std::size
 }
 
 template <class T>
-bool proxies_of(Operation operation, const std::array<const T*, 3>& in, T* out, std::size_t size,
-                T max, Rounding mode) {
+bool proxies_of(ArrayOperation operation, const std::array<const T*, 3>& in, T* out,
+                std::size_t size, T max, Rounding mode) {
   return with_constant(operation,
                        [&](auto op) { return write_proxies<op.value>(in, out, size, max, mode); });
 }
@@ -174,7 +174,7 @@ FlagCounts count(const T* proxies, const T* rounded, T* out, std::size_t size, T
 
 /// Rounds each proxy by adding and subtracting a number whose last bit is worth one step of the
 /// format there, as round_kernels.cpp does.
-template <Operation Op, class T>
+template <ArrayOperation Op, class T>
 std::size_t write_nearest(const std::array<const T*, 3> operands, T* out, std::size_t size,
                           const Format& format, FlagCounts& flags) {
   const Floats<T> d;
@@ -202,7 +202,7 @@ std::size_t write_nearest(const std::array<const T*, 3> operands, T* out, std::s
 }
 
 template <class T>
-std::size_t nearest_of(Operation operation, const std::array<const T*, 3>& in, T* out,
+std::size_t nearest_of(ArrayOperation operation, const std::array<const T*, 3>& in, T* out,
                        std::size_t size, const Format& format, FlagCounts& flags) {
   if (format.subnormals != Subnormals::gradual || !format.has_negative_zero() ||
       format.mantissa_bits < 1 || format.mantissa_bits >= Carrier<T>::mantissa_bits ||
@@ -215,20 +215,20 @@ std::size_t nearest_of(Operation operation, const std::array<const T*, 3>& in, T
 
 }  // namespace
 
-std::size_t nearest_floats(Operation operation, const std::array<const float*, 3>& operands,
+std::size_t nearest_floats(ArrayOperation operation, const std::array<const float*, 3>& operands,
                            float* out, std::size_t size, const Format& format, FlagCounts& flags) {
   return nearest_of(operation, operands, out, size, format, flags);
 }
-std::size_t nearest_doubles(Operation operation, const std::array<const double*, 3>& operands,
+std::size_t nearest_doubles(ArrayOperation operation, const std::array<const double*, 3>& operands,
                             double* out, std::size_t size, const Format& format,
                             FlagCounts& flags) {
   return nearest_of(operation, operands, out, size, format, flags);
 }
-bool float_proxies(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
-                   std::size_t size, float max, Rounding mode) {
+bool float_proxies(ArrayOperation operation, const std::array<const float*, 3>& operands,
+                   float* proxies, std::size_t size, float max, Rounding mode) {
   return proxies_of(operation, operands, proxies, size, max, mode);
 }
-bool double_proxies(Operation operation, const std::array<const double*, 3>& operands,
+bool double_proxies(ArrayOperation operation, const std::array<const double*, 3>& operands,
                     double* proxies, std::size_t size, double max, Rounding mode) {
   return proxies_of(operation, operands, proxies, size, max, mode);
 }
@@ -254,19 +254,19 @@ HWY_EXPORT(double_proxies);
 HWY_EXPORT(count_floats);
 HWY_EXPORT(count_doubles);
 
-std::size_t nearest_kernel(Operation operation, const std::array<const float*, 3>& operands,
+std::size_t nearest_kernel(ArrayOperation operation, const std::array<const float*, 3>& operands,
                            float* out, std::size_t size, const Format& format, FlagCounts& flags) {
   return HWY_DYNAMIC_DISPATCH(nearest_floats)(operation, operands, out, size, format, flags);
 }
-std::size_t nearest_kernel(Operation operation, const std::array<const double*, 3>& operands,
+std::size_t nearest_kernel(ArrayOperation operation, const std::array<const double*, 3>& operands,
                            double* out, std::size_t size, const Format& format, FlagCounts& flags) {
   return HWY_DYNAMIC_DISPATCH(nearest_doubles)(operation, operands, out, size, format, flags);
 }
-bool proxy_kernel(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
-                  std::size_t size, float max, Rounding mode) {
+bool proxy_kernel(ArrayOperation operation, const std::array<const float*, 3>& operands,
+                  float* proxies, std::size_t size, float max, Rounding mode) {
   return HWY_DYNAMIC_DISPATCH(float_proxies)(operation, operands, proxies, size, max, mode);
 }
-bool proxy_kernel(Operation operation, const std::array<const double*, 3>& operands,
+bool proxy_kernel(ArrayOperation operation, const std::array<const double*, 3>& operands,
                   double* proxies, std::size_t size, double max, Rounding mode) {
   return HWY_DYNAMIC_DISPATCH(double_proxies)(operation, operands, proxies, size, max, mode);
 }

@@ -21,16 +21,16 @@ inline constexpr std::size_t kernel_width = 32;
 /// the wait for memory. Returns how many elements it did: none for an unusual format, and else
 /// those before the first vector for which proxy_kernel would write a NaN, or that is near T's own
 /// limit.
-std::size_t nearest_kernel(Operation operation, const std::array<const float*, 3>& operands,
+std::size_t nearest_kernel(ArrayOperation operation, const std::array<const float*, 3>& operands,
                            float* out, std::size_t size, const Format& format, FlagCounts& flags);
-std::size_t nearest_kernel(Operation operation, const std::array<const double*, 3>& operands,
+std::size_t nearest_kernel(ArrayOperation operation, const std::array<const double*, 3>& operands,
                            double* out, std::size_t size, const Format& format, FlagCounts& flags);
 
 /// Writes the proxies. One is NaN if the exact result is not finite, is beyond ±max or is too small
 /// for its error to be found. Returns whether any is. The mode decides the sign of an exact zero.
-bool proxy_kernel(Operation operation, const std::array<const float*, 3>& operands, float* proxies,
-                  std::size_t size, float max, Rounding mode);
-bool proxy_kernel(Operation operation, const std::array<const double*, 3>& operands,
+bool proxy_kernel(ArrayOperation operation, const std::array<const float*, 3>& operands,
+                  float* proxies, std::size_t size, float max, Rounding mode);
+bool proxy_kernel(ArrayOperation operation, const std::array<const double*, 3>& operands,
                   double* proxies, std::size_t size, double max, Rounding mode);
 
 /// Copies `rounded` to `out`. Counts as inexact the numbers that differ from their proxies, and as
@@ -42,7 +42,7 @@ FlagCounts count_kernel(const double* proxies, const double* rounded, double* ou
 
 /// compute() on doubles, for a caller that has checked the arguments and holds a
 /// DefaultFloatEnvironment. In a stochastic mode `random` must have a stream.
-FlagCounts compute_unchecked(Operation operation, const Operands<double>& operands,
+FlagCounts compute_unchecked(ArrayOperation operation, const Operands<double>& operands,
                              std::span<double> out, const Format& format, Rounding mode,
                              const RandomBits& random);
 

@@ -22,21 +22,22 @@ using Kind = Unpacked::Kind;
 /// Elements computed at a time, so that the proxies and the results stay in the L1 cache.
 constexpr std::size_t strip = 2048;
 
-std::size_t operand_count(Operation operation) {
-  if (operation == Operation::fma) return 3;
-  return operation == Operation::convert || operation == Operation::sqrt ? 1 : 2;
+std::size_t operand_count(ArrayOperation operation) {
+  if (operation == ArrayOperation::fma) return 3;
+  return operation == ArrayOperation::convert || operation == ArrayOperation::sqrt ? 1 : 2;
 }
 
-Unpacked exact_result(Operation operation, const std::array<double, 3>& operands, Rounding mode) {
+Unpacked exact_result(ArrayOperation operation, const std::array<double, 3>& operands,
+                      Rounding mode) {
   const auto [a, b, c] = operands;
   switch (operation) {
-    case Operation::convert: return detail::unpack(a);
-    case Operation::sqrt: return detail::root(a);
-    case Operation::add: return detail::fused(a, 1, b, mode);
-    case Operation::subtract: return detail::fused(a, 1, -b, mode);
-    case Operation::multiply: return detail::cut(detail::product(a, b));
-    case Operation::divide: return detail::quotient(a, b);
-    case Operation::fma: break;
+    case ArrayOperation::convert: return detail::unpack(a);
+    case ArrayOperation::sqrt: return detail::root(a);
+    case ArrayOperation::add: return detail::fused(a, 1, b, mode);
+    case ArrayOperation::subtract: return detail::fused(a, 1, -b, mode);
+    case ArrayOperation::multiply: return detail::cut(detail::product(a, b));
+    case ArrayOperation::divide: return detail::quotient(a, b);
+    case ArrayOperation::fma: break;
   }
   return detail::fused(a, b, c, mode);
 }
@@ -61,17 +62,17 @@ bool overflows(const Unpacked& exact, const Format& format, Rounding mode, std::
 /// Whether proxies in T decide the rounding. A deterministic mode changes its answer at numbers
 /// that are one bit longer than the format's, and a stochastic one 31 bits.
 template <class T>
-bool has_proxies(Operation operation, const Format& format, Rounding mode) {
+bool has_proxies(ArrayOperation operation, const Format& format, Rounding mode) {
   const int digits = format.mantissa_bits + 1 + (is_stochastic(mode) ? 31 : 1);
   return format.is_signed() &&
-         (operation == Operation::convert || digits < std::numeric_limits<T>::digits);
+         (operation == ArrayOperation::convert || digits < std::numeric_limits<T>::digits);
 }
 
 /// An operation on arrays of T, whose arguments have been checked.
 template <class T>
 class Job {
  public:
-  Job(Operation operation, const Operands<T>& operands, std::span<T> out, const Format& format,
+  Job(ArrayOperation operation, const Operands<T>& operands, std::span<T> out, const Format& format,
       Rounding mode, const RandomBits& random)
       : operation_(operation),
         operands_(operands.data(), operand_count(operation)),
@@ -162,7 +163,7 @@ class Job {
     return copy;
   }
 
-  Operation operation_;
+  ArrayOperation operation_;
   std::span<const std::span<const T>> operands_;
   std::span<T> out_;
   Format format_;
@@ -172,7 +173,7 @@ class Job {
 };
 
 template <class T>
-FlagCounts compute_values(Operation operation, const Operands<T>& operands, std::span<T> out,
+FlagCounts compute_values(ArrayOperation operation, const Operands<T>& operands, std::span<T> out,
                           const Format& format, Rounding mode, const RandomBits& random) {
   const DefaultFloatEnvironment environment;
   require_valid(format);
@@ -204,8 +205,8 @@ FlagCounts& FlagCounts::operator+=(const FlagCounts& other) {
   return *this;
 }
 
-double compute(Operation operation, const std::array<double, 3>& operands, const Format& format,
-               Rounding mode, RandomWord random, FlagCounts& flags) {
+double compute(ArrayOperation operation, const std::array<double, 3>& operands,
+               const Format& format, Rounding mode, RandomWord random, FlagCounts& flags) {
   const std::uint32_t word = random.get(is_stochastic(mode));
   const Unpacked exact = exact_result(operation, operands, mode);
   const auto some_operand_is = [&operands](Kind kind) {
@@ -213,8 +214,8 @@ double compute(Operation operation, const std::array<double, 3>& operands, const
   };
   if (exact.kind == Kind::nan) {
     flags.invalid += some_operand_is(Kind::nan) ? 0 : 1;
-    return operation == Operation::convert ? round(operands[0], format)
-                                           : std::numeric_limits<double>::quiet_NaN();
+    return operation == ArrayOperation::convert ? round(operands[0], format)
+                                                : std::numeric_limits<double>::quiet_NaN();
   }
   const double result = decode(detail::encode(exact, format, mode, word), format);
   const Unpacked kept = detail::unpack(result);
@@ -233,17 +234,18 @@ double compute(Operation operation, const std::array<double, 3>& operands, const
   return result;
 }
 
-FlagCounts compute(Operation operation, const Operands<float>& operands, std::span<float> out,
+FlagCounts compute(ArrayOperation operation, const Operands<float>& operands, std::span<float> out,
                    const Format& format, Rounding mode, const RandomBits& random) {
   return compute_values(operation, operands, out, format, mode, random);
 }
 
-FlagCounts compute(Operation operation, const Operands<double>& operands, std::span<double> out,
-                   const Format& format, Rounding mode, const RandomBits& random) {
+FlagCounts compute(ArrayOperation operation, const Operands<double>& operands,
+                   std::span<double> out, const Format& format, Rounding mode,
+                   const RandomBits& random) {
   return compute_values(operation, operands, out, format, mode, random);
 }
 
-FlagCounts detail::compute_unchecked(Operation operation, const Operands<double>& operands,
+FlagCounts detail::compute_unchecked(ArrayOperation operation, const Operands<double>& operands,
                                      std::span<double> out, const Format& format, Rounding mode,
                                      const RandomBits& random) {
   return Job<double>(operation, operands, out, format, mode, random).run();

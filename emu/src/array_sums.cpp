@@ -41,10 +41,10 @@ class SumGroup {
     for (std::size_t i = 0; i < a_.size(); ++i) x_[i] = a_[i][p];
     for (std::size_t i = 0; i < b_.size(); ++i) y_[i] = b_[i][p];
     if (!b_.empty() && plan_.fused) {
-      return step(Operation::fma, {x_, y_, partial_}, partial_, plan_.format, 3 * p);
+      return step(ArrayOperation::fma, {x_, y_, partial_}, partial_, plan_.format, 3 * p);
     }
-    if (!b_.empty()) step(Operation::multiply, {x_, y_}, x_, plan_.format, 3 * p + 1);
-    step(Operation::add, {partial_, x_}, partial_, plan_.format, 3 * p);
+    if (!b_.empty()) step(ArrayOperation::multiply, {x_, y_}, x_, plan_.format, 3 * p + 1);
+    step(ArrayOperation::add, {partial_, x_}, partial_, plan_.format, 3 * p);
   }
 
   /// The sums of the terms before `end`, which have all been added.
@@ -56,7 +56,7 @@ class SumGroup {
         sums_[i] = dot_product(plan_, end - begin_, a, b, total_[i]);
       }
     } else if (plan_.chunk != 0) {
-      step(Operation::add, {total_, partial_}, sums_, plan_.result, 3 * end - 1);
+      step(ArrayOperation::add, {total_, partial_}, sums_, plan_.result, 3 * end - 1);
     } else {
       return partial_;
     }
@@ -74,7 +74,7 @@ class SumGroup {
 
  private:
   /// `rounding` numbers the roundings of a sum, so that each has random bits of its own.
-  void step(Operation operation, const Operands<double>& operands, std::span<double> out,
+  void step(ArrayOperation operation, const Operands<double>& operands, std::span<double> out,
             const Format& format, std::size_t rounding) {
     const RandomStream bits = is_stochastic(plan_.rounding) ? stream_.fork(rounding) : stream_;
     flags_ +=
@@ -98,11 +98,11 @@ void require_length(const char* name, std::size_t length, std::size_t expected) 
 
 }  // namespace
 
-FlagCounts sum_terms(const AccumulationPlan& plan, const SumTerms& terms, Sums sums,
+FlagCounts sum_terms(const AccumulationPlan& plan, const SumTerms& terms, SumKind sums,
                      std::span<double> out, const std::optional<RandomStream>& random) {
   const DefaultFloatEnvironment environment;
   const auto& [a, b, count, m, n, k] = terms;
-  const bool running = sums == Sums::running;
+  const bool running = sums == SumKind::running;
   const std::size_t size = count * m * n;
   require_length("a", a.size(), count * m * k);
   if (!b.empty()) require_length("b", b.size(), count * n * k);

@@ -60,7 +60,7 @@ double round_number(const Arithmetic& self, double x, std::uint64_t seed) {
 
 double compute_number(const Arithmetic& self, int operation, double a, double b, std::uint64_t seed,
                       Tally& tally) {
-  return compute(static_cast<Operation>(operation), {a, b, 0}, self.format, self.mode,
+  return compute(static_cast<ArrayOperation>(operation), {a, b, 0}, self.format, self.mode,
                  self.first_word(seed), tally.counts());
 }
 
@@ -75,8 +75,9 @@ template <class T>
 void compute_array(const Arithmetic& self, int operation, const Dense<const T>& a,
                    const Dense<const T>& b, const Dense<T>& out, std::uint64_t seed, Tally& tally) {
   const FlagCounts flags = unlocked([&] {
-    return compute(static_cast<Operation>(operation), {span_of<const T>(a), span_of<const T>(b)},
-                   span_of<T>(out), self.format, self.mode, {RandomStream(seed)});
+    return compute(static_cast<ArrayOperation>(operation),
+                   {span_of<const T>(a), span_of<const T>(b)}, span_of<T>(out), self.format,
+                   self.mode, {RandomStream(seed)});
   });
   tally.counts() += flags;
 }
@@ -130,8 +131,8 @@ void sum_arrays(const Summation& self, const Stack& a, const std::optional<Stack
     terms.n = b->shape(1);
   }
   const FlagCounts flags = unlocked([&] {
-    return sum_terms(self.plan, terms, running ? Sums::running : Sums::whole, span_of<double>(out),
-                     RandomStream(seed));
+    return sum_terms(self.plan, terms, running ? SumKind::running : SumKind::whole,
+                     span_of<double>(out), RandomStream(seed));
   });
   tally.counts() += flags;
 }
@@ -165,12 +166,12 @@ std::string short_spec(const Format& format) {
 void define_array(nb::module_& module) {
   define_tally(module);
   // Plain integers, as looking up an enumeration's value would slow an operation on numbers.
-  module.attr("CONVERT") = static_cast<int>(Operation::convert);
-  module.attr("SQRT") = static_cast<int>(Operation::sqrt);
-  module.attr("ADD") = static_cast<int>(Operation::add);
-  module.attr("SUBTRACT") = static_cast<int>(Operation::subtract);
-  module.attr("MULTIPLY") = static_cast<int>(Operation::multiply);
-  module.attr("DIVIDE") = static_cast<int>(Operation::divide);
+  module.attr("CONVERT") = static_cast<int>(ArrayOperation::convert);
+  module.attr("SQRT") = static_cast<int>(ArrayOperation::sqrt);
+  module.attr("ADD") = static_cast<int>(ArrayOperation::add);
+  module.attr("SUBTRACT") = static_cast<int>(ArrayOperation::subtract);
+  module.attr("MULTIPLY") = static_cast<int>(ArrayOperation::multiply);
+  module.attr("DIVIDE") = static_cast<int>(ArrayOperation::divide);
 
   nb::class_<Arithmetic> arithmetic(module, "Arithmetic");
   arithmetic

@@ -13,9 +13,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr std::array operations{Operation::convert,  Operation::sqrt,     Operation::add,
-                                Operation::subtract, Operation::multiply, Operation::divide,
-                                Operation::fma};
+constexpr std::array operations{
+    ArrayOperation::convert,  ArrayOperation::sqrt,   ArrayOperation::add, ArrayOperation::subtract,
+    ArrayOperation::multiply, ArrayOperation::divide, ArrayOperation::fma};
 constexpr std::array modes{Rounding::near,
                            Rounding::away,
                            Rounding::zero,
@@ -28,22 +28,23 @@ constexpr std::array modes{Rounding::near,
                            few_bit(StochasticVariant::c, 4)};
 constexpr RandomStream stream(7);
 
-oracle::Placed placed(Operation operation, double a, double b, const Format& format) {
+oracle::Placed placed(ArrayOperation operation, double a, double b, const Format& format) {
   switch (operation) {
-    case Operation::sqrt: return oracle::sqrt(a, format);
-    case Operation::add: return oracle::add(a, b, format);
-    case Operation::subtract: return oracle::add(a, -b, format);
-    case Operation::multiply: return oracle::multiply(a, b, format);
-    case Operation::divide: return oracle::divide(a, b, format);
-    case Operation::fma: return oracle::fma(a, b, a, format);
-    case Operation::convert: break;
+    case ArrayOperation::sqrt: return oracle::sqrt(a, format);
+    case ArrayOperation::add: return oracle::add(a, b, format);
+    case ArrayOperation::subtract: return oracle::add(a, -b, format);
+    case ArrayOperation::multiply: return oracle::multiply(a, b, format);
+    case ArrayOperation::divide: return oracle::divide(a, b, format);
+    case ArrayOperation::fma: return oracle::fma(a, b, a, format);
+    case ArrayOperation::convert: break;
   }
   return oracle::convert(a, format);
 }
 
 /// Checks the results for a, b and a again, on floats and on doubles.
-void expect_results(Operation operation, const std::vector<double>& a, const std::vector<double>& b,
-                    const Format& format, Rounding mode, const std::vector<double>& expected) {
+void expect_results(ArrayOperation operation, const std::vector<double>& a,
+                    const std::vector<double>& b, const Format& format, Rounding mode,
+                    const std::vector<double>& expected) {
   const std::vector<float> narrow_a(a.begin(), a.end());
   const std::vector<float> narrow_b(b.begin(), b.end());
   std::vector<float> narrow(a.size());
@@ -60,7 +61,7 @@ void expect_results(Operation operation, const std::vector<double>& a, const std
 
 /// The same to nearest, with each pair filling a vector: in a longer array, one overflow takes the
 /// pairs after it away from the one-pass kernel.
-void expect_results_alone(Operation operation, const std::vector<double>& a,
+void expect_results_alone(ArrayOperation operation, const std::vector<double>& a,
                           const std::vector<double>& b, const Format& format,
                           const std::vector<double>& expected) {
   std::array<float, 32> out{};
@@ -82,21 +83,21 @@ TEST(ArrayArithmetic, EveryPairUpToEightBitsAgreesWithTheOracle) {
     const Format format = parse_format(name);
     std::vector<double> values(std::size_t{1} << format.bits());
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = oracle::decode(i, format);
-    for (const Operation operation : operations) {
+    for (const ArrayOperation operation : operations) {
       std::vector<double> a;
       std::vector<double> b;
       std::vector<oracle::Placed> exact;
       // One operand's values are repeated too, or a short array would not reach the kernels.
-      const std::size_t rows = operation >= Operation::add ? values.size() : 4;
+      const std::size_t rows = operation >= ArrayOperation::add ? values.size() : 4;
       for (std::size_t i = 0; i < rows * values.size(); ++i) {
         a.push_back(values[i % values.size()]);
         b.push_back(values[i / values.size()]);
         exact.push_back(placed(operation, a[i], b[i], format));
       }
       for (const Rounding mode : modes) {
-        std::vector<double> expected;
+        std::vector<double> expected(a.size());
         for (std::size_t i = 0; i < a.size(); ++i) {
-          expected.push_back(exact[i].value(mode, stream.bits(i)));
+          expected[i] = exact[i].value(mode, stream.bits(i));
         }
         expect_results(operation, a, b, format, mode, expected);
         if (mode == Rounding::near) expect_results_alone(operation, a, b, format, expected);
@@ -123,7 +124,7 @@ using Columns = std::array<std::vector<T>, 3>;
 /// Moves to the front the operands with ordinary results, since the one-pass kernel for rounding
 /// to nearest gives up at the first that is not.
 template <class T>
-Columns<T> tame_first(Operation operation, Columns<T> operands, const Format& format) {
+Columns<T> tame_first(ArrayOperation operation, Columns<T> operands, const Format& format) {
   auto& [a, b, c] = operands;
   const double top = std::min<double>(format.max(), std::numeric_limits<T>::max() * 0x1p-56);
   const double bottom = std::numeric_limits<T>::min() * 0x1p56;
@@ -143,13 +144,13 @@ template <class T>
 void expect_twins(const Format& format, Rounding mode, Engine& engine) {
   const Columns<T> operands{hard_operands<T>(format, engine), hard_operands<T>(format, engine),
                             hard_operands<T>(format, engine)};
-  for (const Operation operation : operations) {
+  for (const ArrayOperation operation : operations) {
     FlagCounts flags;
     std::vector<T> expected;
     const auto [a, b, c] = tame_first(operation, operands, format);
     for (std::size_t i = 0; i < a.size(); ++i) {
-      const std::array<double, 3> row{a[i], operation >= Operation::add ? b[i] : 0,
-                                      operation == Operation::fma ? c[i] : 0};
+      const std::array<double, 3> row{a[i], operation >= ArrayOperation::add ? b[i] : 0,
+                                      operation == ArrayOperation::fma ? c[i] : 0};
       const double result = compute(operation, row, format, mode, stream.bits(5 + i), flags);
       expected.push_back(static_cast<T>(result));
     }
@@ -184,12 +185,12 @@ TEST(ArrayArithmetic, KernelsGiveTheTwinsBitsAndFlags) {
 TEST(ArrayArithmetic, FlagsAreThoseOfIeee754) {
   struct Case {
     const char* format;
-    Operation operation;
+    ArrayOperation operation;
     double a, b;
     Rounding mode;
     FlagCounts flags;
   };
-  using enum Operation;
+  using enum ArrayOperation;
   constexpr Rounding near = Rounding::near;
   constexpr FlagCounts inexact{.inexact = 1};
   constexpr FlagCounts overflow{.inexact = 1, .overflow = 1};
@@ -240,8 +241,8 @@ TEST(ArrayArithmetic, SumsAreThoseOfDotProduct) {
     const auto plan = plan_accumulation(parse_accumulation(name), formats::fp16, formats::fp16);
     std::vector<double> whole(2 * m * n);
     std::vector<double> running(whole.size() * k);
-    sum_terms(plan, {a, b, 2, m, n, k}, Sums::whole, whole);
-    sum_terms(plan, {a, b, 2, m, n, k}, Sums::running, running);
+    sum_terms(plan, {a, b, 2, m, n, k}, SumKind::whole, whole);
+    sum_terms(plan, {a, b, 2, m, n, k}, SumKind::running, running);
     for (std::size_t e = 0; e < whole.size(); ++e) {
       const auto x = [&](std::size_t p) { return a[e / n * k + p]; };
       const auto y = [&](std::size_t p) { return b[(e / (m * n) * n + e % n) * k + p]; };
@@ -255,13 +256,13 @@ TEST(ArrayArithmetic, BadArgumentsAreNamed) {
   std::vector<float> three(3);
   const std::vector<float> two(2);
   const auto with = [&](const std::vector<float>& b, const Format& format) {
-    return complaint([&] { compute(Operation::add, {three, b}, std::span(three), format); });
+    return complaint([&] { compute(ArrayOperation::add, {three, b}, std::span(three), format); });
   };
   EXPECT_THAT(with(two, formats::fp16), HasSubstr("operand b has 2 elements"));
   EXPECT_THAT(with(three, formats::mxfp4), HasSubstr("block format"));
   EXPECT_THAT(with(three, formats::fp64), HasSubstr("do not fit in a float"));
   std::vector<double> four(4);
-  EXPECT_THAT(complaint([&] { sum_terms({}, {.a = four, .k = 4}, Sums::whole, four); }),
+  EXPECT_THAT(complaint([&] { sum_terms({}, {.a = four, .k = 4}, SumKind::whole, four); }),
               HasSubstr("the output has 4 elements"));
 }
 

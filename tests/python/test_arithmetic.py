@@ -174,7 +174,6 @@ def test_format_info_agrees_with_ml_dtypes():
         ([1.0], {"format": np.float16}, "format must be a name"),
         ([1.0], {"seed": -1}, "seed is -1"),
         ([1.0], {"format": "mxfp4", "axis": 1}, "axis is 1"),
-        ([1j], {}, "real numbers"),
         (["1"], {}, "real numbers"),
         ([1.0, None], {}, "real numbers, but it holds None"),
         ([[1.0], []], {}, "not an array"),

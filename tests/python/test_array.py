@@ -163,7 +163,7 @@ def overlapping(a):
 
 def scalars_never_change(a):
     s = t = a[0, 0]
-    s += 1
+    s += a[0, 1]
     a[0, 0] = 5
     return np.stack([s, t, a[0, 0]])
 

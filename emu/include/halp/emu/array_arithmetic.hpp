@@ -1,7 +1,7 @@
 /// \file
 /// Correctly rounded arithmetic on arrays, with counts of IEEE 754's exceptions.
 ///
-///     FlagCounts flags = compute(Operation::add, {a, b}, std::span(sum), formats::fp16);
+///     FlagCounts flags = compute(ArrayOperation::add, {a, b}, std::span(sum), formats::fp16);
 ///
 /// Results are those of the scalar functions in arithmetic.hpp, on any instruction set. Everything
 /// runs on the calling thread.
@@ -19,7 +19,7 @@
 namespace halp {
 
 /// What to compute from the operands a, b and c, before the one rounding.
-enum class Operation : std::uint8_t {
+enum class ArrayOperation : std::uint8_t {
   convert,   ///< a.
   sqrt,      ///< The square root of a.
   add,       ///< a + b.
@@ -46,8 +46,8 @@ struct FlagCounts {
 
 /// One operation, whose exceptions are added to `flags`. It defines what the arrays' kernels give.
 /// Requires a valid format. Operands that the operation does not take must be finite.
-double compute(Operation operation, const std::array<double, 3>& operands, const Format& format,
-               Rounding mode, RandomWord random, FlagCounts& flags);
+double compute(ArrayOperation operation, const std::array<double, 3>& operands,
+               const Format& format, Rounding mode, RandomWord random, FlagCounts& flags);
 
 /// a, b and c. Each that the operation takes has one element for each result, or one for them all.
 template <class T>
@@ -57,12 +57,12 @@ using Operands = std::array<std::span<const T>, 3>;
 /// same as an operand or apart from it.
 /// \throws InputError for an invalid or block format, one with values that are no `float`, or an
 /// operand of the wrong length.
-FlagCounts compute(Operation operation, const Operands<float>& operands, std::span<float> out,
+FlagCounts compute(ArrayOperation operation, const Operands<float>& operands, std::span<float> out,
                    const Format& format, Rounding mode = Rounding::near,
                    const RandomBits& random = {});
 /// The same, on doubles.
-FlagCounts compute(Operation operation, const Operands<double>& operands, std::span<double> out,
-                   const Format& format, Rounding mode = Rounding::near,
+FlagCounts compute(ArrayOperation operation, const Operands<double>& operands,
+                   std::span<double> out, const Format& format, Rounding mode = Rounding::near,
                    const RandomBits& random = {});
 
 /// The terms of count·m·n sums. Term p of sum (s, i, j) is a[s][i][p]·b[s][j][p].
@@ -76,7 +76,7 @@ struct SumTerms {
 };
 
 /// Which sums to give.
-enum class Sums : std::uint8_t {
+enum class SumKind : std::uint8_t {
   whole,    ///< [count, m, n].
   running,  ///< [count, m, n, k]: for each p, the sum of the terms up to and including p.
 };
@@ -84,7 +84,7 @@ enum class Sums : std::uint8_t {
 /// Sums terms in order, as dot_product does, though with other random bits. Roundings inside tensor
 /// cores are not counted.
 /// \throws InputError if an array has the wrong length.
-FlagCounts sum_terms(const AccumulationPlan& plan, const SumTerms& terms, Sums sums,
+FlagCounts sum_terms(const AccumulationPlan& plan, const SumTerms& terms, SumKind sums,
                      std::span<double> out, const std::optional<RandomStream>& random = {});
 
 }  // namespace halp
