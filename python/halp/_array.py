@@ -19,6 +19,12 @@ from ._seeds import Seed
 #: The NumPy functions that take an Array. _array_functions.py fills this.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+#: How many positional arguments come before those, such as `dtype` and `out`, that could take a
+#: value out of the format. _array_functions.py fills this too.
+POSITIONAL: dict[Callable[..., Any], int] = {}
+
+_PYTHON_NUMBERS = (float, int)  # Not np.float64, which is a subclass of float.
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -98,6 +104,13 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[["Array", Any]
     return lambda self, other: _apply(ufunc, (other, self) if reflected else (self, other))
 
 
+def _power(a: "Array", b: Any, out: "Array | None") -> "Array":
+    """As on NumPy's arrays, `** 0.5` is a square root, which every format has."""
+    is_root = type(b) is float and b == 0.5
+    result: Array = _apply(np.sqrt, (a,), out) if is_root else _apply(np.power, (a, b), out)
+    return result
+
+
 def _in_place(
     ufunc: np.ufunc, plain: Callable[["Array", Any], "Array"]
 ) -> Callable[["Array", Any], "Array"]:
@@ -112,10 +125,18 @@ def _in_place(
 
 def _comparison(ufunc: np.ufunc, compare: Callable[..., bool]) -> Callable[["Array", Any], Any]:
     def method(self: "Array", other: Any) -> Any:
-        a, b = self._values, other._values if type(other) is Array else other
-        if type(a) is float and (type(b) is float or type(b) is int):
-            return np.True_ if call_in_default_environment(compare, (a, b), {}) else np.False_
-        return NotImplemented if b is None or isinstance(b, str) else _apply(ufunc, (self, other))
+        a = self._values
+        if type(a) is float:
+            b = None
+            if type(other) is Array:
+                b = other._values
+            elif type(other) in _PYTHON_NUMBERS:
+                b = self._context.comparand(other)
+            if type(b) is float:
+                return np.True_ if call_in_default_environment(compare, (a, b), {}) else np.False_
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return _apply(ufunc, (self, other))
 
     return method
 
@@ -302,17 +323,23 @@ class Array:
     __sub__, __rsub__ = _arithmetic(np.subtract), _arithmetic(np.subtract, True)
     __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, True)
     __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, True)
-    __pow__, __rpow__ = _binary(np.power), _binary(np.power, True)
+    __rpow__ = _binary(np.power, True)
     __mod__, __rmod__ = _binary(np.remainder), _binary(np.remainder, True)
     __matmul__, __rmatmul__ = _binary(np.matmul), _binary(np.matmul, True)
     __iadd__, __isub__ = _in_place(np.add, __add__), _in_place(np.subtract, __sub__)
     __imul__, __itruediv__ = _in_place(np.multiply, __mul__), _in_place(np.divide, __truediv__)
-    __ipow__, __imod__ = _in_place(np.power, __pow__), _in_place(np.remainder, __mod__)
+    __imod__ = _in_place(np.remainder, __mod__)
     __imatmul__ = _in_place(np.matmul, __matmul__)
     __eq__, __ne__ = _comparison(np.equal, operator.eq), _comparison(np.not_equal, operator.ne)
     __lt__, __le__ = _comparison(np.less, operator.lt), _comparison(np.less_equal, operator.le)
     __gt__ = _comparison(np.greater, operator.gt)
     __ge__ = _comparison(np.greater_equal, operator.ge)
+
+    def __pow__(self, other: Any) -> "Array":
+        return _power(self, other, None)
+
+    def __ipow__(self, other: Any) -> "Array":
+        return _power(self, other, None if type(self._values) is float else self)
 
     def __neg__(self) -> "Array":
         return self._signed(operator.neg)
@@ -344,7 +371,10 @@ class Array:
             refuse_keywords(ufunc.__name__, kwargs, "axis", "keepdims")
             return _fold(ufunc, method, inputs[0], out, kwargs)
         if method == "outer" and ufunc.nin == 2:
-            left = inputs[0] if isinstance(inputs[0], Array) else np.asarray(inputs[0])
+            left = inputs[0]
+            if not isinstance(left, Array):
+                _require_format(common_context(*inputs, out), left)
+                left = to_carrier(left, "an operand")
             inputs = (left.reshape(left.shape + (1,) * np.ndim(inputs[1])), inputs[1])
         elif method != "__call__":
             raise not_emulated(f"numpy.{ufunc.__name__}.{method}")
@@ -357,8 +387,12 @@ class Array:
     ) -> Any:
         if function not in FUNCTIONS:
             raise not_emulated(f"{function.__module__}.{function.__name__}")
+        if len(args) > POSITIONAL.get(function, len(args)):
+            raise not_emulated(f"numpy.{function.__name__} with {len(args)} positional arguments")
         kwargs = dict(kwargs)
         out = kwargs.pop("out", None)
+        if out is self and next(_nested_arrays([*args, *kwargs.values()]), None) is None:
+            raise not_emulated(f"numpy.{function.__name__} of plain arrays into out=")
         if function is np.eye and kwargs.get("dtype") is float:  # It passes its own default on.
             del kwargs["dtype"]
         refuse_keywords(function.__name__, kwargs, *kwargs.keys() - {"dtype", "initial", "where"})
@@ -402,9 +436,14 @@ def operands(*inputs: Any) -> tuple[Context, list[Values]]:
 def _values_in(context: Context, x: Any) -> Values:
     if type(x) is Array:
         return x._values
-    for item in _nested_arrays(x):  # A list must not be a way round the rule on mixing formats.
-        context.joined(item._context)
+    _require_format(context, x)
     return context.convert(x)
+
+
+def _require_format(context: Context, x: Any) -> None:
+    """A list must not be a way round the rule on mixing formats."""
+    for item in _nested_arrays(x):
+        context.joined(item._context)
 
 
 def _nested_arrays(x: Any) -> Iterator[Array]:
@@ -437,6 +476,11 @@ def refuse_keywords(name: str, kwargs: dict[str, Any], *allowed: str) -> None:
 @default_float_environment
 def _apply(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any = None) -> Any:
     if ufunc in ufuncs.TESTS:
+        like = next((x for x in inputs if type(x) is Array), None)
+        if ufunc in ufuncs.COMPARISONS and like is not None:
+            inputs = tuple(
+                like._context.comparand(x) if type(x) in _PYTHON_NUMBERS else x for x in inputs
+            )
         exact = [exact_values(x) for x in inputs]
         if any(x.dtype == np.float64 for x in exact):  # NumPy 1 would narrow a lone number.
             exact = [x.astype(np.float64, copy=False) for x in exact]
@@ -444,10 +488,11 @@ def _apply(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any = None) -> Any:
     if ufunc not in ufuncs.OPERATIONS and ufunc not in ufuncs.RULES:
         raise not_emulated(f"numpy.{ufunc.__name__}")
     context = common_context(*inputs, out)
-    values = [
-        x if i == 1 and _is_exponent(ufunc, x) else _values_in(context, x)
-        for i, x in enumerate(inputs)
-    ]
+    exponents = _whole_exponents(inputs[1]) if ufunc in (np.power, np.ldexp) else None
+    if exponents is None:
+        values = [_values_in(context, x) for x in inputs]
+    else:
+        values = [_values_in(context, inputs[0]), exponents]
     if ufunc in ufuncs.RULES:
         return _delivered(wrap(context, ufuncs.RULES[ufunc](context, *values)), out)
     target = out._values if type(out) is Array and isinstance(out._values, np.ndarray) else None
@@ -456,10 +501,13 @@ def _apply(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any = None) -> Any:
     return out if result is target else _delivered(wrap(context, result), out)
 
 
-def _is_exponent(ufunc: np.ufunc, x: Any) -> bool:
-    """Whether a second operand counts factors, so that rounding it would make no sense."""
-    whole = isinstance(x, int | np.integer) or (isinstance(x, np.ndarray) and x.dtype.kind in "iu")
-    return whole and ufunc in (np.power, np.ldexp)
+def _whole_exponents(x: Any) -> NDArray[np.int64] | None:
+    """Integers as they are, since they count factors. None for any other operand."""
+    if type(x) is Array or not (isinstance(x, int) or np.asarray(x).dtype.kind in "iu"):
+        return None
+    if np.any(np.abs(to_carrier(x, "an exponent")) > 2.0**53):
+        raise InputError("a whole exponent must be from -2^53 to 2^53")
+    return np.asarray(x, np.int64)
 
 
 @default_float_environment

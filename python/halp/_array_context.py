@@ -5,6 +5,7 @@ carrier. Whoever passes an array holds the default floating-point environment.
 """
 
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from . import _core, _seeds
 from ._arrays import to_carrier
 from ._core import InputError
-from ._scalar_format import ScalarFormat
+from ._scalar_format import ScalarFormat, scalar_format
 
 Values: TypeAlias = float | NDArray[Any]
 
@@ -91,7 +92,21 @@ class Context:
         """A plain number or array, rounded to the format."""
         if isinstance(x, float) or (type(x) is int and abs(x) <= 2**53):
             return self.compute_number(_core.CONVERT, float(x))
+        if type(x) is int and x.bit_length() <= 1024:  # Such as a factorial.
+            return self.compute_number(_core.ADD, *_two_doubles(x))
         return self.compute_wide(_core.CONVERT, to_carrier(x, "an operand"))
+
+    def comparand(self, x: float) -> Any:
+        """A Python number as a comparison takes it: rounded to the format, as in NumPy's NEP 50.
+
+        The answer must not be random, so a stochastic mode rounds it to nearest. A number that
+        would be clamped or become NaN is left as it is, or `a < 1000` would fail in e4m3fn.
+        """
+        scalar = scalar_format(self.scalar.format) if self.scalar.stochastic else self.scalar
+        tally = _core.Tally()
+        rounded = Context(scalar, None, None, tally).convert(x)
+        _, _, overflow, invalid, _ = tally.counts()
+        return float(x) if (overflow or invalid) and not math.isinf(rounded) else rounded
 
     def _compute_array(
         self,
@@ -111,6 +126,14 @@ class Context:
             seed = self.next_seed() if self.scalar.stochastic else 0
         self.scalar.core.compute(operation, a, b, out, seed, self.tally)
         return out
+
+
+def _two_doubles(n: int) -> tuple[float, float]:
+    """Doubles whose exact sum is n rounded to odd at 106 bits, and so rounds as n does."""
+    shift = max(n.bit_length() - 106, 0)
+    high, low = divmod(abs(n) >> shift | (n % 2**shift != 0), 2**53)
+    sign = -1 if n < 0 else 1
+    return float(sign * high << shift + 53), float(sign * low << shift)
 
 
 def _spread(x: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _array_sums
 from . import _array_ufuncs as ufuncs
-from ._array import FUNCTIONS, Array, exact_values, not_emulated, operands, stored, wrap
+from ._array import FUNCTIONS, POSITIONAL, Array, exact_values, not_emulated, operands, stored, wrap
 from ._array_sums import Axes
 from ._core import CONVERT, DIVIDE, SQRT, InputError
 
@@ -58,14 +58,14 @@ def _ask(function: _Function, _: Array, *args: Any, **kwargs: Any) -> Any:
 def _make(function: _Function, like: Array, *args: Any, **kwargs: Any) -> Array:
     """Makes numbers that may not be in the format, such as the zeros of `tril` in e8m0."""
     made = _ask(function, like, *args, **kwargs)
-    context = operands(like, *(x for x in args if isinstance(x, Array)))[0]
+    context = operands(like, *(x for x in (*args, *kwargs.values()) if isinstance(x, Array)))[0]
     return wrap(context, context.convert(made))
 
 
 _KINDS: dict[_Function, str] = {
     _move: "reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to copy real "
     "atleast_1d atleast_2d diagonal flip fliplr flipud roll take take_along_axis repeat tile "
-    "delete sort split array_split hsplit vsplit max min amax amin",
+    "delete split array_split hsplit vsplit",
     _join: "concatenate stack hstack vstack column_stack",
     _ask: "argmax argmin argsort argwhere nonzero flatnonzero count_nonzero any all searchsorted "
     "array_equal isclose allclose iscomplexobj isrealobj isposinf isneginf",
@@ -73,6 +73,13 @@ _KINDS: dict[_Function, str] = {
 }
 for _rule, _names in _KINDS.items():
     FUNCTIONS.update({f: functools.partial(_rule, f) for f in _named(_names)})
+
+for _count, _names in {
+    1: "zeros_like ones_like empty_like zeros ones empty identity atleast_1d atleast_2d",
+    2: "full_like full concatenate stack sum prod cumsum cumprod mean max min amax amin",
+    3: "take eye arange",
+}.items():
+    POSITIONAL.update(dict.fromkeys(_named(_names), _count))
 
 FUNCTIONS[np.empty_like], FUNCTIONS[np.empty] = FUNCTIONS[np.zeros_like], FUNCTIONS[np.zeros]
 FUNCTIONS[np.shape] = lambda _, a: a.shape
@@ -96,6 +103,12 @@ def _where(condition: Any, *choices: Any) -> Any:
         return np.where(mask, *choices)
     context, values = operands(*choices)
     return wrap(context, np.where(mask, *(stored(context, x) for x in values)))
+
+
+@_implements(np.sort)
+def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    """Always stable, since NumPy's vectorised sort can turn -0 into 0."""
+    return wrap(a._context, np.sort(stored(a._context, a._values), axis, kind="stable"))
 
 
 @_implements(np.append)
@@ -137,6 +150,8 @@ def _running(ufunc: np.ufunc, _: Array, a: Any, axis: int | None = None) -> Any:
 
 FUNCTIONS[np.sum] = functools.partial(_reduction, np.add)
 FUNCTIONS[np.prod] = functools.partial(_reduction, np.multiply)
+FUNCTIONS[np.max] = FUNCTIONS[np.amax] = functools.partial(_reduction, np.maximum)
+FUNCTIONS[np.min] = FUNCTIONS[np.amin] = functools.partial(_reduction, np.minimum)
 FUNCTIONS[np.cumsum] = functools.partial(_running, np.add)
 FUNCTIONS[np.cumprod] = functools.partial(_running, np.multiply)
 
@@ -165,14 +180,21 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     return np.moveaxis(a, 0, axis)
 
 
+def _vectors(*inputs: Any) -> list[Array]:
+    context, values = operands(*inputs)
+    return [wrap(context, stored(context, x).ravel()) for x in values]
+
+
 @_implements(np.outer)
 def _outer(a: Any, b: Any) -> Any:
-    return np.ravel(a)[:, np.newaxis] * np.ravel(b)
+    x, y = _vectors(a, b)
+    return x[:, np.newaxis] * y
 
 
 @_implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Any:
-    return np.ravel(a) @ np.ravel(b)
+    x, y = _vectors(a, b)
+    return x @ y
 
 
 @_implements(np.inner)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _array_sums, _codes, _elementary
 from ._array_context import Context, Values
@@ -15,12 +16,16 @@ from ._core import ADD, CONVERT, DIVIDE, MULTIPLY, SQRT, SUBTRACT, InputError
 OPERATIONS: dict[np.ufunc, int] = {np.add: ADD, np.subtract: SUBTRACT, np.multiply: MULTIPLY}
 OPERATIONS |= {np.divide: DIVIDE, np.sqrt: SQRT}
 
-#: Those that give booleans. They round nothing, so they take any operands as they are.
-TESTS: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater}
-TESTS |= {np.greater_equal, np.isnan, np.isinf, np.isfinite, np.signbit}
+#: Those that round an operand only if it is a Python number.
+COMPARISONS: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater}
+COMPARISONS |= {np.greater_equal}
+
+#: Those that give booleans. They take arrays as they are, of any format or dtype.
+TESTS: set[np.ufunc] = COMPARISONS | {np.isnan, np.isinf, np.isfinite, np.signbit}
 TESTS |= {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
 
-#: Those that give one of their operands.
+#: Those that give one of their operands. Of two zeros it is the first, as in NumPy's float16. In
+#: float32 and float64, NumPy's choice depends on the processor.
 SELECTIONS = {np.maximum, np.minimum, np.fmax, np.fmin, np.positive, np.conjugate}
 
 #: Those that are exact in float64, though the format may lack the result, as int8 lacks 128.
@@ -36,6 +41,9 @@ def _exactly(ufunc: np.ufunc, context: Context, *operands: Values) -> Values:
         context.tally.add(0, 0, 0, int(np.sum(invalid)), 0)
     if ufunc not in SELECTIONS:
         return context.compute_wide(CONVERT, results)
+    if ufunc.nin == 2:
+        first = np.asarray(operands[0], context.scalar.carrier)
+        results = np.where(results == first, first, results)
     return results if np.ndim(results) else float(results)
 
 
@@ -50,7 +58,7 @@ def _remainder(context: Context, a: Values, b: Values) -> Values:
 
 
 def _power(context: Context, a: Values, b: Any) -> Values:
-    if np.ndim(b) == 0 and b in (2, -1):
+    if np.ndim(b) == 0 and float(b) in (2, -1):
         return context.compute(MULTIPLY, a, a) if b == 2 else context.compute_wide(DIVIDE, 1.0, a)
     return _elementary.evaluate(np.power, context, a, b)
 
@@ -94,12 +102,21 @@ RULES: dict[np.ufunc, Callable[..., Values]] = {
 }
 
 
+def _with_first_zeros(chosen: Any, terms: NDArray[Any]) -> Any:
+    """Gives each zero that was chosen from a line of terms the sign of that line's first zero."""
+    if chosen.all():
+        return chosen
+    first = np.take_along_axis(terms, np.argmax(terms == 0, axis=-1, keepdims=True), axis=-1)
+    return np.where(chosen == 0, first, chosen)
+
+
 def reduce(
     ufunc: np.ufunc, context: Context, values: Values, axis: Axes = 0, keepdims: bool = False
 ) -> Values:
+    terms = _array_sums.lines(values, axis if np.ndim(values) else None, keepdims)
     if ufunc in SELECTIONS:
-        return _held(context, ufunc.reduce(values, axis, keepdims=keepdims))
-    terms = _array_sums.lines(values, axis, keepdims)
+        chosen = ufunc.reduce(terms, -1, keepdims=True)
+        return _held(context, _with_first_zeros(chosen, terms)[..., 0])
     if ufunc is np.add:
         return context.compute_wide(CONVERT, _array_sums.total(context, terms))
     if terms.shape[-1] == 0:
@@ -108,10 +125,10 @@ def reduce(
 
 
 def accumulate(ufunc: np.ufunc, context: Context, values: Values, axis: int = 0) -> Values:
-    if ufunc in SELECTIONS:
-        return ufunc.accumulate(values, axis)
     terms = np.moveaxis(np.asarray(values), axis, -1)
-    if ufunc is np.add:
+    if ufunc in SELECTIONS:
+        results = _with_first_zeros(ufunc.accumulate(terms, -1), terms)
+    elif ufunc is np.add:
         results = context.compute_wide(CONVERT, _array_sums.total(context, terms, running=True))
     else:
         results = _running_products(context, terms)

@@ -115,7 +115,10 @@ def test_exact_values_of_elementary_functions_stay_exact(mode):
         (a(9) ** 1.5, 27),
         (2 ** a([3, -1]), [8, 0.5]),
         (a(-1) ** 2049, -1),  # fp16 lacks this exponent.
+        (a(-1) ** [2049, 2], [-1, 1]),
         (np.ldexp(a(3), -4), 3 / 16),
+        (np.ldexp(a(3), [-4, 1]), [3 / 16, 6]),
+        (np.ldexp(a(2.0**-24), np.uint64(30)), 64),
     ]:
         assert_same(found, expected)
         assert found.flags.inexact == 0
@@ -128,14 +131,73 @@ def test_elementary_functions_beyond_float64s_range():
     assert np.log(fp16(0)).flags.divide_by_zero == np.arctanh(fp16(1)).flags.divide_by_zero == 1
 
 
-def test_a_plain_operand_is_rounded_first_but_compared_exactly():
+def test_a_plain_operand_is_rounded_first():
     assert_same(fp16(1) + (2**-11 + 2**-30), 1)  # The exact sum is past the tie.
     assert_same(np.float64(2**-11 + 2**-30) + fp16([1]), [1])
-    zero = fp16([0])
-    for tiny in (1e-60, np.float64(1e-60), [1e-60]):
-        assert np.hstack([zero < tiny, zero[0] < tiny, tiny != zero]).all()
-    assert halp.array(448, "e4m3fn") < 1000
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_long_integer_is_rounded_once(mode):
+    """The first two are a hair from a tie of bf16, and would be that tie in float64."""
+    for n in (2**100 + 2**92 + 1, -(2**120 + 3 * 2**112) + 1, math.factorial(25), 2**60 + 1):
+        assert_same(halp.array(0, "bf16", mode) + n, rounded(Fraction(n), "bf16", mode))
+    n = 2**300 + 2**247 + 1  # A hair above a tie of fp64.
+    above = mode in ("near", "away", "up", "odd")
+    assert_same(halp.array([1], "fp64", mode) * n, [2.0**300 + above * 2.0**248])
+
+
+@pytest.mark.parametrize("name", ["lt", "le", "eq", "ne", "ge", "gt"])
+def test_comparisons_are_those_of_numpy_2s_float16(name):
+    """NEP 50 rounds a Python number to float16, and widens float16 to meet any other operand."""
+    compare, x = getattr(operator, name), np.float16([0, 0.1, 2048, 65504, np.inf, np.nan])
+    a, wide = fp16(x), x.astype(np.float64)
+    for number in (0.1, 1e-10, 2049, 65510.0, 1e6, 10**30, math.inf, math.nan):
+        with np.errstate(over="ignore"):
+            expected = compare(x, np.float16(float(number))).tolist()
+        assert compare(a, number).tolist() == [compare(s, number) for s in a] == expected
+        for exact in (np.float64(number), [float(number)]):
+            assert compare(a, exact).tolist() == compare(wide, exact).tolist()
+            assert compare(a[1], exact) == compare(wide[1], exact)
+    assert np.equal(0.1, a).tolist() == (x == np.float16(0.1)).tolist()
+    assert a.flags.inexact == 0
+
+
+def test_comparisons_beyond_float16():
+    for format, top in [("e4m3fn", 448), ("e4m3fn:sat", 448), ("int8", 127), ("e2m1fn", 6)]:
+        a = halp.array([top], format)
+        assert np.hstack([a < 1000, a[0] < 1000, a < math.inf, a > -(10**30)]).all()
+    assert halp.array(1, "e8m0") > 0
+    assert fp16(0.1, "up") == 0.1
+    assert all(fp16(np.float16(0.1), "stoc") == 0.1 for _ in range(100))
+    assert fp16(0.1) < halp.array(0.1, "bf16")
     assert fp16(1) not in (None, "1")
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda a: np.maximum(a, 0),
+        lambda a: np.stack([f(a, a[::-1]) for f in (np.maximum, np.minimum, np.fmax, np.fmin)]),
+        lambda a: np.hstack([a.max(axis=0), a.min(axis=1), a.max(), np.fmin.reduce(a)]),
+        lambda a: np.maximum.accumulate(a) - np.minimum.accumulate(-a, axis=1),
+    ],
+)
+def test_the_first_of_two_zeros_is_chosen(choose):
+    x = np.random.default_rng(0).choice(np.float16([0, -0.0, -1]), (40, 40))
+    assert_same(choose(fp16(x)), choose(x))
+
+
+def test_sorting_keeps_the_signs_of_zeros():
+    x = np.random.default_rng(0).choice([0, -0.0, 1], 40)
+    assert_same(np.sort(fp16(x)), sorted(x))
+
+
+def test_a_half_power_is_a_square_root():
+    assert_same(fp16([-0.0, -np.inf, 2]) ** 0.5, [-0.0, np.nan, np.sqrt(np.float16(2))])
+    a = halp.array([2, 9], "fp64")
+    view = a[:]
+    view **= 0.5
+    assert_same(a, [math.sqrt(2), 3])
 
 
 # Shapes and views.
@@ -192,6 +254,7 @@ ALGORITHMS = [
     lambda a: np.cumprod(a, axis=1) + np.prod(a, axis=0),
     lambda a: a.sum(axis=0),  # NumPy adds rows one at a time, in float16.
     lambda a: np.diff(a, 2, axis=0) ** 2,
+    lambda a: np.add.reduce(a[0, 0]) * np.maximum.reduce(a[0, 1]),
     lambda a: np.subtract.outer(a[0], a[:2]),
     lambda a: np.maximum.accumulate(np.roll(a, 3, 1)),
     lambda a: np.nextafter(a, a.T) + np.spacing(abs(a)),
@@ -367,6 +430,13 @@ def plain_in_place(a):
         lambda a: np.add(a, a, where=True),
         lambda a: a.sum(dtype=np.float64),
         lambda a: np.zeros_like(a, dtype=np.float64),
+        lambda a: np.zeros_like(a, np.float64),
+        lambda a: np.full_like(a, 0.1, np.float32),
+        lambda a: np.max(a, 0, None, False, 1000.1),
+        lambda a: np.concatenate([a, a], 0, np.zeros((4, 2))),
+        lambda a: np.take(a, [0], 0, np.zeros((1, 2), np.float32)),
+        lambda a: np.cumsum(np.ones(2), out=a[0]),
+        lambda a: np.outer(np.ones(2), np.ones(2), out=a),
         lambda a: np.exp(a.astype("fp64")),
     ],
 )
@@ -390,7 +460,12 @@ def test_nothing_falls_back_to_fp64(call):
         (lambda a: a.astype("e8m0").sum(), "cannot accumulate in e8m0"),
         (lambda a: a @ a[:1], "cannot multiply the shapes"),
         (lambda a: a + 1j, "real numbers"),
-        (lambda a: a[0] + (2**60 + 1), "rounded twice"),
+        (lambda a: a[0] + np.int64(2**60 + 1), "rounded twice"),
+        (lambda a: a ** (2**53 + 1), "rounded twice"),
+        (lambda a: np.outer(a, list(a.astype("bf16"))), "astype"),
+        (lambda a: np.vdot(list(a.astype("bf16")), a), "astype"),
+        (lambda a: np.add.outer(list(a.astype("bf16")), a), "astype"),
+        (lambda a: np.full_like(a, fill_value=a.astype("bf16")[0]), "astype"),
         (lambda a: np.add(a, a, out=a[:1]), "out has the shape"),
         (lambda a: (a.astype("e2m1fn") * 0 / 0).codes(), "no code for NaN"),
     ],
