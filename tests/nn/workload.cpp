@@ -105,8 +105,8 @@ Summary Workload::train(const SolverOptions& options, Observer& observer) {
   return halp::train({engine, model, all.first(2), all.last(1)}, options, std::array{&observer});
 }
 
-SolverOptions ten_steps(std::string solver, const PrecisionPolicy& policy) {
-  return {.solver = std::move(solver),
+SolverOptions ten_steps(const std::string& solver, const PrecisionPolicy& policy) {
+  return {.solver = solver,
           .precision = policy,
           .epochs = 5,
           .learning_rate = 0.002,

@@ -32,7 +32,7 @@ inline constexpr PrecisionPolicy all_fp64 =
     PrecisionPolicy::uniform({formats::fp64}, formats::fp64);
 
 /// Ten steps with T = 5, α = 0.002, ρ = 0.9 and λ = 0.05.
-SolverOptions ten_steps(std::string solver, const PrecisionPolicy& policy);
+SolverOptions ten_steps(const std::string& solver, const PrecisionPolicy& policy);
 
 /// The losses that a run reports.
 struct Losses final : Observer {

@@ -77,8 +77,8 @@ std::vector<double> Toy::initial_weights() const {
   return weights;
 }
 
-SolverOptions fp64_options(std::string solver) {
-  SolverOptions options{.solver = std::move(solver),
+SolverOptions fp64_options(const std::string& solver) {
+  SolverOptions options{.solver = solver,
                         .precision = PrecisionPolicy::uniform({formats::fp64}, formats::fp64),
                         .epochs = 4,
                         .learning_rate = 0.1,
@@ -88,24 +88,24 @@ SolverOptions fp64_options(std::string solver) {
   return options;
 }
 
-SolverOptions stochastic_options(std::string solver) {
-  SolverOptions options = fp64_options(std::move(solver));
+SolverOptions stochastic_options(const std::string& solver) {
+  SolverOptions options = fp64_options(solver);
   options.precision =
       PrecisionPolicy::uniform({formats::e4m3.saturating(), Rounding::stoc, Scaling::tensor});
   options.shuffle = true;
   return options;
 }
 
-SolverOptions fixed_point_options(std::string solver, int bits, Rounding rounding) {
-  SolverOptions options = fp64_options(std::move(solver));
+SolverOptions fixed_point_options(const std::string& solver, int bits, Rounding rounding) {
+  SolverOptions options = fp64_options(solver);
   options.precision.formats[0] = formats::integer(bits);
   options.precision.roundings[0] = rounding;
   options.fixed_point = {.mu = 0.2};
   return options;
 }
 
-SolverOptions mixed_options(std::string solver, bool dynamic) {
-  SolverOptions options = fp64_options(std::move(solver));
+SolverOptions mixed_options(const std::string& solver, bool dynamic) {
+  SolverOptions options = fp64_options(solver);
   options.precision = {.formats = {formats::fp16, formats::fp16, formats::fp16, formats::fp32},
                        .master_weights = true};
   options.loss_scaling = {dynamic ? 0x1p20 : 0x1p10, dynamic, 3};

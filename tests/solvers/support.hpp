@@ -57,13 +57,13 @@ class Toy {
 };
 
 /// Four epochs in fp64 with α = 0.1, ρ = 0.5 and λ = 0.05.
-SolverOptions fp64_options(std::string solver);
+SolverOptions fp64_options(const std::string& solver);
 /// The same with scaled, stochastically rounded e4m3 under an fp32 centre, shuffled.
-SolverOptions stochastic_options(std::string solver);
+SolverOptions stochastic_options(const std::string& solver);
 /// The same as fp64_options for a solver of 2018, with μ = 0.2.
-SolverOptions fixed_point_options(std::string solver, int bits, Rounding rounding);
+SolverOptions fixed_point_options(const std::string& solver, int bits, Rounding rounding);
 /// The same in fp16 with fp32 master weights and a loss scale. If that is dynamic, it starts too
 /// high and grows every third clean step, so that it keeps overflowing.
-SolverOptions mixed_options(std::string solver, bool dynamic);
+SolverOptions mixed_options(const std::string& solver, bool dynamic);
 
 }  // namespace halp::test
