@@ -7,10 +7,10 @@
 #include "halp/emu/low_float.hpp"
 
 /// \cond
-template <halp::Format F>
-struct fmt::formatter<halp::BasicFloat<F>> : fmt::formatter<double> {
+template <halp::Format F, halp::Rounding Mode>
+struct fmt::formatter<halp::BasicFloat<F, Mode>> : fmt::formatter<double> {
   template <class Context>
-  auto format(halp::BasicFloat<F> x, Context& context) const {
+  auto format(halp::BasicFloat<F, Mode> x, Context& context) const {
     const halp::DefaultFloatEnvironment environment;
     return fmt::formatter<double>::format(x.value(), context);
   }

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "halp/emu/round.hpp"
+#include "halp/emu/low_float_codes.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -36,8 +36,11 @@ inline constexpr bool has_instructions = std::is_same_v<Native, __half> ||
 __device__ constexpr bool at_run_time() { return !__builtin_is_constant_evaluated(); }
 
 // With over twice the digits, a float's quotient or root rounds as the exact one does.
-template <class Native>
-__device__ Native native_quotient(Native a, Native b) {
+template <Operation op, class Native>
+__device__ Native native_result(Native a, Native b) {
+  if constexpr (op == Operation::add) return __hadd_rn(a, b);
+  if constexpr (op == Operation::subtract) return __hsub_rn(a, b);
+  if constexpr (op == Operation::multiply) return __hmul_rn(a, b);
   return Native(__fdiv_rn(static_cast<float>(a), static_cast<float>(b)));
 }
 template <class Native>
@@ -52,8 +55,13 @@ __device__ Native native_root(Native a) {
     if (::halp::detail::at_run_time() && (condition)) return result; \
   }
 
+#define HALP_ON_HOST(...)
+
 #else
 #define HALP_ON_NATIVE(condition, result)
+/// Returns its argument, unless this is a GPU or a constant expression.
+#define HALP_ON_HOST(...) \
+  if (!std::is_constant_evaluated()) return __VA_ARGS__;
 #endif
 
 }  // namespace halp::detail
