@@ -9,6 +9,7 @@ from pathlib import Path
 
 import epochs
 import kernels
+import low_float
 import python_matmul
 import python_round
 import tracing
@@ -21,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SECTIONS: dict[str, Callable[[Path, Path], Findings]] = {
     "rounding": lambda programs, _: kernels.rounding(programs / "halp_bench"),
     "libraries": lambda *_: python_round.measure(),
+    "lowfloat": lambda programs, _: low_float.measure(programs),
     "gemm": lambda programs, _: kernels.gemm(programs / "halp_bench"),
     "accumulators": lambda programs, _: kernels.accumulators(programs / "halp_bench"),
     "apytypes": lambda *_: python_matmul.measure(),

@@ -3,6 +3,10 @@
 // The operators are compiled into the user's own code, so this is built once for each set of flags.
 #include "halp/emu/low_float.hpp"
 
+#if defined(HALP_EIGEN_WITH_F16C) && defined(__F16C__)
+#define EIGEN_HAS_FP16_C
+#endif
+
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstdio>
@@ -74,7 +78,8 @@ struct Work {
       clock_gettime(CLOCK_THREAD_CPUTIME_ID, &moment);
       return 1e9 * static_cast<double>(moment.tv_sec) + static_cast<double>(moment.tv_nsec);
     };
-    volatile std::size_t n = loop == Loop::elimination ? order : length;  // Unknown, as a user's is.
+    volatile std::size_t n =
+        loop == Loop::elimination ? order : length;  // Unknown, as a user's is.
     result = y;
     const double start = now();
     if (loop == Loop::dot) result[0] = dot(x.data(), y.data(), n);

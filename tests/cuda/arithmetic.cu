@@ -30,3 +30,20 @@ extern "C" __global__ void emulated(halp::LowFloat<4, 3>* x, Half* y, unsigned s
   x[3] = nextafter(fmax(x[0], ldexp(abs(x[1]), 2)), exp(x[0]));
   y[2] = add(y[0], y[1], halp::Rounding::stoc, bits);
 }
+
+/// Generic code, which knows nothing of the mode.
+template <class T>
+__device__ T decay(T y, int steps) {
+  for (int i = 0; i < steps; ++i) y -= y / 1000;
+  return y > 0 ? sqrt(2 * y + 1) + fma(y, 0.1, pow(y, 2)) : 0;
+}
+
+using Upward = halp::Rounded<Half, halp::Rounding::up>;
+using Noisy = halp::Rounded<Half, halp::Rounding::stoc>;
+
+extern "C" __global__ void generic_nearest(Half* y, int steps) { *y = decay(*y, steps); }
+extern "C" __global__ void generic_upward(Upward* y, int steps) { *y = decay(*y, steps); }
+extern "C" __global__ void generic_noisy(Noisy* y, int steps, unsigned seed) {
+  if (seed != 0) halp::seed_kernel_rounding(seed);
+  y[threadIdx.x] = decay(y[threadIdx.x], steps);
+}

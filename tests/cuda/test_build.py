@@ -58,6 +58,17 @@ def test_other_formats_and_modes_round_in_integers(kernels):
     assert not re.search(r"\b(add|fma)[\w.]*\.f16", kernels["emulated"])
 
 
+def test_generic_code_rounds_in_the_mode_of_its_type(kernels):
+    assert "sub.rn.f16" in kernels["generic_nearest"]
+    for name in ("generic_upward", "generic_noisy"):
+        assert not re.search(r"\b(add|sub|mul|fma)[\w.]*\.f16", kernels[name])
+
+
+def test_only_stochastic_types_keep_streams_in_shared_memory(kernels):
+    for name, ptx in kernels.items():
+        assert ("st.volatile.shared" in ptx) == (name == "generic_noisy")
+
+
 def test_the_program_needs_no_cuda_library_to_start(halp):
     libraries = output("ldd", halp.path)
     assert "libhdf5" in libraries

@@ -31,8 +31,8 @@ static_assert(sizeof(LowFloat<8, 24>) == 8 && sizeof(Double) == 8);
 static_assert(std::is_trivial_v<Half> && std::is_standard_layout_v<Half>);
 static_assert(std::is_same_v<Half, BasicFloat<formats::fp16>>);
 
-// Precision never changes unasked.
-static_assert(!std::is_convertible_v<double, Half> && !std::is_convertible_v<Half, double>);
+// A plain number converts to the type, but the type to nothing else unasked.
+static_assert(std::is_convertible_v<double, Half> && !std::is_convertible_v<Half, double>);
 static_assert(!std::is_convertible_v<E4m3fn, Half> && std::is_constructible_v<Half, E4m3fn>);
 
 // Usable in constant expressions.

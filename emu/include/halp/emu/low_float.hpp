@@ -43,7 +43,7 @@ class BasicFloat {
   static_assert(!F.blocks && !F.is_integer(), "a block or fixed-point format is no LowFloat");
 
  public:
-  static constexpr Format format = F;  ///< The run-time face of this type.
+  static constexpr Format format = F;         ///< The run-time face of this type.
   static constexpr Rounding rounding = Mode;  ///< The mode of its operators.
 
   /// The least unsigned type that holds a code.
@@ -140,7 +140,8 @@ class BasicFloat {
   HALP_HOST_DEVICE friend constexpr X fma(X a, X b, X c, Rounding mode = Mode,
                                           RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, __hfma(a.native(), b.native(), c.native()))
-    HALP_ON_HOST(with_code(Codes::multiply_add(a.code_, b.code_, c.code_, mode, bits(mode, random))))
+    HALP_ON_HOST(
+        with_code(Codes::multiply_add(a.code_, b.code_, c.code_, mode, bits(mode, random))))
     return of(detail::fused(a.value(), b.value(), c.value(), mode), mode, random);
   }
 
@@ -254,8 +255,8 @@ class BasicFloat {
 
 // These are evaluated in double and then rounded, so they are correct unless the true value lies
 // within the C library's error, about 2^-52 of it, of a point where the rounding changes.
-#define HALP_UNARY(Result, name)                                                             \
-  HALP_HOST_DEVICE friend Result name(X a) {                                                 \
+#define HALP_UNARY(Result, name)                                                     \
+  HALP_HOST_DEVICE friend Result name(X a) {                                         \
     return in_default_environment([](double x) { return std::name(x); }, a.value()); \
   }
 #define HALP_BINARY(name)                                                                          \
@@ -278,11 +279,11 @@ class BasicFloat {
   HALP_BINARY(pow) HALP_BINARY(hypot) HALP_BINARY(atan2) HALP_BINARY(fmod) HALP_BINARY(remainder)
 #undef HALP_UNARY
 #undef HALP_BINARY
-  // clang-format on
+      // clang-format on
 
-  // An integer exponent is a count, and is not rounded: in e4m3, 17 would become even.
-  template <std::integral N>
-  HALP_HOST_DEVICE friend X pow(X a, N n) {
+      // An integer exponent is a count, and is not rounded: in e4m3, 17 would become even.
+      template <std::integral N>
+      HALP_HOST_DEVICE friend X pow(X a, N n) {
     return X(in_default_environment(
         [](double x, N y) { return std::pow(x, static_cast<double>(y)); }, a.value(), n));
   }
@@ -375,7 +376,8 @@ class BasicFloat {
   HALP_HOT HALP_HOST_DEVICE static constexpr X calculate(X a, X b, Rounding mode,
                                                          RandomWord random) {
     HALP_ON_NATIVE(mode == Rounding::near, detail::native_result<op>(a.native(), b.native()))
-    HALP_ON_HOST(with_code(Codes::template calculate<op>(a.code_, b.code_, mode, bits(mode, random))))
+    HALP_ON_HOST(
+        with_code(Codes::template calculate<op>(a.code_, b.code_, mode, bits(mode, random))))
     return of(detail::exact_result<op>(a.value(), b.value(), mode), mode, random);
   }
 
@@ -461,15 +463,17 @@ struct std::numeric_limits<halp::BasicFloat<F, Mode>> {
   static constexpr bool has_denorm_loss = false;
   static constexpr float_denorm_style has_denorm =
       F.min_positive() < F.min_normal() ? denorm_present : denorm_absent;
-  static constexpr bool is_iec559 = !halp::is_stochastic(Mode) && Mode != halp::Rounding::odd && (
-      F == halp::formats::fp16 || F == halp::formats::fp32 || F == halp::formats::fp64);
+  static constexpr bool is_iec559 =
+      !halp::is_stochastic(Mode) && Mode != halp::Rounding::odd &&
+      (F == halp::formats::fp16 || F == halp::formats::fp32 || F == halp::formats::fp64);
   static constexpr bool traps = !F.has_nan();
   static constexpr bool tinyness_before = false;
   static constexpr float_round_style round_style =
-      is_nearest ? round_to_nearest
+      is_nearest                     ? round_to_nearest
       : Mode == halp::Rounding::zero ? round_toward_zero
-      : Mode == halp::Rounding::up ? round_toward_infinity
-      : Mode == halp::Rounding::down ? round_toward_neg_infinity : round_indeterminate;
+      : Mode == halp::Rounding::up   ? round_toward_infinity
+      : Mode == halp::Rounding::down ? round_toward_neg_infinity
+                                     : round_indeterminate;
   static constexpr int radix = 2;
   static constexpr int digits = F.mantissa_bits + 1;
   static constexpr int digits10 = floor_log10(1 / F.epsilon());

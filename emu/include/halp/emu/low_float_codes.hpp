@@ -14,7 +14,8 @@
 ///   d ≤ 52 - q is enough. In fp16 that always holds. A fused multiply-add is a sum with q = 2p.
 /// - **Range.** Operands are kept to exponents within ±400, so no such result leaves the normal
 ///   doubles.
-/// - **Zero.** The sign of x - x follows the processor's mode, so a zero sum is never taken from it.
+/// - **Zero.** The sign of x - x follows the processor's mode, so a zero sum is never taken from
+/// it.
 #pragma once
 
 #include <array>
@@ -174,7 +175,9 @@ class Codes {
 
   /// Whether x + y is exact, for finite numbers of at most q bits.
   static bool has_exact_sum(double x, double y, int q) {
-    const auto field = [](double z) { return static_cast<int>(std::bit_cast<Word>(z) >> 52 & 2047); };
+    const auto field = [](double z) {
+      return static_cast<int>(std::bit_cast<Word>(z) >> 52 & 2047);
+    };
     return x == 0 || y == 0 || std::abs(field(x) - field(y)) <= 52 - q;
   }
 
@@ -184,8 +187,7 @@ class Codes {
     double spacing;  // NaN if the binade has a code that is not a tame number.
   };
   static constexpr std::size_t binade_count = std::size_t{2} << F.exponent_bits;
-  template <class = void>
-  static constexpr std::array<Binade, binade_count> binades = [] {
+  static constexpr std::array<Binade, binade_count> make_binades() {
     std::array<Binade, binade_count> all{};
     for (Word i = 0; i < binade_count; ++i) {
       const int field = static_cast<int>(i % (binade_count / 2));
@@ -195,14 +197,16 @@ class Codes {
                                             (!negative || F.has_negative_zero());
       all[i] = {static_cast<double>((field > 0 ? i - 1 : i) << m),
                 std::numeric_limits<double>::quiet_NaN()};
-      if (is_plain) all[i].spacing = (negative ? -1 : 1) * pow2((field > 0 ? field : 1) - F.bias - m);
+      if (is_plain)
+        all[i].spacing = (negative ? -1 : 1) * pow2((field > 0 ? field : 1) - F.bias - m);
     }
     return all;
-  }();
+  }
 
   /// The value of a code, but for the sign of zero, or else a quiet NaN. It takes no branch.
   HALP_HOT static double from_table(Word code) {
-    const Binade& binade = binades<>[code >> m & (binade_count - 1)];
+    static constexpr auto binades = make_binades();
+    const Binade& binade = binades[code >> m & (binade_count - 1)];
     return (static_cast<double>(static_cast<std::int64_t>(code)) - binade.origin) * binade.spacing;
   }
 
@@ -211,8 +215,7 @@ class Codes {
     std::int64_t slope;
     std::int64_t offset;
   };
-  template <class = void>
-  static constexpr std::array<Line, binade_count> lines = [] {
+  static constexpr std::array<Line, binade_count> make_lines() {
     std::array<Line, binade_count> all{};
     for (Word i = 0; i < binade_count; ++i) {
       const Word field = i % (binade_count / 2);
@@ -221,11 +224,12 @@ class Codes {
       all[i] = ((field + 1) << m) - 1 <= last ? Line{slope, -origin * slope} : Line{0, -1};
     }
     return all;
-  }();
+  }
 
   /// The count of a code's magnitude, or -1 if its binade has a code that is not a number.
   HALP_HOT static std::int64_t count_from_table(Word code) {
-    const Line& line = lines<>[code >> m & (binade_count - 1)];
+    static constexpr auto lines = make_lines();
+    const Line& line = lines[code >> m & (binade_count - 1)];
     return static_cast<std::int64_t>(code) * line.slope + line.offset;
   }
 
@@ -240,7 +244,8 @@ class Codes {
 
   /// The value of a normal number's code. The arithmetic shift leaves the sign at the top.
   HALP_HOT static double from_normal(Word code) {
-    const auto spread = static_cast<std::int64_t>(code << (63 - sign_place)) >> (11 - F.exponent_bits);
+    const auto spread =
+        static_cast<std::int64_t>(code << (63 - sign_place)) >> (11 - F.exponent_bits);
     constexpr Word fields = double_sign | (sign_bit - 1) << dropped;
     return std::bit_cast<double>((static_cast<Word>(spread) & fields) + rebias);
   }
@@ -255,7 +260,8 @@ class Codes {
       // Magnitudes that are at most d·2^M apart have exponents that are at most d apart.
       constexpr Word reach = Word{52 - p} << m;
       const Word distance = (a & (sign_bit - 1)) - (b & (sign_bit - 1));
-      if (op != Operation::multiply && !sums_are_exact && distance + reach > 2 * reach) return false;
+      if (op != Operation::multiply && !sums_are_exact && distance + reach > 2 * reach)
+        return false;
       bits = std::bit_cast<Word>(apply<op>(from_normal(a), from_normal(b)));
     }
     return true;
@@ -288,7 +294,8 @@ class Codes {
     // A subnormal result is shifted as the least normal number is, and has no hidden bit to add.
     const int top = 63 ^ std::countl_zero(size | hidden << extra);
     const Word scaled = (size << (52 - top)) + (static_cast<Word>(top - m - extra) << 52);
-    const Word magnitude = (scaled + increment(scaled, 0 - (sign >> sign_place), mode, random)) >> dropped;
+    const Word magnitude =
+        (scaled + increment(scaled, 0 - (sign >> sign_place), mode, random)) >> dropped;
     code = magnitude | sign;
     return magnitude - 1 < last;
   }
