@@ -10,7 +10,8 @@
 //   x = x + d        in fp32
 //
 // The narrow format only ever holds a correction, scaled to fit it, so its error shrinks with the
-// correction. Bit centering is the same idea: x is the centre, r the full gradient, and d the delta.
+// correction. Bit centering is the same idea: x is the centre, r the full gradient, and d the
+// delta.
 #include <cmath>
 #include <cstdio>
 #include <numeric>

@@ -32,6 +32,9 @@ Eigen::VectorXd with_eigen(Method method, const Eigen::MatrixXd& a, const Eigen:
       break;
     case Method::bicgstab: solve(Eigen::BiCGSTAB<Sparse>(sparse)); break;
     case Method::gmres: solve(Eigen::GMRES<Sparse>(sparse)); break;
+    case Method::svd:
+      solve(Eigen::BDCSVD<Matrix>(dense, Eigen::ComputeThinU | Eigen::ComputeThinV));
+      break;
     case Method::rcond: x.setConstant(1, Eigen::PartialPivLU<Matrix>(dense).rcond()); break;
     case Method::eigenvalues: {
       const Eigen::SelfAdjointEigenSolver<Matrix> solver(dense);

@@ -1,8 +1,9 @@
-// Eigen's solvers in a LowFloat, behind an interface of doubles. They take a compiler a minute for
+// Eigen's solvers in a LowFloat, behind an interface of doubles. They are slow to compile for
 // each type, so they are compiled apart from their tests.
 #pragma once
 
 #include <Eigen/Core>
+#include <cstdint>
 
 namespace halp::test {
 
@@ -14,6 +15,7 @@ enum class Method : std::uint8_t {
   conjugate_gradient,
   bicgstab,
   gmres,
+  svd,
   rcond,
   eigenvalues,
   singular_values

@@ -28,7 +28,10 @@ template <class X>
 Code by_operator(int operation, Code a, Code b) {
   const X x = X::from_code(a);
   const X y = X::from_code(b);
-  return (operation == plus ? x + y : operation == minus ? x - y : operation == times ? x * y : x / y)
+  return (operation == plus    ? x + y
+          : operation == minus ? x - y
+          : operation == times ? x * y
+                               : x / y)
       .code();
 }
 
@@ -78,8 +81,9 @@ bool agrees(const oracle::Placed& exact, std::uint32_t draw, const Compute& comp
   const bool is_nan = exact.kind == oracle::Placed::Kind::nan;
   const auto check = [&](Rounding mode, std::uint32_t random) {
     const Code code = compute(mode, random);
-    return is_nan ? code == exact.format.nan_code() : code == exact.code(mode, random) ||
-        (code == exact.format.nan_code() && std::isnan(exact.value(mode, random)));
+    return is_nan ? code == exact.format.nan_code()
+                  : code == exact.code(mode, random) ||
+                        (code == exact.format.nan_code() && std::isnan(exact.value(mode, random)));
   };
   const std::uint32_t threshold = 0 - 2 * exact.covered;
   using enum StochasticVariant;
@@ -90,8 +94,10 @@ bool agrees(const oracle::Placed& exact, std::uint32_t draw, const Compute& comp
 
 void check(const Subject& subject, int operation, Code a, Code b, Code c, std::uint32_t draw) {
   const Format& f = subject.format;
-  const auto exact =
-      exactly(operation, oracle::decode(a, f), oracle::decode(b, f), oracle::decode(c, f), f);
+  Format inputs = f;  // A format that flushes its subnormal results reads such codes as zeros.
+  if (f.subnormals == Subnormals::flush) inputs.subnormals = Subnormals::none;
+  const auto value = [&](Code code) { return oracle::decode(code, inputs); };
+  const auto exact = exactly(operation, value(a), value(b), value(c), f);
   const auto named = [&](Rounding mode, std::uint32_t random) {
     return subject.named(operation, a, b, c, mode, random);
   };
@@ -110,7 +116,9 @@ void check(const Subject& subject, int operation, Code a, Code b, Code c, std::u
                      << ", " << b << ", " << c;
 }
 
-constexpr Format make(int e, int m, FormatOptions options = {}) { return Format::make(e, m, options); }
+constexpr Format make(int e, int m, FormatOptions options = {}) {
+  return Format::make(e, m, options);
+}
 
 std::vector<Subject> small_formats() {
   return {in_every_mode<formats::e5m2>(),
@@ -127,14 +135,10 @@ std::vector<Subject> small_formats() {
 
 /// Each has a method of its own, or lies at the limit of one.
 std::vector<Subject> wide_formats() {
-  return {in_every_mode<formats::fp16>(),
-          subject<formats::bf16>(),
-          subject<make(11, 4)>(),
-          subject<make(4, 11, {.specials = Specials::nan_only})>(),
-          subject<make(7, 15)>(),
-          subject<formats::fp32>(),
-          subject<make(8, 25)>(),
-          subject<make(8, 26)>()};
+  return {in_every_mode<formats::fp16>(), subject<formats::bf16>(),
+          subject<make(11, 4)>(),         subject<make(4, 11, {.specials = Specials::nan_only})>(),
+          subject<make(7, 15)>(),         subject<formats::fp32>(),
+          subject<make(8, 25)>(),         subject<make(8, 26)>()};
 }
 
 /// Triples whose second has an exponent within 60 of the first's, and whose third is near their
@@ -144,7 +148,8 @@ std::vector<std::array<Code, 3>> triples(const Format& f, int count) {
   const int top = (1 << f.exponent_bits) - 1;
   const auto code = [&](int field) {
     const Code ones = (Code{1} << f.mantissa_bits) - 1;
-    const Code mantissa = one_of<Code>(engine, {0, 1, ones, ones / 2 + 1, engine(), engine()}) & ones;
+    const Code mantissa =
+        one_of<Code>(engine, {0, 1, ones, ones / 2 + 1, engine(), engine()}) & ones;
     const Code sign = engine() & f.sign_bit();
     return sign | static_cast<Code>(std::clamp(field, 0, top)) << f.mantissa_bits | mantissa;
   };
@@ -193,10 +198,9 @@ TEST(LowFloatCodes, ConversionsAgreeWithTheOracle) {
     for (const Subject& subject : subjects) {
       for (const double x : probes<double>(subject.format, engine, 50)) {
         if (std::isnan(x)) continue;
-        ASSERT_TRUE(agrees(oracle::convert(x, subject.format), static_cast<std::uint32_t>(engine()),
-                           [&](Rounding mode, std::uint32_t random) {
-                             return subject.convert(x, mode, random);
-                           }))
+        ASSERT_TRUE(agrees(
+            oracle::convert(x, subject.format), static_cast<std::uint32_t>(engine()),
+            [&](Rounding mode, std::uint32_t random) { return subject.convert(x, mode, random); }))
             << format_name(subject.format) << ": " << x;
       }
     }

@@ -42,7 +42,8 @@ TEST(LowFloatF16c, EveryCodeWithSpecialAndRandomOthers) {
     const auto meet = [&](std::uint32_t other) {
       pairs.emplace_back(Half::from_code(code), Half::from_code(other));
     };
-    for (const std::uint32_t other : {0U, 0x8000U, 1U, 0x7BFFU, 0xFC00U, 0x7C01U, code}) meet(other);
+    for (const std::uint32_t other : {0U, 0x8000U, 1U, 0x7BFFU, 0xFC00U, 0x7C01U, code})
+      meet(other);
     for (std::uint32_t i = 0; i < 8; ++i) meet(RandomStream(code).bits(i) >> 16);
   }
   expect_right_in_every_state(pairs);

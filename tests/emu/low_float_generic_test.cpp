@@ -22,9 +22,14 @@ using Down = Rounded<Half, Rounding::down>;
 using Noisy = Rounded<Half, Rounding::stoc>;
 
 template <class A, class B>
-concept Mixes = requires(A a, B b) { a + b; } || requires(A a, B b) { a *= b; } ||
-    requires(A a, B b) { a < b; } || requires(A a, B b) { a == b; } ||
-    requires(A a, B b) { a = b; } || requires(A a, B b) { pow(a, b); };
+concept Mixes = requires(A a, B b) {
+  a + b;
+}
+|| requires(A a, B b) { a *= b; }
+|| requires(A a, B b) { a < b; }
+|| requires(A a, B b) { a == b; }
+|| requires(A a, B b) { a = b; }
+|| requires(A a, B b) { pow(a, b); };
 
 // Nothing is evaluated in a wider type, and two formats or modes meet only through a cast.
 static_assert(Mixes<Half, Half> && Mixes<Half, double> && Mixes<Half, long>);
@@ -61,9 +66,26 @@ std::vector<T> generic(T x, T y) {
   int quotient = 0;
   const T rest = remquo(x, y, &quotient);
   const bool is_finite = x - x == 0;
-  return {s, before, middle, t, x > 0 ? sqrt(x) : 0, fraction, T(is_finite ? exponent : 0), whole,
-          part, rest, T(ilogb(x)), logb(x), scalbn(x, -7), fdim(x, y), nearbyint(x),
-          remainder(x, y), T(fpclassify(x)), std::max<T>(x, 1), T(1 <= y), T(x != 0),
+  return {s,
+          before,
+          middle,
+          t,
+          x > 0 ? sqrt(x) : 0,
+          fraction,
+          T(is_finite ? exponent : 0),
+          whole,
+          part,
+          rest,
+          T(ilogb(x)),
+          logb(x),
+          scalbn(x, -7),
+          fdim(x, y),
+          nearbyint(x),
+          remainder(x, y),
+          T(fpclassify(x)),
+          std::max<T>(x, 1),
+          T(1 <= y),
+          T(x != 0),
           T(-100 < x && x < 100 ? lround(x) : 0)};
 }
 

@@ -1,6 +1,7 @@
 // Linear algebra in a LowFloat: Eigen's solvers, and a published table of LU factorisations.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numbers>
 #include <unsupported/Eigen/SparseExtra>
 
@@ -30,24 +31,67 @@ struct Problem {
   VectorXd x, eigenvalues, b;
 };
 
+/// The relative error of a result, in units of T's unit roundoff u.
+template <class T>
+double error_of(Method method, const MatrixXd& a, const VectorXd& b, const VectorXd& expected) {
+  const VectorXd actual = with_eigen<T>(method, a, b);
+  if (actual.size() == 0) return HUGE_VAL;
+  return (actual - expected).norm() / expected.norm() / (T::format.epsilon() / 2);
+}
+
+/// Each entry passes through some n rotations, and Jacobi's method stops at off-diagonals of 4u.
+double spectral_bound(int n) { return n + 4; }
+
 template <class T>
 void check_solvers(int n) {
-  const Problem problem(n);
-  const double u = T::format.epsilon() / 2;
-  const auto error = [&](Method method, const VectorXd& expected) {
-    const VectorXd actual = with_eigen<T>(method, problem.a, problem.b);
-    const double e = actual.size() == 0 ? HUGE_VAL : (actual - expected).norm() / expected.norm();
-    std::printf("n %d method %d: %g u\n", n, int(method), e / u);
-    std::fflush(stdout);
-    return e;
-  };
-  for (int m = 0; m < 7; ++m) error(Method(m), problem.x);
-  std::printf("rcond %g\n", with_eigen<T>(Method::rcond, problem.a, problem.b)[0]);
-  error(Method::eigenvalues, problem.eigenvalues);
-  error(Method::singular_values, problem.eigenvalues.reverse());
+  SCOPED_TRACE(n);
+  const Problem p(n);
+  // The worst-case backward error, about n·u, says nothing in 8 bits. Independent roundings give
+  // √n·u (Higham and Mary), and the condition number turns that into a forward error.
+  const double bound = 3 * std::sqrt(n);
+  using enum Method;
+  for (const Method method : {lu, cholesky, qr, sparse_lu, conjugate_gradient, bicgstab, gmres}) {
+    EXPECT_LE(error_of<T>(method, p.a, p.b, p.x), bound) << static_cast<int>(method);
+  }
+  // A⁻¹ is positive, so Hager's estimate of its norm is exact but for rounding. That norm is the
+  // greatest element of A⁻¹·1, which the middle of the chain has.
+  const double rate = std::acosh(2);
+  const double middle = n % 2 == 0 ? 0.5 : 0;
+  const double inverse_norm = 1 - std::cosh(rate * middle) / std::cosh(rate * (n + 1) / 2);
+  EXPECT_LE(error_of<T>(rcond, p.a, p.b, VectorXd::Constant(1, 1 / (3 * inverse_norm))), bound);
+
+  // Without its diagonal, the matrix shows nothing of its spectrum.
+  const MatrixXd hollow = p.a - 2 * MatrixXd::Identity(n, n);
+  VectorXd spectrum = p.eigenvalues.array() - 2;
+  EXPECT_LE(error_of<T>(eigenvalues, hollow, p.b, spectrum), spectral_bound(n));
+  spectrum = spectrum.cwiseAbs();
+  std::sort(spectrum.begin(), spectrum.end(), std::greater());
+  EXPECT_LE(error_of<T>(singular_values, hollow, p.b, spectrum), spectral_bound(n));
 }
-TEST(LowFloatSolvers, H) { for (int n : {6, 12, 20, 40}) check_solvers<LowFloat<5, 10>>(n); }
-TEST(LowFloatSolvers, F) { for (int n : {4, 6, 12, 20, 40}) check_solvers<BasicFloat<formats::e4m3fn>>(n); }
+
+TEST(LowFloatSolvers, EigensWorkInFp16) {
+  for (const int n : {6, 40}) check_solvers<LowFloat<5, 10>>(n);
+}
+
+TEST(LowFloatSolvers, EigensWorkIn8Bits) { check_solvers<BasicFloat<formats::e4m3fn>>(4); }
+
+// Eigen's own formulas overflow in fp16: its Jacobi step at any size, and BDCSVD's from 16 columns.
+TEST(LowFloatSolvers, SvdOfAnUnsymmetricMatrixInFp16) {
+  for (const int n : {6, 40}) {
+    MatrixXd sines(n, n);  // It is orthogonal.
+    for (int i = 0; i < n * n; ++i) {
+      const int frequency = (i / n + 1) * (i % n + 1);
+      sines(i) = std::sqrt(2.0 / (n + 1)) * std::sin(frequency * std::numbers::pi / (n + 1));
+    }
+    const VectorXd values = VectorXd::LinSpaced(n, 1, 0.25);
+    const MatrixXd a = MatrixXd(sines * values.asDiagonal()).lazyProduct(sines).colwise().reverse();
+    const VectorXd x = Problem(n).x;
+    const VectorXd b = a.lazyProduct(x);
+    using Half = LowFloat<5, 10>;
+    EXPECT_LE(error_of<Half>(Method::singular_values, a, b, values), spectral_bound(n)) << n;
+    EXPECT_LE(error_of<Half>(Method::svd, a, b, x), 4 * spectral_bound(n)) << n;  // κ is 4.
+  }
+}
 
 /// A⁻¹·B, by elimination with partial pivoting.
 MatrixXd solve(MatrixXd a, MatrixXd b) {
@@ -76,7 +120,8 @@ MatrixXd factorised(MatrixXd a) {
     const MatrixXd divisors = rows.cwiseSqrt().lazyProduct(columns.cwiseSqrt().transpose());
     a.array() /= divisors.array();
     scale.array() /= divisors.array();
-    if (std::max((rows.array() - 1).abs().maxCoeff(), (columns.array() - 1).abs().maxCoeff()) <= 1e-4) {
+    if (std::max((rows.array() - 1).abs().maxCoeff(), (columns.array() - 1).abs().maxCoeff()) <=
+        1e-4) {
       break;
     }
   }
