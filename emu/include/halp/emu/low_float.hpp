@@ -134,8 +134,11 @@ class BasicFloat {
   }
   HALP_HOST_DEVICE friend X sqrt(X a, Rounding mode = Mode, RandomWord random = {}) {
     HALP_ON_NATIVE(mode == Rounding::near, detail::native_root(a.native()))
-    HALP_ON_HOST(with_code(Codes::square_root(a.code_, mode, bits(mode, random))))
+#ifdef __CUDA_ARCH__
     return of(detail::root(a.value()), mode, random);
+#else
+    return with_code(Codes::square_root(a.code_, mode, bits(mode, random)));
+#endif
   }
   HALP_HOST_DEVICE friend constexpr X fma(X a, X b, X c, Rounding mode = Mode,
                                           RandomWord random = {}) {

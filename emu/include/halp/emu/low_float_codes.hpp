@@ -397,7 +397,7 @@ class Codes {
   ///   (1 - 2^-11)·2^(e-12), where e is the greater one's exponent, and the nearest midpoint is at
   ///   least 2^(e-12) away. The 2^(e-23) between them is a float's spacing or more.
   /// - Let x/y = X/Y·2^k with 11-bit integers, and let a midpoint be N·2^j with N < 2^12. If they
-  ///   differ, then by at least 1/(N·Y) > 2^-23 of the midpoint, or by 2^-11 of it if k < j. A
+  ///   differ, then by at least 1/(N·Y) > 2^-23 of the midpoint, or by 2^-12 of it if k < j. A
   ///   float's spacing there is at most 2^-23 of it.
   template <Operation op>
   HALP_HOT static Word by_f16c(Word a, Word b) {
