@@ -24,7 +24,7 @@ T decay(int steps) {
   return y;
 }
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): only a format without NaN throws.
   using Half = halp::LowFloat<5, 10>;
   using Noisy = halp::Rounded<Half, halp::Rounding::stoc>;
   halp::seed_rounding(42);

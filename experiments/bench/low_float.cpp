@@ -114,7 +114,7 @@ void race(const char* name) {
 
 }  // namespace
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): only e2m1fn throws, at a NaN that never arises.
   using halp::BasicFloat, halp::LowFloat, halp::Rounded, halp::Rounding;
   std::printf("%s %s, Eigen %d.%d.%d\n",
 #ifdef __clang__

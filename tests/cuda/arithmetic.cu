@@ -47,3 +47,9 @@ extern "C" __global__ void generic_noisy(Noisy* y, int steps, unsigned seed) {
   if (seed != 0) halp::seed_kernel_rounding(seed);
   y[threadIdx.x] = decay(y[threadIdx.x], steps);
 }
+
+extern "C" __global__ void generic_functions(Upward* x, int* n) {
+  x[1] = frexp(x[0]++, n) + modf(x[0], x + 2) + fdim(x[0], 1) + logb(x[0]) + nearbyint(x[0]);
+  x[3] = remainder(tgamma(x[0]), hypot(x[0], 2)) + scalbn(Upward(Brain(x[1])), 3);
+  n[1] = ilogb(x[0]) + fpclassify(x[1]) + static_cast<int>(lround(x[2])) + isless(x[0], x[1]);
+}

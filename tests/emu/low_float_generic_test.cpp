@@ -209,8 +209,8 @@ void expect_one_draw_for_each_operation() {
   using X = Rounded<T, Rounding::stoc>;
   const auto stoc = Rounding::stoc;
   seed_rounding(3);
-  std::vector<double> actual;
-  for (int i = 0; i < 100; ++i) actual.push_back(sqrt((X(1.25) * 7 + 0.125 - 0.25) / 3).value());
+  std::vector<double> actual(100);
+  for (double& value : actual) value = sqrt((X(1.25) * 7 + 0.125 - 0.25) / 3).value();
   seed_rounding(3);
   for (const double value : actual) {
     double x = multiply(1.25, 7, T::format, stoc);

@@ -148,6 +148,7 @@ class BasicFloat {
     return of(detail::fused(a.value(), b.value(), c.value(), mode), mode, random);
   }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): these are declarations.
 #define HALP_OPERATOR(symbol, name)                                        \
   HALP_HOT HALP_HOST_DEVICE friend constexpr X operator symbol(X a, X b) { \
     return operate<Operation::name>(a, b);                                 \
@@ -155,6 +156,7 @@ class BasicFloat {
   HALP_HOT HALP_HOST_DEVICE constexpr X& operator symbol##=(X other) {     \
     return *this = operate<Operation::name>(*this, other);                 \
   }
+  // NOLINTEND(bugprone-macro-parentheses)
   HALP_OPERATOR(+, add)
   HALP_OPERATOR(-, subtract)
   HALP_OPERATOR(*, multiply)

@@ -23,6 +23,8 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
+#include <limits>
 
 #include "halp/emu/arithmetic.hpp"
 
