@@ -14,7 +14,7 @@ namespace halp {
 template <class Make>
 const auto& made_once(const Make& make) {
   using T = decltype(make());
-  static constinit std::atomic<const T*> kept = nullptr;
+  static std::atomic<const T*> kept{nullptr};  // A constant, so it is made under no lock.
   const T* value = kept;
   if (value != nullptr) return *value;
   auto made = std::make_unique<const T>(make());
