@@ -247,7 +247,7 @@ double BlowUpDetector::loss_at(const Tensors& w, const PrecisionPolicy& policy,
   Pass pass(engine);
   double sum = 0;
   for (const Batch& batch : batches) {
-    objective_.observers().stop_if_asked();
+    if (batches.size() > 1) objective_.observers().stop_if_asked();
     pass.begin(Pass::Kind::plain, policy, objective_.state(Purpose::gradient, w), RandomStream());
     PendingScalars pending(engine.backend());
     sum += objective_.sum().evaluate(pass, batch, pending, {.gradients = false}).read(pending).loss;

@@ -184,7 +184,8 @@ TEST_F(Cuda, AnOverflowAmongQueuedStepsIsTracedToItsStepAndTensor) {
 
 TEST_F(Cuda, AStopReportsEveryStepThatWasQueued) {
   struct Stopper final : Observer {
-    bool should_stop() override { return ++asked > 40; }
+    // The check of the inputs asks first, once for each of the 100 batches.
+    bool should_stop() override { return ++asked > 100 + 40; }
     void on_step(const StepEvent& /*event*/) override { ++steps; }
     std::size_t asked = 0, steps = 0;
   } stopper;
