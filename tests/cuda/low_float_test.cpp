@@ -20,6 +20,9 @@ static_assert(sizeof(Half) == sizeof(__half) && alignof(Half) == alignof(__half)
 static_assert(sizeof(Brain) == sizeof(__nv_bfloat16) && alignof(Brain) == alignof(__nv_bfloat16));
 static_assert(!std::is_convertible_v<__half, Brain> && !std::is_convertible_v<Half, __nv_bfloat16>);
 static_assert(!std::is_convertible_v<LowFloat<5, 10, FormatOptions{.saturate = true}>, __half>);
+// Or else CUDA's operators would take two modes, and round to nearest.
+static_assert(!std::is_convertible_v<Rounded<Half, Rounding::up>, __half> &&
+              std::is_constructible_v<__half, Rounded<Half, Rounding::up>>);
 
 /// Every value and every midpoint, the one past the largest included, and the `T` on each side.
 template <class T>

@@ -125,6 +125,13 @@ TEST(LowFloatGeneric, FunctionsDoNotOverflowOnTheWay) {
   EXPECT_EQ(lgamma(Half(101)).value(), 363.75);  // ln 100! = 363.739...
 }
 
+TEST(LowFloatGeneric, NextafterLeavesZeroInAFormatThatFlushes) {
+  using Flushed = LowFloat<5, 10, FormatOptions{.subnormals = Subnormals::flush}>;
+  EXPECT_EQ(nextafter(Flushed(0), 1).value(), 0x1p-14);
+  EXPECT_EQ(nextafter(Flushed(0), -1).value(), -0x1p-14);
+  EXPECT_EQ(nextafter(Flushed(0x1p-14), 0).code(), 0);
+}
+
 TEST(LowFloatGeneric, EqualNumbersHashAlike) {
   std::unordered_set<Fp8> all;
   for (std::uint64_t code = 0; code < 256; ++code) {
@@ -171,6 +178,8 @@ TEST(LowFloatGeneric, Complex) {
   EXPECT_EQ(conj(z) * z, norm(z));
   EXPECT_EQ(sqrt(z), Z(2, 1));
   EXPECT_EQ(pow(z, 2), Z(-7, 24));
+  EXPECT_EQ(pow(z, 0.5), pow(z, Half(0.5)));
+  EXPECT_NE(pow(z, 0.5F), Z(1));
   EXPECT_EQ(arg(z), std::atan2(4, 3));
   EXPECT_EQ(exp(Z(0, 1)), Z(std::cos(1), std::sin(1)));
   // 47² = 2209 is rounded to 2208 before the subtraction.
@@ -202,6 +211,26 @@ TEST(Rounded, EveryKindOfOperationTakesTheMode) {
   for (std::size_t i = 0; i < low.size(); ++i) EXPECT_EQ(low[i] + 1, high[i]) << i;
   EXPECT_TRUE(signbit(Down(1) - 1));
   EXPECT_EQ(Half(Up(0.1)).code(), 0x2E67);
+}
+
+TEST(Rounded, FunctionsTakeTheModeBeyondADoublesRange) {
+  for (const Down huge :
+       {exp(Down(1000)), exp2(Down(2000)), expm1(Down(1000)), cosh(Down(-800)),
+        -Down(sinh(Up(-800))), tgamma(Down(200)), pow(Down(10), 400), pow(Down(10), 400.0)}) {
+    EXPECT_EQ(huge.value(), 65504);
+  }
+  for (const Up tiny : {exp(Up(-1000)), erfc(Up(30)), pow(Up(10), -400)}) {
+    EXPECT_EQ(tiny.value(), 0x1p-24);
+  }
+  for (const Down exact :
+       {exp(Down(infinity)), tgamma(Down(0)), pow(Down(0), -1), pow(Down(2), infinity)}) {
+    EXPECT_EQ(exact.value(), infinity);
+  }
+  for (const Up exact : {exp(Up(-infinity)), sinh(Up(0)), pow(Up(0), 2), pow(Up(2), -infinity)}) {
+    EXPECT_EQ(exact.value(), 0);
+  }
+  EXPECT_EQ(exp(Up(1000)).value(), infinity);
+  EXPECT_EQ(exp(Down(-1000)).value(), 0);
 }
 
 template <class T>

@@ -75,6 +75,15 @@ TEST(LowFloatSolvers, EigensWorkInFp16) {
 
 TEST(LowFloatSolvers, EigensWorkIn8Bits) { check_solvers<BasicFloat<formats::e4m3fn>>(4); }
 
+TEST(LowFloatSolvers, RandomMatricesCoverMinusOneToOne) {
+  using Vector = Eigen::VectorX<LowFloat<5, 10>>;
+  const Vector x = Vector::Random(1000);
+  EXPECT_TRUE(std::ranges::all_of(x, [](auto entry) { return abs(entry) <= 1; }));
+  // 1,000 draws miss a quarter of the range with a chance of 1e-125.
+  EXPECT_LT(x.minCoeff().value(), -0.5);
+  EXPECT_GT(x.maxCoeff().value(), 0.5);
+}
+
 // Eigen's own formulas overflow in fp16: its Jacobi step at any size, and BDCSVD's from 16 columns.
 TEST(LowFloatSolvers, SvdOfAnUnsymmetricMatrixInFp16) {
   for (const int n : {6, 40}) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <compare>
+#include <complex>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -76,9 +77,11 @@ class BasicFloat {
   template <std::same_as<Native> N>
   HALP_HOST_DEVICE BasicFloat(const N& x)  // NOLINT(google-explicit-constructor)
       : code_(std::bit_cast<Code>(x)) {}
-  /// The same bits in CUDA's type.
+  /// The same bits in CUDA's type. In another mode than `near` it takes a cast, or else two modes
+  /// could meet in CUDA's operators, which round to nearest.
   template <std::same_as<Native> N>
-  HALP_HOST_DEVICE operator N() const {  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  HALP_HOST_DEVICE explicit(Mode != Rounding::near) operator N() const {
     return std::bit_cast<N>(code_);
   }
 
@@ -255,7 +258,10 @@ class BasicFloat {
     const bool rising = from < to;
     const double nudge = std::numeric_limits<double>::denorm_min();
     const Rounding mode = rising ? Rounding::up : Rounding::down;
-    return of(detail::fused(rising ? nudge : -nudge, 0.5, from.value(), mode), mode, 0);
+    Format unflushed = own();  // Flushing would undo a step from zero.
+    if (unflushed.subnormals == Subnormals::flush) unflushed.subnormals = Subnormals::none;
+    const detail::Unpacked beyond = detail::fused(rising ? nudge : -nudge, 0.5, from.value(), mode);
+    return from_code(detail::encode(beyond, unflushed, mode, 0));
   }
 
 // These are evaluated in double and then rounded, so they are correct unless the true value lies
@@ -264,33 +270,50 @@ class BasicFloat {
   HALP_HOST_DEVICE friend Result name(X a) {                                         \
     return in_default_environment([](double x) { return std::name(x); }, a.value()); \
   }
+// These have no zero or pole but at 0, and can leave a double's range.
+#define HALP_STEEP(name)                                                                           \
+  HALP_HOST_DEVICE friend X name(X a) {                                                            \
+    return of_result(in_default_environment([](double x) { return std::name(x); }, a.value()), a); \
+  }
 #define HALP_BINARY(name)                                                                          \
   HALP_HOST_DEVICE friend X name(X a, X b) {                                                       \
     return X(in_default_environment([](double x, double y) { return std::name(x, y); }, a.value(), \
                                     b.value()));                                                   \
   }
   // clang-format off
-  HALP_UNARY(X, exp) HALP_UNARY(X, exp2) HALP_UNARY(X, expm1) HALP_UNARY(X, cbrt)
+  HALP_STEEP(exp) HALP_STEEP(exp2) HALP_STEEP(expm1) HALP_STEEP(sinh) HALP_STEEP(cosh)
+  HALP_STEEP(erfc) HALP_STEEP(tgamma)
   HALP_UNARY(X, log) HALP_UNARY(X, log2) HALP_UNARY(X, log10) HALP_UNARY(X, log1p)
   HALP_UNARY(X, sin) HALP_UNARY(X, cos) HALP_UNARY(X, tan)
   HALP_UNARY(X, asin) HALP_UNARY(X, acos) HALP_UNARY(X, atan)
-  HALP_UNARY(X, sinh) HALP_UNARY(X, cosh) HALP_UNARY(X, tanh)
-  HALP_UNARY(X, asinh) HALP_UNARY(X, acosh) HALP_UNARY(X, atanh)
-  HALP_UNARY(X, erf) HALP_UNARY(X, erfc) HALP_UNARY(X, tgamma) HALP_UNARY(X, lgamma)
+  HALP_UNARY(X, tanh) HALP_UNARY(X, asinh) HALP_UNARY(X, acosh) HALP_UNARY(X, atanh)
+  HALP_UNARY(X, cbrt) HALP_UNARY(X, erf) HALP_UNARY(X, lgamma)
   HALP_UNARY(X, floor) HALP_UNARY(X, ceil) HALP_UNARY(X, trunc) HALP_UNARY(X, round)
   HALP_UNARY(X, rint) HALP_UNARY(X, nearbyint) HALP_UNARY(X, logb)
   HALP_UNARY(long, lround) HALP_UNARY(long, lrint)
   HALP_UNARY(long long, llround) HALP_UNARY(long long, llrint)
-  HALP_BINARY(pow) HALP_BINARY(hypot) HALP_BINARY(atan2) HALP_BINARY(fmod) HALP_BINARY(remainder)
+  HALP_BINARY(hypot) HALP_BINARY(atan2) HALP_BINARY(fmod) HALP_BINARY(remainder)
 #undef HALP_UNARY
+#undef HALP_STEEP
 #undef HALP_BINARY
       // clang-format on
 
-      // An integer exponent is a count, and is not rounded: in e4m3, 17 would become even.
-      template <std::integral N>
-      HALP_HOST_DEVICE friend X pow(X a, N n) {
-    return X(in_default_environment(
-        [](double x, N y) { return std::pow(x, static_cast<double>(y)); }, a.value(), n));
+      HALP_HOST_DEVICE friend X pow(X a, X b) {
+    const double power = in_default_environment([](double x, double y) { return std::pow(x, y); },
+                                                a.value(), b.value());
+    return isfinite(b) ? of_result(power, a) : X(power);
+  }
+  // An integer exponent is a count, and is not rounded: in e4m3, 17 would become even.
+  template <std::integral N>
+  HALP_HOST_DEVICE friend X pow(X a, N n) {
+    const double power = in_default_environment(
+        [](double x, N y) { return std::pow(x, static_cast<double>(y)); }, a.value(), n);
+    return of_result(power, a);
+  }
+  // Without this, GCC's pow(complex, int) would take 0.5 for 0.
+  template <std::same_as<std::complex<X>> Z, std::floating_point T>
+  friend Z pow(const Z& z, T exponent) {
+    return std::pow(z, X(exponent));
   }
   friend X hypot(X a, X b, X c) {
     return X(in_default_environment(
@@ -375,6 +398,20 @@ class BasicFloat {
   HALP_HOST_DEVICE static constexpr X of(const detail::Unpacked& exact, Rounding mode,
                                          RandomWord random) {
     return from_code(detail::encode(exact, own(), mode, bits(mode, random)));
+  }
+
+  /// Rounds `y`, the C library's value at `a` of a function that has no zero or pole but at 0. An
+  /// infinity or a zero elsewhere stands for a number beyond a double's range, which a directed
+  /// mode may take to the greatest or the least number instead.
+  HALP_HOST_DEVICE static X of_result(double y, X a) {
+    using Kind = detail::Unpacked::Kind;
+    const detail::Unpacked result = detail::unpack(y);
+    const bool is_extreme = result.kind == Kind::infinite || result.kind == Kind::zero;
+    if (Mode == Rounding::near || !is_extreme || !isfinite(a) || fpclassify(a) == FP_ZERO) {
+      return X(y);
+    }
+    return of(detail::unpack(result.negative, 1, result.kind == Kind::zero ? -4096 : 4096), Mode,
+              {});
   }
 
   template <Operation op>

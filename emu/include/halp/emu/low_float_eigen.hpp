@@ -21,6 +21,18 @@ struct Eigen::NumTraits<halp::BasicFloat<F, Mode>>
   }
 };
 
+// Eigen's own formula divides by Scalar(RAND_MAX), which overflows a narrow format and gives NaN.
+template <halp::Format F, halp::Rounding Mode>
+struct Eigen::internal::random_impl<halp::BasicFloat<F, Mode>> {
+  using X = halp::BasicFloat<F, Mode>;
+
+  static X run(const X& low, const X& high) {
+    return halp::in_default_environment([](double x, double y) { return random<double>(x, y); },
+                                        low.value(), high.value());
+  }
+  static X run() { return run(F.is_signed() ? X(-1) : std::numeric_limits<X>::min(), 1); }
+};
+
 // One step of Jacobi's SVD, which BDCSVD also relies on: two rotations make the 2×2 block at p and
 // q diagonal. Eigen's formulas square a ratio that can pass 1/ε, which overflows fp16 and zeroes
 // both rows. These are the same rotations by way of hypot. Returning false leaves Eigen no work.
