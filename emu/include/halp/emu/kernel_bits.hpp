@@ -56,14 +56,14 @@ __device__ inline KernelThread kernel_thread() {
   asm("mov.u64 %0, %%gridid;" : "=l"(launch));
   const std::uint64_t block =
       (std::uint64_t{blockIdx.z} * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-  return {launch, block * (blockDim.x * blockDim.y * blockDim.z) + index_in_block()};
+  return {launch, block * blockDim.x * blockDim.y * blockDim.z + index_in_block()};
 }
 
 /// It is volatile because it is read before it is first written.
 __device__ inline volatile std::uint64_t* kernel_stream_words() {
   constexpr int max_threads = 1024;
   __shared__ std::uint64_t words[2 * max_threads];
-  return words + 2 * index_in_block();
+  return words + std::size_t{2} * index_in_block();
 }
 
 __device__ inline void store(KernelStream stream) {
