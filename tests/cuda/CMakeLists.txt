@@ -19,6 +19,10 @@ halp_use_cuda_headers(cuda_sanitized)
 add_executable(halp_on_stand_in ${PROJECT_SOURCE_DIR}/experiments/cli/src/main.cpp)
 target_link_libraries(halp_on_stand_in PRIVATE cuda_sanitized halp_cli)
 
+add_executable(count_launches count_launches.cpp)
+target_link_libraries(count_launches PRIVATE cuda_sanitized halp::experiments)
+halp_use_cuda_headers(count_launches)
+
 add_executable(test_cuda backend_test.cpp low_float_test.cpp)
 target_link_libraries(test_cuda PRIVATE
   cuda_sanitized nn_workload halp::experiments GTest::gmock GTest::gtest_main)

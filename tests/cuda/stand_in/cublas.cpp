@@ -36,11 +36,16 @@ struct Matrix {
   }
   std::size_t extent() const { return place(rows - 1, columns - 1) + 1; }
   bool is_valid() const { return leading >= (operation == CUBLAS_OP_N ? rows : columns); }
+  std::size_t bytes(std::size_t count) const {
+    return count * static_cast<std::size_t>(format_of(type).bits() / 8);
+  }
+  bool is_aligned() const {
+    return (reinterpret_cast<std::uintptr_t>(first) | bytes(leading)) % 16 == 0;
+  }
 
   void require_usable() const {
-    const auto bytes = static_cast<std::size_t>(format_of(type).bits() / 8);
-    require_on_device(first, extent() * bytes);
-    require(reinterpret_cast<std::uintptr_t>(first) % bytes == 0, "a matrix is aligned");
+    require_on_device(first, bytes(extent()));
+    require(reinterpret_cast<std::uintptr_t>(first) % bytes(1) == 0, "a matrix is aligned");
   }
 
   /// The entries, column by column.
@@ -186,6 +191,13 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
   if (a_type != b_type || !is_supported(a_type, c_type, compute))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   record().last_gemm = Gemm{a_type, c_type, compute, handle->math, handle->workspace != nullptr};
+  ++record().launches;
+  ++record().gemms;
+  const bool aligned = left.is_aligned() && right.is_aligned() && result.is_aligned();
+  record().unaligned_gemms += format_of(a_type).bits() == 16 && !aligned ? 1 : 0;
+  record().bytes_moved += left.bytes(size(m) * size(k)) + right.bytes(size(k) * size(n)) +
+                          result.bytes(size(m) * size(n));
+  if (settings().idle) return CUBLAS_STATUS_SUCCESS;
   // The scalars are of the compute type, and are read at once.
   const auto queue = [&]<class T>(const T* first, const T* second) {
     enqueue(handle->stream, [=, context = *handle, x = *first, y = *second] {

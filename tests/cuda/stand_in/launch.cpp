@@ -3,6 +3,7 @@
 
 #include "cuda/kernels/all.hpp"
 #include "cuda/stand_in/machine.hpp"
+#include "cuda/stand_in/traffic.hpp"
 
 namespace halp::cuda {
 namespace {
@@ -59,7 +60,10 @@ cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) 
   }
   static RandomStream order;
   order = order.fork(0);
+  ++stand_in::record().launches;
   stand_in::enqueue(stream, [kernel, grid, turn = order.bits(0) >> 30] {
+    stand_in::record().bytes_moved += traffic(kernel);
+    if (stand_in::settings().idle) return;
     std::vector<std::byte> shared(grid.shared_bytes);
     for (Index i = 0; i < grid.blocks; ++i) {
       std::fill(shared.begin(), shared.end(), std::byte{0xFF});

@@ -29,8 +29,10 @@ struct Settings {
   int driver = CUDART_VERSION;  ///< 0 for none.
   int devices = 1;
   int capability = 90;
+  int processors = 1;         ///< So few that small tensors make kernels loop.
   std::size_t memory = 8192;  ///< In MiB.
   Sums sums = Sums::in_turn;
+  bool idle = false;  ///< Whether to count work and not do it. All memory then reads as zeros.
 };
 
 /// What cublasGemmEx was asked for.
@@ -47,6 +49,10 @@ struct Record {
   std::size_t allocations = 0;
   std::size_t waits = 0;
   std::size_t host_copies = 0;
+  std::size_t launches = 0;         ///< Kernels, products, fills and copies on the device.
+  std::size_t gemms = 0;            ///< The products among them,
+  std::size_t unaligned_gemms = 0;  ///< and those of 16-bit factors with a line not on 16 bytes.
+  std::size_t bytes_moved = 0;      ///< What they all read and wrote.
   std::optional<Gemm> last_gemm;
 };
 

@@ -1,4 +1,6 @@
 // The stand-in's memory and streams.
+#include <sys/mman.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -26,7 +28,7 @@ std::set<cudaStream_t> streams;
 
 /// Marking the largest at every wait would take longer than all else.
 void guard(const char* first, std::size_t bytes, bool closed) {
-  if (bytes > 1 << 20) return;
+  if (bytes > 1 << 20 || settings().idle) return;
   if (closed) return __asan_poison_memory_region(first, bytes);
   __asan_unpoison_memory_region(first, bytes);
 }
@@ -113,7 +115,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   std::snprintf(properties->name, sizeof properties->name, "host stand-in");
   properties->major = settings().capability / 10;
   properties->minor = settings().capability % 10;
-  properties->multiProcessorCount = 1;  // So that small tensors make kernels loop.
+  properties->multiProcessorCount = settings().processors;
   return cudaSetDevice(device);
 }
 
@@ -128,8 +130,13 @@ cudaError_t cudaMemGetInfo(std::size_t* available, std::size_t* total) {
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   if (record().bytes_in_use + bytes > settings().memory << 20) return cudaErrorMemoryAllocation;
-  require(bytes > 0 && posix_memalign(memory, 256, bytes) == 0, "the host has the memory");
-  std::memset(*memory, 0xFF, bytes);
+  if (settings().idle) {  // Pages that are never touched cost nothing.
+    *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(*memory != MAP_FAILED, "the host has the addresses");
+  } else {
+    require(bytes > 0 && posix_memalign(memory, 256, bytes) == 0, "the host has the memory");
+    std::memset(*memory, 0xFF, bytes);
+  }
   allocations[static_cast<char*>(*memory)] = bytes;
   guard(static_cast<char*>(*memory), bytes, true);
   record().bytes_in_use += bytes;
@@ -143,7 +150,11 @@ cudaError_t cudaFree(void* memory) {
   require(!found.empty(), "what is freed was allocated");
   record().bytes_in_use -= found.mapped();
   guard(found.key(), found.mapped(), false);
-  std::free(memory);
+  if (settings().idle) {
+    munmap(memory, found.mapped());
+  } else {
+    std::free(memory);
+  }
   return cudaSuccess;
 }
 
@@ -173,7 +184,7 @@ cudaError_t cudaDeviceSynchronize() {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  record().host_copies += kind != cudaMemcpyDeviceToDevice ? 1 : 0;
+  ++(kind == cudaMemcpyDeviceToDevice ? record().launches : record().host_copies);
   enqueue(stream, [=] {
     require(is_on_device(to, bytes) == (kind != cudaMemcpyDeviceToHost) &&
                 is_on_device(from, bytes) == (kind != cudaMemcpyHostToDevice),
@@ -184,6 +195,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream) {
+  ++record().launches;
+  record().bytes_moved += bytes;
   enqueue(stream, [=] {
     require_on_device(memory, bytes);
     std::memset(memory, value, bytes);

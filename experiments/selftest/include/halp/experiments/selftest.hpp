@@ -6,6 +6,8 @@
 /// which must lie within a bound that holds for any order of summation.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -36,6 +38,26 @@ Agreement check_low_float(Engine& engine);
 /// \throws InputError for a bad configuration, or if the device cannot be used.
 Agreement check_training(RunSpec config);
 
+/// How a model of tensor cores did on one type of factor, beside the GPU's own instruction.
+struct CoreAgreement {
+  Format factors;       ///< The type.
+  std::string model;    ///< Such as "h100".
+  Agreement agreement;  ///< Of the inner products.
+};
+
+/// Sets halp's model of the GPU's tensor cores against them, on each type that both take. There
+/// are none for a GPU that has no model. \throws InputError if no GPU can be used.
+std::vector<CoreAgreement> check_tensor_cores();
+
+/// The models whose steps take_steps() takes: those of the paper.
+inline constexpr std::array<std::string_view, 4> step_models{"logreg", "lenet", "lstm", "resnet"};
+
+/// Trains one of them in fp16 for three short epochs, on made-up examples of the paper's sizes or,
+/// if `quick`, on two at a time. Each epoch has one recentering, if the solver has any. The first
+/// also pays for fresh memory. \returns the steps of an epoch.
+std::size_t take_steps(Engine& engine, std::string_view model, std::string_view solver, bool quick,
+                       const std::function<void()>& after_epoch);
+
 /// One of the back end's speeds, beside its Baseline's.
 struct Rate {
   std::string task;       ///< What was done, and on how much.
@@ -45,7 +67,8 @@ struct Rate {
   double theirs;          ///< That one's speed.
 };
 
-/// Times element-wise work and products. There are none if the back end has no Baseline.
+/// Times element-wise work, rounding, sums, convolutions and products.
+/// There are none if the back end has no Baseline.
 std::vector<Rate> measure_rates(Engine& engine);
 
 }  // namespace halp
