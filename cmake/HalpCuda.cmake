@@ -39,9 +39,14 @@ if(halp_cuda_wanted AND "numerics" IN_LIST halp_layers)
 endif()
 
 if(HALP_HAS_CUDA)
-  # Code for 8.0 also runs on 8.6 to 8.9. Later GPUs compile the PTX for 9.0.
+  # Code for x.0 also runs on x.y. Later GPUs compile the PTX for 9.0, but only under a driver that is
+  # as new as the toolkit, so each GPU that the toolkit knows gets code of its own.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "CUDA architectures")
+    set(halp_architectures 75-real 80-real 90)
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+      list(APPEND halp_architectures 100-real 120-real)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${halp_architectures} CACHE STRING "CUDA architectures")
   endif()
   enable_language(CUDA)
   # CMake 3.25.0 and 3.25.1 do not know that nvcc has C++20.

@@ -1,13 +1,26 @@
 // Stands in for the CUDA back end in a build that has none.
 #include "halp/emu/error.hpp"
 #include "halp/numerics/backend.hpp"
+#include "halp/numerics/gpu.hpp"
 
 namespace halp {
+namespace {
 
-std::unique_ptr<Backend> make_cuda_backend() {
+[[noreturn]] void refuse() {
   throw InputError(
       "no GPU can be used: this build of halp has no CUDA back end. Drop --cuda (or --device "
       "cuda) to emulate the same run on the CPU");
+}
+
+}  // namespace
+
+void require_gpu() { refuse(); }
+std::unique_ptr<Backend> make_cuda_backend() { refuse(); }
+std::optional<TensorCores> gpu_tensor_cores() { refuse(); }
+std::vector<float> sum_on_tensor_cores(const Format& /*type*/, std::span<const double> /*a*/,
+                                       std::span<const double> /*b*/,
+                                       std::span<const float> /*c*/) {
+  refuse();
 }
 
 }  // namespace halp

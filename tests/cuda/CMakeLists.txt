@@ -9,7 +9,7 @@ halp_use_cuda_headers(cuda_stand_in)
 
 # A program that links these objects takes neither the library's own nor the CUDA runtime.
 get_property(host_sources GLOBAL PROPERTY halp_cuda_host_sources)
-add_library(cuda_sanitized OBJECT ${host_sources} stand_in/launch.cpp)
+add_library(cuda_sanitized OBJECT ${host_sources} stand_in/launch.cpp stand_in/tensor_cores.cpp)
 target_compile_options(cuda_sanitized PRIVATE
   -O1 -fsanitize=address,alignment,bounds -fno-sanitize-recover=all
   -fno-sanitize-address-use-after-scope -fno-strict-aliasing)
@@ -23,7 +23,7 @@ add_executable(count_launches count_launches.cpp)
 target_link_libraries(count_launches PRIVATE cuda_sanitized halp::experiments)
 halp_use_cuda_headers(count_launches)
 
-add_executable(test_cuda backend_test.cpp low_float_test.cpp)
+add_executable(test_cuda backend_test.cpp low_float_test.cpp queue_test.cpp rounding_test.cpp)
 target_link_libraries(test_cuda PRIVATE
   cuda_sanitized nn_workload halp::experiments GTest::gmock GTest::gtest_main)
 target_compile_options(test_cuda PRIVATE -O1)

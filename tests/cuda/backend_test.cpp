@@ -212,7 +212,7 @@ TEST_F(Cuda, StoresSixteenBitsAndGivesThemToTensorCores) {
         Case{formats::bf16, 2, CUDA_R_16BF, CUBLAS_COMPUTE_32F},
         Case{formats::e4m3fn, 2, CUDA_R_16F, CUBLAS_COMPUTE_32F},
         Case{formats::fp32, 4, CUDA_R_32F, CUBLAS_COMPUTE_32F_PEDANTIC},
-        Case{formats::fp64, 8, CUDA_R_64F, CUBLAS_COMPUTE_64F}}) {
+        Case{formats::fp64, 8, CUDA_R_64F, CUBLAS_COMPUTE_64F_PEDANTIC}}) {
     const std::size_t before = record().bytes_in_use;
     const Tensor& x = kept.emplace_back(engine.empty({2, 512}, {format}));
     EXPECT_EQ(record().bytes_in_use - before, 1024 * bytes + sizeof(int));
@@ -224,6 +224,22 @@ TEST_F(Cuda, StoresSixteenBitsAndGivesThemToTensorCores) {
     EXPECT_EQ(gemm.math, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     EXPECT_TRUE(gemm.has_workspace);
   }
+}
+
+TEST_F(Cuda, LargeProductsHaveAlignedRows) {
+  Engine engine(make_cuda_backend());
+  const Convolution lenet{{32, 32, 32, 3}, 6, 5, 1, 0};
+  const std::size_t before = record().unaligned_gemms;
+  const Tensor x = engine.empty(lenet.images, fp16);
+  const Tensor w = engine.empty(lenet.weights(), fp16);
+  const Tensor dy = engine.empty(lenet.result(), fp16);
+  engine.convolve(x, w, lenet, ConvolutionProduct::output, {});
+  engine.convolve(x, dy, lenet, ConvolutionProduct::weight_gradient, {});
+  const Tensor odd = engine.empty({205, 205}, fp16);
+  engine.gemm(odd, odd, {}, {});
+  EXPECT_EQ(record().unaligned_gemms, before);
+  engine.gemm(w, w, {.b = true}, {});
+  EXPECT_EQ(record().unaligned_gemms, before + 1) << "a small one is not worth a copy";
 }
 
 TEST_F(Cuda, TensorsMayOutliveTheirEngineWithWorkQueued) {

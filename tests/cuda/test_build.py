@@ -69,6 +69,15 @@ def test_only_stochastic_types_keep_streams_in_shared_memory(kernels):
         assert ("st.volatile.shared" in ptx) == (name == "generic_noisy")
 
 
+def test_blackwell_and_hopper_get_code_of_their_own(halp, stand_in):
+    """A driver that is older than the toolkit refuses its PTX. nvcc records each target's flags."""
+    release = re.search(r"cuda_toolkit (\d+)\.(\d+)", stand_in.ok("selftest --cuda signals").stdout)
+    wanted = {b"90a"} | (
+        {b"100", b"120"} if tuple(map(int, release.groups())) >= (12, 8) else set()
+    )
+    assert wanted <= set(re.findall(rb"-arch sm_(\w+)", halp.path.read_bytes()))
+
+
 def test_the_program_needs_no_cuda_library_to_start(halp):
     libraries = output("ldd", halp.path)
     assert "libhdf5" in libraries

@@ -1,5 +1,6 @@
 """`--cuda` and `halp selftest`: on the stand-in, and on a real GPU where there is one."""
 
+import fcntl
 import json
 import re
 
@@ -101,6 +102,8 @@ def test_selftest_passes_when_sums_come_in_another_order(stand_in):
     ).stdout
     assert re.search(r"^ok +mlp, bc-svrg: \d+ results equal, \d+ products within", lines, re.M)
     assert re.search(r"^speed .*fp16.* GB/s, \d+% of device copy", lines, re.M)
+    for task in ("rounding fp32 to mxfp8", "column sums", "its weights' gradient"):
+        assert re.search(rf"^speed +{task}.* GB/s, \d+% of device copy", lines, re.M)
     assert re.search(r"^speed .*bf16.* TFLOP/s, \d+% of plain cuBLAS", lines, re.M)
     assert re.search(r"^(\d+) of \1 checks passed$", lines, re.M)
 
@@ -128,3 +131,38 @@ def test_selftest_of_the_cpu(halp):
 
 def test_selftest_on_a_real_gpu(gpu):
     assert "FAILED" not in gpu.ok("selftest --device cuda").stdout
+
+
+@pytest.mark.parametrize(
+    ("machine", "model", "types"),
+    [("capability=90", "h100", 5), ("capability=86 cores=1", "a100", 3)],
+)
+def test_the_model_of_the_tensor_cores_is_the_gpus_own(stand_in, machine, model, types):
+    lines = stand_in.ok("selftest --cuda cores", env={"HALP_STAND_IN": machine}).stdout
+    assert len(re.findall(rf"^ok +cores, the {model} model on \w+: 20000", lines, re.M)) == types
+
+
+def test_other_tensor_cores_are_told_from_the_model(stand_in):
+    result = stand_in("selftest --cuda cores", env={"HALP_STAND_IN": "capability=90 cores=1"})
+    assert result.status == 1
+    for name in ("fp16", "bf16", "tf32"):
+        assert f"FAILED  cores, the h100 model on {name}: of 10000 sums each" in result.stdout
+    unknown = stand_in.ok("selftest --cuda cores", env={"HALP_STAND_IN": "capability=120"})
+    assert "no model of this GPU's tensor cores" in unknown.stdout
+
+
+def test_a_sweep_leaves_an_exclusive_gpu_to_its_runs(stand_in, tmp_path):
+    sweep = tmp_path / "sweep.toml"
+    sweep.write_text(
+        '[train]\ndataset = "synthetic"\nsamples = 100\nn-epochs = 1\ncuda = true\n'
+        "[grid]\nseed = [1, 2]\n"
+    )
+    exclusive = {"HALP_STAND_IN_LOCK": tmp_path / "gpu"}
+    stand_in.ok("sweep", sweep, "--out", tmp_path / "out", env=exclusive)
+    assert (tmp_path / "out/summary.csv").read_text().count("finished") == 2
+    with (tmp_path / "gpu").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        refused = stand_in("train --cuda --dataset synthetic", env=exclusive)
+    assert "could not open the GPU" in refused.stderr
+    no_gpu = stand_in("sweep", sweep, "--out", tmp_path / "no", env={"HALP_STAND_IN": "devices=0"})
+    assert (no_gpu.status, no_gpu.stderr.count("no GPU can be used")) == (2, 1)

@@ -10,6 +10,7 @@
 
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "halp/emu/names.hpp"
 #include "run/options.hpp"
 
 namespace halp::cli {
@@ -40,19 +41,39 @@ class Checklist {
     for (const char* recipe : recipes) train(part, recipe);
   }
 
-  /// A fault of the device, such as a bad address, ends the test: CUDA is of no use after one.
-  void check(std::string_view name, const std::function<Agreement()>& work) {
-    try {
-      print(name, work());
-    } catch (const std::runtime_error& error) {
-      throw std::runtime_error(fmt::format("in the check '{}', {}", name, error.what()));
+  void tensor_cores() {
+    std::vector<CoreAgreement> results;
+    naming("cores", [&] { results = check_tensor_cores(); });
+    if (results.empty())
+      fmt::print("skipped cores: halp has no model of this GPU's tensor cores\n");
+    for (const auto& [factors, model, agreement] : results) {
+      const std::string name =
+          fmt::format("cores, the {} model on {}", model, format_name(factors));
+      if (agreement) {
+        print(name, *agreement);
+      } else {
+        fmt::print("skipped {}: this build lacks the instruction\n", name);
+      }
     }
+  }
+
+  void check(std::string_view name, const std::function<Agreement()>& work) {
+    naming(name, [&] { print(name, work()); });
   }
 
   std::size_t checks = 0;
   std::size_t failures = 0;
 
  private:
+  /// A fault of the device, such as a bad address, ends the test: CUDA is of no use after one.
+  static void naming(std::string_view name, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("in the check '{}', {}", name, error.what()));
+    }
+  }
+
   void print(std::string_view name, const Agreement& agreement) {
     ++checks;
     if (!agreement.failure.empty()) {
@@ -87,25 +108,46 @@ void print_rates(Engine& engine) {
   }
 }
 
+void print_steps(Device device, bool quick) {
+  for (const std::string_view model : step_models) {
+    if (quick && model == "resnet") continue;
+    for (const std::string_view solver : {"lp-sgd", "halp"}) {
+      fmt::print("step    {}, {}: {:.4g} ms\n", model, solver,
+                 1e3 * step_seconds(device, model, solver, quick));
+      std::fflush(stdout);
+    }
+  }
+}
+
 }  // namespace
 
 Status selftest_command(std::span<const std::string> arguments) {
   std::vector<std::string_view> parts = kernel_groups();
-  parts.emplace_back("lowfloat");
+  parts.insert(parts.end(), {"lowfloat", "cores"});
   parts.insert(parts.end(), models.begin(), models.end());
-  parts.emplace_back("speed");
+  parts.insert(parts.end(), {"speed", "steps"});
   Device device = Device::cpu;
   bool cuda = false;
+  bool quick = false;
+  bool no_speed = false;
   std::vector<std::string> chosen;
   CommandLine line("selftest",
                    "Check a GPU against the CPU, or the CPU against the scalar reference");
-  line.operands("PART...", fmt::format("Only these, of: {}", fmt::join(parts, ", ")), chosen);
+  line.operands("PART...",
+                fmt::format("Only these, of: {}. cores and steps run only if they are named",
+                            fmt::join(parts, ", ")),
+                chosen);
   line.option("--device", "D", "cpu (default) or cuda",
               [&](auto& text) { device = device_names.parse(text); });
   line.flag("--cuda", "Short for --device cuda", cuda);
+  line.flag("--no-speed", "Leave out the part speed", no_speed);
+  line.flag("--quick", "Time the steps on two examples at a time, and leave out ResNet's", quick);
   if (!line.parse(arguments)) return Status::done;
   if (cuda) device = Device::cuda;
   for (std::string& word : chosen) word = parts[find_name("part", word, parts)];
+  if (device == Device::cpu && std::ranges::count(chosen, "cores") > 0) {
+    throw InputError("the part 'cores' needs --cuda");
+  }
 
   Engine engine(make_backend(device));
   fmt::print("{} against {}\n", engine.backend().description(),
@@ -114,9 +156,14 @@ Status selftest_command(std::span<const std::string> arguments) {
     fmt::print("  {} {}\n", name, version);
   Checklist checklist(device);
   for (const std::string_view part : parts) {
-    if (!chosen.empty() && std::ranges::count(chosen, part) == 0) continue;
+    const bool by_default = chosen.empty() && part != "cores" && part != "steps";
+    if (!by_default && std::ranges::count(chosen, part) == 0) continue;
     if (part == "speed") {
-      print_rates(engine);
+      if (!no_speed) print_rates(engine);
+    } else if (part == "steps") {
+      print_steps(device, quick);
+    } else if (part == "cores") {
+      checklist.tensor_cores();
     } else if (part == "lowfloat") {
       if (device == Device::cpu && chosen.empty()) continue;
       checklist.check(part, [&] { return check_low_float(engine); });
@@ -126,7 +173,9 @@ Status selftest_command(std::span<const std::string> arguments) {
       checklist.run(part);
     }
   }
-  fmt::print("{} of {} checks passed\n", checklist.checks - checklist.failures, checklist.checks);
+  if (checklist.checks > 0) {
+    fmt::print("{} of {} checks passed\n", checklist.checks - checklist.failures, checklist.checks);
+  }
   return checklist.failures == 0 ? Status::done : Status::failed;
 }
 

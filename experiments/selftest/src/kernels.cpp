@@ -177,6 +177,9 @@ void rows_and_sums(Bench& bench) {
     }
   }
   bench.engine.squared_norm(bench.normal({300001}, fp32));
+  // More sums of bands than a GPU adds up at a time.
+  bench.map(Program::trace([](auto x) { return column_sums(x); }), {150, 300},
+            {bench.normal({150, 300}, fp16)}, scaled);
 }
 
 void movements(Bench& bench) {
@@ -195,6 +198,9 @@ void movements(Bench& bench) {
                          61);
       engine.swap_axes(bench.normal({5, 3, length}, precision));
     }
+    for (const std::size_t count : {std::size_t{1}, std::size_t{3001}}) {
+      engine.scatter_add(bench.normal({count, 2}, precision), bench.indices(count, 700), 700);
+    }
     std::vector<Tensor> parts{engine.zeros({3, 2}, precision)};
     for (std::size_t i = 1; i < 70; ++i) {
       parts.push_back(
@@ -212,22 +218,20 @@ struct Factors {
   const char* accumulation = "fp32";
 };
 
-void multiply(Bench& bench, const Factors& factors) {
+/// Matrix products of these m, n and k, and the three products of each convolution.
+void multiply(Bench& bench, const Factors& factors,
+              std::initializer_list<std::array<std::size_t, 3>> sizes,
+              std::initializer_list<Convolution> convolutions) {
   const auto& [left, right, name] = factors;
   const Accumulation accumulation = parse_accumulation(name);
-  // The short sums have bounds so tight that a factor cut to TF32, or an fp16 sum, breaks them.
-  for (const auto& [m, n, k] :
-       {std::array<std::size_t, 3>{1, 1, 1}, {33, 17, 3}, {16, 24, 64}, {5, 3, 333}}) {
+  for (const auto& [m, n, k] : sizes) {
     for (const Transposes& turn : {Transposes{}, {true, false}, {false, true}, {true, true}}) {
       bench.engine.gemm(bench.normal(turn.a ? Shape{k, m} : Shape{m, k}, left),
                         bench.normal(turn.b ? Shape{n, k} : Shape{k, n}, right), turn, accumulation,
                         bench.random());
     }
   }
-  for (const Convolution& convolution : {Convolution{{2, 7, 6, 3}, 4, 3, 1, 1},
-                                         {{2, 6, 7, 4}, 5, 3, 2, 1},
-                                         {{1, 5, 5, 8}, 2, 1, 2, 0},
-                                         {{1, 9, 8, 1}, 3, 5, 3, 4}}) {
+  for (const Convolution& convolution : convolutions) {
     const auto run = [&](const Shape& a, const Shape& b, ConvolutionProduct product) {
       bench.engine.convolve(bench.normal(a, left), bench.normal(b, right), convolution, product,
                             accumulation, bench.random());
@@ -236,6 +240,15 @@ void multiply(Bench& bench, const Factors& factors) {
     run(convolution.result(), convolution.weights(), ConvolutionProduct::input_gradient);
     run(convolution.images, convolution.result(), ConvolutionProduct::weight_gradient);
   }
+}
+
+void multiply(Bench& bench, const Factors& factors) {
+  // The short sums have bounds so tight that a factor cut to TF32, or an fp16 sum, breaks them.
+  multiply(bench, factors, {{1, 1, 1}, {33, 17, 3}, {16, 24, 64}, {5, 3, 333}},
+           {{{2, 7, 6, 3}, 4, 3, 1, 1},
+            {{2, 6, 7, 4}, 5, 3, 2, 1},
+            {{1, 5, 5, 8}, 2, 1, 2, 0},
+            {{1, 9, 8, 1}, 3, 5, 3, 4}});
 }
 
 void products(Bench& bench) {
@@ -279,6 +292,13 @@ void blocks(Bench& bench) {
       }
     }
   }
+  // In place, over several of a GPU's blocks, from a scale that the store has to change.
+  const Precision scaled_blocks{formats::mxfp8_e4m3, Rounding::near, Scaling::tensor};
+  const Tensor x = bench.engine.empty({40, 75}, scaled_blocks);
+  std::vector<double> elements = random_normal(x.size(), bench.random());
+  for (double& element : elements) element = round(element, formats::e4m3fn);
+  bench.engine.backend().upload(elements, 5, x);
+  bench.engine.map(Program::trace([](auto a) { return a; }), {x}, {x}, bench.site());
   multiply(bench, {{formats::mxfp8_e4m3}, {formats::nvfp4, Rounding::stoc, Scaling::tensor}});
 }
 
@@ -294,6 +314,8 @@ void large(Bench& bench) {
   });
   bench.map(program, shape, {x}, scaled);
   engine.swap_axes(x.reshaped({shape[0], 5, 20}));
+  // Products that are worth padding, with rows of odd lengths.
+  multiply(bench, {fp16, scaled}, {{205, 203, 207}}, {{{5, 25, 25, 35}, 33, 3, 2, 1}});
 }
 
 struct Group {

@@ -61,21 +61,67 @@ Rate on_growing_squares(Engine& engine, const Measure& measure) {
   return rate;
 }
 
-/// Bytes are counted as read once and written once, even where a scale makes for a second pass.
-Rate bandwidth(Engine& engine, std::string_view name, const Precision& precision) {
-  static const Program update = Program::trace([](auto w, auto g) { return w - 0.125 * g; });
+/// Work on a square that is limited by memory. It returns the bytes that it must read and write:
+/// each once, even where a scale or a sum makes for a second pass.
+using Streaming = std::function<std::size_t(const Tensor& x, const Tensor& y)>;
+
+std::size_t bytes_of(Engine& engine, std::initializer_list<Tensor> tensors) {
+  std::size_t bytes = 0;
+  for (const Tensor& x : tensors) bytes += x.size() * engine.backend().element_bytes(x.precision());
+  return bytes;
+}
+
+Rate bandwidth(Engine& engine, std::string_view name, const Precision& operands,
+               const Streaming& work) {
   return on_growing_squares(engine, [&](std::size_t side, Rate& rate) {
     Timer timer(engine);
-    const Tensor x = square(engine, side, precision);
-    const Tensor y = square(engine, side, precision);
-    const Tensor z = engine.empty(x.shape(), precision);
-    const double gigabytes =
-        1e-9 * static_cast<double>(x.size() * engine.backend().element_bytes(precision));
-    const double ours = timer([&] { engine.map(update, {x, y}, {z}, {}); });
-    const double theirs = timer([&] { engine.backend().baseline()->copy(x, z); });
-    rate = {fmt::format("w - a·g, {}, {} x {}", name, side, side), "GB/s", 3 * gigabytes / ours,
-            "device copy", 2 * gigabytes / theirs};
+    const Tensor x = square(engine, side, operands);
+    const Tensor y = square(engine, side, operands);
+    std::size_t bytes = 0;
+    const double ours = timer([&] { bytes = work(x, y); });
+    const double theirs = timer([&] { engine.backend().baseline()->copy(x, y); });
+    rate = {fmt::format("{}, {} x {}", name, side, side), "GB/s",
+            1e-9 * static_cast<double>(bytes) / ours, "device copy",
+            1e-9 * static_cast<double>(bytes_of(engine, {x, y})) / theirs};
     return ours;
+  });
+}
+
+Rate update_rate(Engine& engine, std::string_view name, const Precision& precision) {
+  static const Program update = Program::trace([](auto w, auto g) { return w - 0.125 * g; });
+  return bandwidth(engine, fmt::format("w - a·g, {}", name), precision, [&](auto& x, auto& y) {
+    const Tensor z = engine.empty(x.shape(), precision);
+    engine.map(update, {x, y}, {z}, {});
+    return bytes_of(engine, {x, y, z});
+  });
+}
+
+Rate rounding_rate(Engine& engine, const Precision& to) {
+  const std::string name =
+      fmt::format("rounding fp32 to {}, {}", format_name(to.format), rounding_name(to.rounding));
+  return bandwidth(engine, name, {}, [&](auto& x, auto& /*y*/) {
+    return bytes_of(engine, {x, engine.convert(x, to, {})});
+  });
+}
+
+/// Rows of 64, as in the first layers of ResNet-18.
+Rate sum_rate(Engine& engine, std::string_view name, const Program& program, const Shape& result) {
+  return bandwidth(engine, name, {formats::fp16}, [&](auto& x, auto& /*y*/) {
+    engine.map(program, {x.reshaped({x.size() / 64, 64})}, {engine.empty(result, {})}, {});
+    return bytes_of(engine, {x});
+  });
+}
+
+/// Images of 8 × 8 pixels and 64 channels, under a 3 × 3 kernel.
+Rate convolution_rate(Engine& engine, std::string_view name, ConvolutionProduct product) {
+  const Precision fp16{formats::fp16};
+  const Tensor weights = square(engine, 192, fp16).reshaped({3, 3, 64, 64});
+  return bandwidth(engine, name, fp16, [&](auto& x, auto& y) {
+    const Convolution shapes{{x.size() / 4096, 8, 8, 64}, 64, 3, 1, 1};
+    const Tensor b =
+        product == ConvolutionProduct::weight_gradient ? y.reshaped(shapes.images) : weights;
+    return bytes_of(engine,
+                    {x, b, engine.convolve(x.reshaped(shapes.images), b, shapes, product, {})});
   });
 }
 
@@ -98,9 +144,20 @@ Rate product_rate(Engine& engine, const Format& format) {
 std::vector<Rate> measure_rates(Engine& engine) {
   if (engine.backend().baseline() == nullptr) return {};
   std::vector<Rate> rates{
-      bandwidth(engine, "fp32", {formats::fp32}), bandwidth(engine, "fp16", {formats::fp16}),
-      bandwidth(engine, "fp16 scaled", {formats::fp16, Rounding::near, Scaling::tensor}),
-      bandwidth(engine, "e4m3 stoc", {formats::e4m3, Rounding::stoc})};
+      update_rate(engine, "fp32", {formats::fp32}),
+      update_rate(engine, "fp16", {formats::fp16}),
+      update_rate(engine, "fp16 scaled", {formats::fp16, Rounding::near, Scaling::tensor}),
+      update_rate(engine, "e4m3 stoc", {formats::e4m3, Rounding::stoc}),
+      rounding_rate(engine, {formats::e4m3fn}),
+      rounding_rate(engine, {formats::bf16, Rounding::stoc}),
+      rounding_rate(engine, {formats::mxfp8_e4m3}),
+      sum_rate(engine, "sum of squares, fp16",
+               Program::trace([](auto x) { return total_squares(x); }), {}),
+      sum_rate(engine, "column sums, fp16", Program::trace([](auto x) { return column_sums(x); }),
+               {64}),
+      convolution_rate(engine, "convolution, fp16", ConvolutionProduct::output),
+      convolution_rate(engine, "its input's gradient", ConvolutionProduct::input_gradient),
+      convolution_rate(engine, "its weights' gradient", ConvolutionProduct::weight_gradient)};
   for (const Format& format : {formats::fp16, formats::bf16, formats::fp32, formats::fp64}) {
     if (can_multiply(engine, format)) rates.push_back(product_rate(engine, format));
   }

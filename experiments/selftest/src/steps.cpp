@@ -2,6 +2,8 @@
 // experiments/bench/torch_steps.py takes the same ones in PyTorch.
 #include <fmt/format.h>
 
+#include <chrono>
+
 #include "halp/emu/choice.hpp"
 #include "made_up.hpp"
 #include "run/options.hpp"
@@ -56,6 +58,17 @@ std::size_t take_steps(Engine& engine, std::string_view model, std::string_view 
       train({engine, network, batches, {}}, config.solver, std::array<Observer*, 1>{&ends});
   if (summary.outcome == Outcome::finished) return steps;
   throw std::runtime_error(fmt::format("{} under {}: {}", model, solver, summary.divergence));
+}
+
+// An epoch ends by reading its loss, so nothing is left in the device's queue.
+double step_seconds(Device device, std::string_view model, std::string_view solver, bool quick) {
+  using Clock = std::chrono::steady_clock;
+  Engine engine(make_backend(device));
+  std::vector<Clock::time_point> ends;
+  const std::size_t steps =
+      take_steps(engine, model, solver, quick, [&] { ends.push_back(Clock::now()); });
+  const std::chrono::duration<double> best = std::min(ends[1] - ends[0], ends[2] - ends[1]);
+  return best.count() / static_cast<double>(steps);
 }
 
 }  // namespace halp

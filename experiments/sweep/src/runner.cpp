@@ -13,7 +13,7 @@
 #include <list>
 #include <system_error>
 
-#include "halp/numerics/backend.hpp"
+#include "halp/numerics/gpu.hpp"
 #include "halp/numerics/threads.hpp"
 #include "support/available_memory.hpp"
 #include "support/file_lock.hpp"
@@ -76,7 +76,7 @@ class Runner {
   Runner(const fs::path& out, std::deque<const PlannedRun*> waiting, const RunnerOptions& options)
       : out_(out), waiting_(std::move(waiting)), runs_(waiting_.size()), options_(options) {
     const bool gpu = std::ranges::any_of(waiting_, [](auto* run) { return wants_gpu(*run); });
-    if (gpu) make_backend(Device::cuda);  // To be refused once, and not by every run.
+    if (gpu) require_gpu();  // To be refused once, and not by every run.
     const std::size_t cores = thread_count(0);
     const std::size_t fitting = gpu ? 1 : cores / std::max<std::size_t>(options.threads, 1);
     jobs_ = std::clamp<std::size_t>(options.jobs > 0 ? options.jobs : fitting, 1,

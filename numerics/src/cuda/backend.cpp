@@ -4,6 +4,7 @@
 #include "cuda/move.hpp"
 #include "cuda/products.hpp"
 #include "cuda/transfer.hpp"
+#include "halp/numerics/gpu.hpp"
 
 namespace halp {
 namespace cuda {
@@ -11,26 +12,28 @@ namespace {
 
 class PlainCuda final : public Baseline {
  public:
-  explicit PlainCuda(const Gpu& gpu) : gpu_(gpu), cublas_(gpu, Cublas::Settings::plain) {}
+  explicit PlainCuda(Queue& queue) : queue_(queue), cublas_(queue, Cublas::Settings::plain) {}
 
   void copy(const Tensor& from, const Tensor& to) override {
     const View source = view_of(from);
-    gpu_.copy(target(to, false).first, source.first, from.size() * size_of(source.carrier),
-              cudaMemcpyDeviceToDevice);
+    queue_.copy(target(to, false).first, source.first, from.size() * size_of(source.carrier),
+                cudaMemcpyDeviceToDevice);
   }
 
   void multiply(const Tensor& a, const Tensor& b, const Tensor& out) override {
     const Index side = to_index(a.shape().columns());
-    cublas_.multiply({view_of(a), view_of(b), target(out, false), {}, side, side, side});
+    cublas_.multiply(
+        {{view_of(a), side}, {view_of(b), side}, {target(out, false), side}, {}, side, side, side});
   }
 
   void calculate(const Tensor& operands, const Tensor& results) override {
     const Index count = to_index(operands.shape().columns());
-    gpu_.run(Calculate{view_of(operands), target(results, false), count}, gpu_.grid_for(count));
+    queue_.run(Calculate{view_of(operands), target(results, false), count},
+               queue_.gpu().grid_for(count));
   }
 
  private:
-  const Gpu& gpu_;
+  Queue& queue_;
   Cublas cublas_;
 };
 
@@ -48,7 +51,7 @@ class CudaBackend final : public Backend {
         {"cublas", Cublas::version()}};
   }
   std::optional<std::size_t> available_memory() const override { return free_memory(); }
-  Baseline* baseline() override { return plain_ ? &*plain_ : &plain_.emplace(gpu_); }
+  Baseline* baseline() override { return plain_ ? &*plain_ : &plain_.emplace(queue_); }
 
   std::size_t element_bytes(const Precision& precision) const override {
     return size_of(carrier_of(precision));
@@ -71,10 +74,8 @@ class CudaBackend final : public Backend {
   void round_blocks(const BlockCall& call) override { mapper_.run(call); }
   void gemm(const GemmCall& call) override { multiplier_.run(call); }
   void convolve(const ConvolutionCall& call) override { multiplier_.run(call); }
-  void move(const MoveCall& call) override { cuda::move(call, gpu_, signals_); }
-  void concatenate(const ConcatenateCall& call) override {
-    cuda::concatenate(call, gpu_, signals_);
-  }
+  void move(const MoveCall& call) override { mover_.run(call); }
+  void concatenate(const ConcatenateCall& call) override { mover_.run(call); }
 
   std::optional<std::string> take_overflow() override { return signals_.take_overflow(); }
   /// Enough that the queue's running dry costs little, and few enough that progress looks smooth.
@@ -86,16 +87,23 @@ class CudaBackend final : public Backend {
 
  private:
   Gpu gpu_;
-  Multiplier multiplier_{gpu_};
+  Queue queue_{gpu_};
+  Multiplier multiplier_{queue_};
   Arena arena_;
-  Signals signals_{gpu_};
-  Transfers transfers_{gpu_, signals_};
-  Mapper mapper_{gpu_, arena_, signals_};
+  Signals signals_{queue_};
+  Transfers transfers_{queue_, signals_};
+  Mapper mapper_{queue_, arena_, signals_};
+  Mover mover_{queue_, signals_};
   std::optional<PlainCuda> plain_;
 };
 
 }  // namespace
 }  // namespace cuda
+
+void require_gpu() {
+  const cuda::Gpu gpu;
+  cuda::Cublas::version();
+}
 
 std::unique_ptr<Backend> make_cuda_backend() { return std::make_unique<cuda::CudaBackend>(); }
 

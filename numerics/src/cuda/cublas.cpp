@@ -70,18 +70,18 @@ void require(cublasStatus_t status, std::string_view action) {
                                            : library().status_text(status)));
 }
 
-cudaDataType type_of(const View& view) {
+cudaDataType type_of(const Matrix& matrix) {
   constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
-  return types.at(static_cast<std::size_t>(view.carrier));
+  return types.at(static_cast<std::size_t>(matrix.view.carrier));
 }
 
 }  // namespace
 
-Cublas::Cublas(const Gpu& gpu, Settings settings) : settings_(settings) {
+Cublas::Cublas(Queue& queue, Settings settings) : queue_(queue), settings_(settings) {
   cublasHandle_t handle = nullptr;
   require(library().create(&handle), "start");
   handle_.reset(handle);
-  require(library().set_stream(handle, gpu.stream()), "take the stream");
+  require(library().set_stream(handle, queue.stream()), "take the stream");
   // With a workspace of its own it allocates nothing, and its results repeat. Setting the stream
   // would take the workspace away again, so that comes first.
   workspace_ = allocate(workspace_bytes);
@@ -111,15 +111,20 @@ void Cublas::multiply(const MatrixProduct& product) const {
   const auto k = static_cast<int>(depth);
   const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const auto gemm = [&](auto one, decltype(one) zero, cublasComputeType_t compute) {
-    require(library().gemm(handle_.get(), operation(transposes.b), operation(transposes.a), n, m, k,
-                           &one, b.first, type_of(b), transposes.b ? k : n, a.first, type_of(a),
-                           transposes.a ? m : k, &zero, out.first, type_of(out), n, compute,
-                           CUBLAS_GEMM_DEFAULT),
-            "multiply");
+    require(
+        library().gemm(handle_.get(), operation(transposes.b), operation(transposes.a), n, m, k,
+                       &one, b.view.first, type_of(b), static_cast<int>(b.stride), a.view.first,
+                       type_of(a), static_cast<int>(a.stride), &zero, out.view.first, type_of(out),
+                       static_cast<int>(out.stride), compute, CUBLAS_GEMM_DEFAULT),
+        "multiply");
   };
-  if (out.carrier == Carrier::f64) return gemm(1.0, 0, CUBLAS_COMPUTE_64F);
-  // Pedantic arithmetic rules out TF32, and with it all tensor cores, which 16-bit factors want.
-  const bool pedantic = settings_ == Settings::strict && a.carrier == Carrier::f32;
+  queue_.flush();
+  // Pedantic arithmetic rules out TF32 and emulation in narrower types, even if the environment
+  // asks for them. It also rules out tensor cores, which 16-bit factors want.
+  const bool pedantic = settings_ == Settings::strict && size_of(a.view.carrier) > 2;
+  if (out.view.carrier == Carrier::f64) {
+    return gemm(1.0, 0, pedantic ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F);
+  }
   gemm(1.0F, 0, pedantic ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F);
 }
 

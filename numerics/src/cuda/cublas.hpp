@@ -4,15 +4,21 @@
 #include <memory>
 #include <string>
 
-#include "cuda/memory.hpp"
+#include "cuda/queue.hpp"
 
 struct cublasContext;  // NOLINT(readability-identifier-naming): cuBLAS's own.
 
 namespace halp::cuda {
 
-/// out = a·b, for an m×k and a k×n matrix, all stored row by row.
+/// A matrix that is stored row by row.
+struct Matrix {
+  View view;
+  Index stride;  // From one row to the next.
+};
+
+/// out = a·b, for an m×k and a k×n matrix.
 struct MatrixProduct {
-  View a, b, out;
+  Matrix a, b, out;
   Transposes transposes;
   Index m, n, k;
 };
@@ -20,12 +26,12 @@ struct MatrixProduct {
 class Cublas {
  public:
   enum class Settings : std::uint8_t {
-    strict,  // Sums are never narrower than the result, and fp32 factors never become TF32.
+    strict,  // Sums are never narrower than the result, and neither fp32 nor fp64 is emulated.
     plain,   // The library's defaults.
   };
 
   /// \throws InputError if the library cannot be loaded.
-  Cublas(const Gpu& gpu, Settings settings);
+  Cublas(Queue& queue, Settings settings);
 
   /// Such as "13.0.2".
   static std::string version();
@@ -38,6 +44,7 @@ class Cublas {
     void operator()(cublasContext* handle) const;
   };
 
+  Queue& queue_;
   Settings settings_;
   Memory workspace_;
   std::unique_ptr<cublasContext, Close> handle_;

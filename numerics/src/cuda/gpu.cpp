@@ -70,7 +70,7 @@ std::string cuda_version_text(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-Gpu::Gpu() : driver_(driver_text(require_driver())) {
+Gpu::Gpu() : driver_version_(require_driver()), driver_(driver_text(driver_version_)) {
   const cudaDeviceProp properties = require_device();
   name_ = properties.name;
   capability_ = properties.major * 10 + properties.minor;
@@ -78,27 +78,7 @@ Gpu::Gpu() : driver_(driver_text(require_driver())) {
     refuse(fmt::format("{} has compute capability {}.{}, and halp needs 7.5 or later", name_,
                        properties.major, properties.minor));
   }
-  // A multiprocessor holds at most 32 blocks at a time.
-  max_blocks_ = static_cast<Index>(properties.multiProcessorCount) * 32;
-  check(cudaSetDevice(0), "open the GPU");
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  stream_.reset(stream);
+  processors_ = static_cast<Index>(properties.multiProcessorCount);
 }
-
-void Gpu::Close::operator()(cudaStream_t stream) const {
-  cudaStreamSynchronize(stream);
-  cudaStreamDestroy(stream);
-}
-
-void Gpu::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
-  check(cudaMemcpyAsync(to, from, bytes, kind, stream()), "copy memory");
-}
-
-void Gpu::clear(void* memory, std::size_t bytes) const {
-  check(cudaMemsetAsync(memory, 0, bytes, stream()), "clear memory");
-}
-
-void Gpu::wait() const { check(cudaStreamSynchronize(stream()), "finish its work"); }
 
 }  // namespace halp::cuda

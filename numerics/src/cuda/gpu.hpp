@@ -1,7 +1,7 @@
-// The GPU as the CUDA runtime presents it: one stream, on which everything is queued in order.
+// What the GPU is, and the errors of the CUDA runtime.
 #pragma once
 
-#include <memory>
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -23,7 +23,8 @@ class Gpu {
   /// The shared memory that a block may have without asking for more.
   static constexpr std::size_t shared_bytes = 48 << 10;
 
-  /// The first visible GPU. \throws InputError if there is none that will do.
+  /// The first visible GPU. It is not opened, so other processes can still have it to themselves.
+  /// \throws InputError if there is none that will do.
   Gpu();
 
   const std::string& name() const { return name_; }
@@ -31,10 +32,13 @@ class Gpu {
   int capability() const { return capability_; }
   /// Such as "580.65.06 (CUDA 13.0)".
   const std::string& driver() const { return driver_; }
-  cudaStream_t stream() const { return stream_.get(); }
+  Index processors() const { return processors_; }
+  /// Whether a kernel's arguments may exceed 4 KB.
+  bool takes_large_arguments() const { return std::min(driver_version_, CUDART_VERSION) >= 12010; }
 
   /// Enough blocks to fill the GPU, but no more than there are tasks. Kernels loop over the rest.
-  Index blocks_for(Index tasks) const { return std::min(tasks, max_blocks_); }
+  /// A multiprocessor holds at most 32 blocks at a time.
+  Index blocks_for(Index tasks) const { return std::min(tasks, 32 * processors_); }
   /// A thread for each item, up to that many blocks.
   Grid grid_for(Index items) const {
     return {blocks_for(ceil_div(items, max_threads)), max_threads};
@@ -42,27 +46,12 @@ class Gpu {
   /// The same for each pack of a matrix.
   Grid grid_for(Index rows, Index length) const { return grid_for(rows * ceil_div(length, lanes)); }
 
-  template <class Kernel>
-  void run(const Kernel& kernel, const Grid& grid) const {
-    check(launch(kernel, grid, stream()), "launch a kernel");
-  }
-  /// Queues a copy. Any host memory must stay as it is until wait() returns.
-  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;
-  /// Queues the filling of device memory with zeros.
-  void clear(void* memory, std::size_t bytes) const;
-  /// Waits for all that is queued.
-  void wait() const;
-
  private:
-  struct Close {
-    void operator()(cudaStream_t stream) const;
-  };
-
-  std::string name_;
+  int driver_version_;
   std::string driver_;
+  std::string name_;
   int capability_ = 0;
-  Index max_blocks_ = 0;
-  std::unique_ptr<CUstream_st, Close> stream_;
+  Index processors_ = 0;
 };
 
 }  // namespace halp::cuda

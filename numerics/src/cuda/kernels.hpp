@@ -1,5 +1,5 @@
 // The arguments of every kernel, and the one function that launches them. The bodies are in
-// kernels/, which only launch.cu includes.
+// kernels/, which only launch.cu includes. batch.hpp says which of them share launches.
 //
 // A body is a function `run(arguments, block)`. All threads of a block go through it together, and
 // have effects only inside `block.each(work)`, which calls `work(thread)` and is then a barrier.
@@ -38,10 +38,11 @@ struct View {
   void* first = nullptr;
   int* scale = nullptr;  // The exponent. Null where the host knows it to be 0.
   Carrier carrier = Carrier::f32;
+  Index offset = 0;  // Of a slice: the elements of its tensor that come before `first`.
 };
 
 /// A word that starts at zero and that threads can raise. As a maximum does not depend on the order
-/// of its terms, this is the only way in which blocks affect each other.
+/// of its terms, this is the only way in which blocks that run together affect each other.
 using Cell = unsigned long long;
 
 /// Added to the exponent of a scale, to keep it above a cell's 0.
@@ -60,18 +61,28 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
+/// A format and a mode.
+struct Rounder {
+  Rounder() = default;
+  Rounder(const Format& to, Rounding how);
+
+  Format format;
+  Rounding mode = Rounding::near;
+  float short_up_to = -1;  // Floats of up to this magnitude take the short form in round_to().
+};
+
 /// How numbers are rounded and stored.
 struct Store {
   View to;
-  Format format;
-  Rounding rounding;
+  Rounder rounder;
   bool native;  // Whether the carrier's own conversion does that rounding.
   RandomStream::Segment random;
   Cell* overflow;  // Raised to `key` if a number is not finite, before or after.
   Cell key;
 };
 
-/// Runs a program. Its registers hold a tile each, and a block takes a tile at a time.
+/// Runs a program. Its registers hold a tile each, and a block takes a tile at a time. Its outputs
+/// follow it in memory, and then the inputs that it reads.
 struct Interpret {
   struct Step {
     double constant;
@@ -83,8 +94,11 @@ struct Interpret {
     void* first;  // Null for a number. A View's padding would take the arguments past their limit.
     int* scale;
     double number;
+    Index offset;
     Carrier carrier;
     Spread spread;
+
+    HALP_INLINE View view() const { return {first, scale, carrier, offset}; }
   };
   struct Output {
     Store store;
@@ -96,19 +110,23 @@ struct Interpret {
   const Step* steps;
   Index step_count;
   Index output_count;
+  Index input_count;
   Index size;
   Index columns;
-  Index tile;  // Whole rows, if there are row operations.
+  Index tile;     // Whole rows, if there are row operations.
+  Index stretch;  // The elements that a block takes in a row: a tile, or a band of SumBands.
   Workspace registers;
-  bool wide;                        // Whether the registers are doubles,
-  int scale_limit;                  // as they also are if an input's scale lies beyond ± this,
-  std::uint64_t scaled;             // of the inputs whose bits are set here.
-  Cell* went_wide;                  // If not null, set to whether they were.
-  std::array<Format, 2> narrowing;  // For float registers, and for double ones.
-  Rounding narrowing_mode;
+  bool wide;                         // Whether the registers are doubles,
+  int scale_limit;                   // as they also are if an input's scale lies beyond ± this,
+  std::uint64_t scaled;              // of the inputs whose bits are set here.
+  Cell* went_wide;                   // If not null, set to whether they were.
+  std::array<Rounder, 2> narrowing;  // For float registers, and for double ones.
   RandomStream random{0};
-  std::array<Input, Program::max_inputs> inputs;
-  std::array<Output, Program::max_results> outputs;
+
+  HALP_INLINE const Output* outputs() const { return reinterpret_cast<const Output*>(this + 1); }
+  HALP_INLINE const Input* inputs() const {
+    return reinterpret_cast<const Input*>(outputs() + output_count);
+  }
 };
 
 /// Chooses a tensor's scale, and stores its staged values.
@@ -126,6 +144,7 @@ struct SumBands {
   const void* staged;
   const Cell* wide;
   Reduction reduction;
+  bool follows;  // Whether the program's blocks took the same bands, each a stretch at a time.
   Index size, columns, tile, band;
   Workspace places;
   double* sums;  // For each band, a row of them or just one.
@@ -133,8 +152,12 @@ struct SumBands {
 
 /// Adds up the bands' sums, and settles them. It takes one block.
 struct AddBands {
+  /// The most numbers that it brings to shared memory at a time.
+  static constexpr Index stage = 2048;
+
   double* sums;
   Index bands;
+  Index columns, rows;  // Of the piece that it brings. One more row holds the sums so far.
   Settle settle;
 };
 
@@ -146,11 +169,12 @@ struct SurveyBlocks {
   Cell* scale;    // The source's, as the store may replace it.
 };
 
-/// Does that store. A thread takes one of the format's blocks.
+/// Does that store. Shared memory holds a double for each thread.
 struct RoundBlocks {
   SurveyBlocks survey;
   BlockLayout layout;
   Index blocks;
+  Index team;  // The threads that share one of the format's blocks: a power of two, up to 32.
   Store store;
 };
 
@@ -167,9 +191,10 @@ struct Rows {
   std::array<Index, 3> steps;
   Index start = 0;
 
-  /// Rows that follow each other.
-  static constexpr Rows dense(Index count, Index length) { return {{1, 1, count}, {0, 0, length}}; }
+  /// Rows that follow each other, `stride` apart.
+  static constexpr Rows dense(Index count, Index stride) { return {{1, 1, count}, {0, 0, stride}}; }
 
+  bool operator==(const Rows&) const = default;
   HALP_INLINE Index count() const { return counts[0] * counts[1] * counts[2]; }
   HALP_INLINE Index operator[](Index row) const {
     const Index outer = row / counts[2];
@@ -192,28 +217,40 @@ struct Pool {
   Index images, height, width, channels, window;
 };
 
+/// One pass of a merge sort of rows by their indices. A key is an index, and below it a row.
+struct MergeRuns {
+  View indices;      // The first pass takes its keys from these,
+  const Cell* from;  // and then this is null.
+  Cell* to;
+  Index count, table_rows;
+  Index run;  // The length of the runs that are in order already.
+};
+
 /// Does Move::gather or Move::scatter_add. A table that is scattered to starts as zeros.
 struct UseTable {
-  Move kind;
   View from, to;
   const float* indices;
+  const Cell* sorted;  // The keys of MergeRuns, to scatter. Null to gather.
   Index count, table_rows, length;
   Cell* bad_index;  // Raised to `table_rows` if an index lies outside.
 };
 
-/// Some of the parts of a concatenation.
+/// Some of the parts of a concatenation. They follow it in memory.
 struct Join {
+  static constexpr Index most_parts = 64;
+
   struct Part {
     View view;
     Index width;
     Index column;  // Where it starts in the result.
   };
 
-  std::array<Part, 64> parts;
   Index count, rows, width;
   View to;
   Cell* common_scale;  // Plus a bias, or 0 if all parts are zeros. Null if no part has a scale.
   bool survey;         // Whether to raise that cell, rather than copy.
+
+  HALP_INLINE const Part* parts() const { return reinterpret_cast<const Part*>(this + 1); }
 };
 
 /// Copies out the windows of a convolution, one to a row, with zeros for what lies outside.
@@ -226,6 +263,7 @@ struct Unfold {
 
   View from, to;
   Index images, channels;
+  Index stride;  // From one window's row to the next.
   Side down, across;
 };
 
@@ -234,7 +272,7 @@ struct AddScales {
   View a, b, out;
 };
 
-/// A product whose sums follow a plan. A thread takes an element.
+/// A product of dense matrices whose sums follow a plan. A thread takes an element.
 struct Accumulate {
   View a, b, out;
   Transposes transposes;
@@ -250,16 +288,17 @@ struct Calculate {
   Index count;
 };
 
-/// Calls `X(type)` for each kernel.
-#define HALP_KERNELS(X) \
-  X(Interpret)          \
-  X(Settle)             \
-  X(SumBands)           \
-  X(AddBands)           \
-  X(SurveyBlocks)       \
-  X(RoundBlocks)        \
-  X(Collect)            \
-  X(CopyRows) X(Pool) X(UseTable) X(Join) X(Unfold) X(AddScales) X(Accumulate) X(Calculate)
+/// Has the tensor cores add inner products to `sums`, each by one instruction. A row of a factor is
+/// 32 bytes of codes. A sum becomes NaN if the code for this GPU has no such instruction.
+struct UseCores {
+  enum class Type : std::uint8_t { fp16, bf16, tf32, e4m3fn, e5m2 };
+  static constexpr Index row_words = 8;
+  static constexpr Index threads = 128;
+
+  const std::uint32_t *a, *b;
+  float* sums;
+  Type type;
+};
 
 /// The most threads in a block.
 inline constexpr Index max_threads = 256;
@@ -267,5 +306,7 @@ inline constexpr Index max_threads = 256;
 /// Queues a kernel, with a copy of its arguments.
 template <class Kernel>
 cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream);
+template <>
+cudaError_t launch(const UseCores& kernel, const Grid& grid, cudaStream_t stream);
 
 }  // namespace halp::cuda

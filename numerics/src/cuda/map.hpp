@@ -3,14 +3,15 @@
 
 #include <unordered_map>
 
+#include "cuda/scratch.hpp"
 #include "cuda/signals.hpp"
 
 namespace halp::cuda {
 
 class Mapper {
  public:
-  Mapper(const Gpu& gpu, Arena& arena, Signals& signals)
-      : gpu_(gpu), arena_(arena), signals_(signals) {}
+  Mapper(Queue& queue, Arena& arena, Signals& signals)
+      : queue_(queue), arena_(arena), signals_(signals) {}
 
   void run(const MapCall& call);
   void run(const BlockCall& call);
@@ -26,13 +27,16 @@ class Mapper {
 
   const Code& code_of(const Program& program);
   Grid plan_tiles(const Code& code, std::size_t register_bytes, Interpret& kernel);
-  void sum(const MapCall& call, Reduction reduction, Settle settle);
+  void sum_bands(const Tiling& tiling, Reduction reduction, const Interpret& source,
+                 const void* staged, double* sums);
+  void add_bands(const Tiling& tiling, double* sums, Settle settle);
 
-  const Gpu& gpu_;
+  Queue& queue_;
   Arena& arena_;
   Signals& signals_;
   std::unordered_map<std::uint64_t, Code> codes_;  // By Program::id.
-  Scratch staging_, sums_, spill_;
+  Staging staging_{queue_};
+  Scratch spill_{queue_};
 };
 
 }  // namespace halp::cuda

@@ -46,26 +46,6 @@ Memory Arena::take(std::size_t bytes) {
   return {slab_, slab_.get() + std::exchange(used_, used_ + aligned(bytes))};
 }
 
-std::byte* Scratch::reserve(std::size_t bytes) {
-  if (bytes > bytes_) {
-    memory_.reset();
-    bytes_ = 0;
-    memory_ = allocate(bytes);
-    bytes_ = bytes;
-  }
-  return memory_.get();
-}
-
-Workspace Scratch::workspace(Grid& grid, std::size_t bytes) {
-  if (bytes <= Gpu::shared_bytes) {
-    grid.shared_bytes = static_cast<Index>(bytes);
-    return {};
-  }
-  constexpr std::size_t budget = std::size_t{256} << 20;
-  grid.blocks = static_cast<Index>(std::clamp<std::size_t>(budget / bytes, 1, grid.blocks));
-  return {reserve(grid.blocks * aligned(bytes)), aligned(bytes)};
-}
-
 Carrier carrier_of(const Precision& precision) {
   const Format& format = precision.format;
   if (precision.wide()) return Carrier::f64;
@@ -83,7 +63,7 @@ View view_of(const Tensor& tensor) {
   const DeviceStorage& storage = device(tensor);
   const Carrier carrier = carrier_of(storage.precision);
   return {storage.memory.get() + tensor.offset() * size_of(carrier),
-          storage.has_scale ? storage.scale : nullptr, carrier};
+          storage.has_scale ? storage.scale : nullptr, carrier, to_index(tensor.offset())};
 }
 
 View target(const Tensor& tensor, bool has_scale) {

@@ -53,23 +53,6 @@ class Arena {
   std::size_t used_ = 0;
 };
 
-/// Memory for what one operation passes between its kernels. It only ever grows.
-class Scratch {
- public:
-  /// Room for `bytes`. Growing loses the contents, but only once the queue is done with them.
-  std::byte* reserve(std::size_t bytes);
-  /// Room for `count` elements.
-  View view(std::size_t count, Carrier carrier) {
-    return {reserve(to_index(count) * size_of(carrier)), nullptr, carrier};
-  }
-  /// `bytes` for each block of a grid: shared memory, which it sets, or else this.
-  Workspace workspace(Grid& grid, std::size_t bytes);
-
- private:
-  Memory memory_;
-  std::size_t bytes_ = 0;
-};
-
 /// The elements, and after them the exponent of their scale.
 struct DeviceStorage : Storage {
   DeviceStorage(Arena& arena, std::size_t bytes)

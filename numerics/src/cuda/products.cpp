@@ -20,36 +20,48 @@ int to_int(std::size_t count) { return static_cast<int>(to_index(count)); }
 
 }  // namespace
 
+Index Multiplier::Job::stride(Index length, Carrier carrier) const {
+  return pads ? to_index(aligned(length, 16 / size_of(carrier))) : length;
+}
+
 template <class Call>
-Multiplier::Job Multiplier::begin(const Call& call) {
+Multiplier::Job Multiplier::begin(const Call& call, std::size_t multiplications) {
   to_index(std::max({call.a.size(), call.b.size(), call.out.size()}));
   const View a = view_of(call.a);
   const View b = view_of(call.b);
   const Carrier factors = common_carrier(a, b, view_of(call.out));
-  if (factors == Carrier::bf16 && !call.plan && gpu_.capability() < 80) {
+  if (factors == Carrier::bf16 && !call.plan && queue_.gpu().capability() < 80) {
     throw InputError(fmt::format(
         "{} cannot multiply bf16 matrices: that takes compute capability 8.0. Use --format fp16, "
         "or emulate a later GPU's tensor cores with --accumulate a100",
-        gpu_.name()));
+        queue_.gpu().name()));
   }
   const View out = target(call.out, a.scale != nullptr || b.scale != nullptr);
-  if (out.scale != nullptr) gpu_.run(AddScales{a, b, out}, {1, 32});
-  return {unscaled(a), unscaled(b), unscaled(out), factors, call.plan, call.random};
+  if (out.scale != nullptr) queue_.add(AddScales{a, b, out}, {1, 32});
+  // cuBLAS's fastest kernels for 16-bit factors need aligned rows. A small product takes less time
+  // on any kernel than the launch of a copy would.
+  const bool pads = !call.plan && size_of(factors) == 2 && multiplications >= 1 << 23;
+  return {unscaled(a), unscaled(b), unscaled(out), factors, call.plan, call.random, pads};
 }
 
 void Multiplier::run(const GemmCall& call) {
-  const Job job = begin(call);
-  multiply({widened(job.a, call.a.size(), job.factors, left_),
-            widened(job.b, call.b.size(), job.factors, right_), job.out, call.transposes,
-            to_index(call.m), to_index(call.n), to_index(call.k)},
-           job);
+  const Job job = begin(call, call.m * call.n * call.k);
+  const Index m = to_index(call.m);
+  const Index n = to_index(call.n);
+  const Index k = to_index(call.k);
+  const Transposes turn = call.transposes;
+  const Matrix a = factor(job, job.a, turn.a ? k : m, turn.a ? m : k, left_);
+  const Matrix b = factor(job, job.b, turn.b ? n : k, turn.b ? k : n, right_);
+  multiply(job, a, b, turn, Rows::dense(m, n), n, k);
 }
 
 void Multiplier::run(const ConvolutionCall& call) {
+  const Convolution& convolution = call.convolution;
+  const Job job = begin(call, convolution.result().rows() * convolution.weights().size());
   if (call.product == ConvolutionProduct::input_gradient) {
-    input_gradient(call, begin(call));
+    input_gradient(call, job);
   } else {
-    from_windows(call, begin(call));
+    from_windows(call, job);
   }
 }
 
@@ -62,20 +74,20 @@ void Multiplier::from_windows(const ConvolutionCall& call, const Job& job) {
                         to_index(convolution.kernel),       -to_int(convolution.padding),
                         to_int(convolution.stride),         1};
   };
-  const View x = unfold(job, convolution.images, side(1), side(2));
-  const View b = widened(job.b, call.b.size(), job.factors, right_);
   const Index windows = to_index(result.rows());
   const Index taps = to_index(convolution.weights().rows());
   const Index outputs = to_index(convolution.outputs);
-  multiply(call.product == ConvolutionProduct::output
-               ? MatrixProduct{x, b, job.out, {}, windows, outputs, taps}
-               : MatrixProduct{x, b, job.out, {.a = true}, taps, outputs, windows},
-           job);
+  const bool forward = call.product == ConvolutionProduct::output;
+  const Index terms = forward ? taps : windows;
+  const Matrix b = factor(job, job.b, terms, outputs, right_);
+  const Matrix x = unfold(job, convolution.images, side(1), side(2));
+  multiply(job, x, b, {.a = !forward}, Rows::dense(forward ? windows : taps, outputs), outputs,
+           terms);
 }
 
 void Multiplier::input_gradient(const ConvolutionCall& call, const Job& job) {
   const auto& [images, outputs, kernel, stride, padding] = call.convolution;
-  if (kernel < stride) gpu_.clear(job.out.first, images.size() * size_of(job.out.carrier));
+  if (kernel < stride) queue_.clear(job.out.first, images.size() * size_of(job.out.carrier));
   const std::size_t line = images[2] * images[3];
   for (std::size_t y = 0; y < std::min(stride, images[1]); ++y) {
     for (std::size_t x = 0; x < std::min(stride, images[2]); ++x) {
@@ -105,53 +117,63 @@ void Multiplier::input_gradient(const Convolution& convolution, const Job& job, 
                         1,
                         -1};
   };
-  const View dy = unfold(job, result, side(1, down), side(2, across));
   const Index channels = to_index(images[3]);
   const Index length = to_index(outputs);
   const std::size_t tap = images[3] * outputs;
   const Rows picked{{channels, to_index(down.taps), to_index(across.taps)},
                     {length, to_index(stride * kernel * tap), to_index(stride * tap)},
                     to_index((down.first_tap * kernel + across.first_tap) * tap)};
-  const View w = right_.view(std::size_t{picked.count()} * length, job.factors);
-  copy(job.b, picked, w, Rows::dense(picked.count(), length), length);
-  multiply(
-      {dy, w, job.out, {.b = true}, pixels.count(), channels, picked.count() / channels * length},
-      job, stride > 1 ? &pixels : nullptr);
+  const Index terms = picked.count() / channels * length;
+  const Index line = job.stride(terms, job.factors);
+  const View w = right_.view(std::size_t{channels} * line, job.factors);
+  copy(job.b, picked, w, {picked.counts, {line, picked.counts[2] * length, length}}, length);
+  const Matrix dy = unfold(job, result, side(1, down), side(2, across));
+  multiply(job, dy, {w, line}, {.b = true},
+           stride > 1 ? pixels : Rows::dense(pixels.count(), channels), channels, terms);
 }
 
-View Multiplier::unfold(const Job& job, const Shape& images, const Unfold::Side& down,
-                        const Unfold::Side& across) {
-  const std::size_t rows = images[0] * down.windows * across.windows * down.taps * across.taps;
-  const View to = left_.view(rows * images[3], job.factors);
+Matrix Multiplier::unfold(const Job& job, const Shape& images, const Unfold::Side& down,
+                          const Unfold::Side& across) {
+  const std::size_t windows = images[0] * down.windows * across.windows;
+  const std::size_t taps = std::size_t{down.taps} * across.taps;
+  const Index stride = job.stride(to_index(taps * images[3]), job.factors);
+  const View to = left_.view(windows * stride, job.factors);
   const Index channels = to_index(images[3]);
-  gpu_.run(Unfold{job.a, to, to_index(images[0]), channels, down, across},
-           gpu_.grid_for(to_index(rows), channels));
-  return to;
+  queue_.run(Unfold{job.a, to, to_index(images[0]), channels, stride, down, across},
+             queue_.gpu().grid_for(to_index(windows * taps), channels));
+  return {to, stride};
 }
 
-View Multiplier::widened(const View& view, std::size_t size, Carrier carrier, Scratch& scratch) {
-  if (view.carrier == carrier) return view;
-  const View to = scratch.view(size, carrier);
-  copy(view, Rows::dense(1, 0), to, Rows::dense(1, 0), to_index(size));
-  return to;
+Matrix Multiplier::factor(const Job& job, const View& view, Index rows, Index length,
+                          Scratch& scratch) {
+  const Index stride = job.stride(length, job.factors);
+  if (view.carrier == job.factors && stride == length) return {view, stride};
+  const View to = scratch.view(std::size_t{rows} * stride, job.factors);
+  copy(view, Rows::dense(rows, length), to, Rows::dense(rows, stride), length);
+  return {to, stride};
 }
 
 void Multiplier::copy(const View& from, const Rows& from_rows, const View& to, const Rows& to_rows,
                       Index length) {
-  gpu_.run(CopyRows{from, to, from_rows, to_rows, length}, gpu_.grid_for(to_rows.count(), length));
+  queue_.add(CopyRows{from, to, from_rows, to_rows, length},
+             queue_.gpu().grid_for(to_rows.count(), length));
 }
 
-void Multiplier::multiply(MatrixProduct product, const Job& job, const Rows* rows) {
-  auto& [a, b, out, transposes, m, n, k] = product;
-  const Rows dense = Rows::dense(m, n);
+void Multiplier::multiply(const Job& job, const Matrix& a, const Matrix& b, Transposes transposes,
+                          const Rows& rows, Index n, Index k) {
+  const Index m = rows.count();
   if (job.plan) {
-    return gpu_.run(Accumulate{a, b, out, transposes, rows != nullptr ? *rows : dense, m, n, k,
-                               *job.plan, job.random},
-                    gpu_.grid_for(m * n));
+    return queue_.run(
+        Accumulate{a.view, b.view, job.out, transposes, rows, m, n, k, *job.plan, job.random},
+        queue_.gpu().grid_for(m * n));
   }
-  if (rows != nullptr) out = sums_.view(std::size_t{m} * n, out.carrier);
-  cublas_.multiply(product);
-  if (rows != nullptr) copy(out, dense, job.out, *rows, n);
+  const Index stride = job.stride(n, job.out.carrier);
+  if (rows == Rows::dense(m, stride) && stride == n) {
+    return cublas_.multiply({a, b, {job.out, n}, transposes, m, n, k});
+  }
+  const View sums = sums_.view(std::size_t{m} * stride, job.out.carrier);
+  cublas_.multiply({a, b, {sums, stride}, transposes, m, n, k});
+  copy(sums, Rows::dense(m, stride), job.out, rows, n);
 }
 
 }  // namespace halp::cuda

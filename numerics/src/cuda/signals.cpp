@@ -18,17 +18,26 @@ bool is_native(const Precision& precision, Carrier carrier) {
 
 }  // namespace
 
-Signals::Signals(const Gpu& gpu)
-    : gpu_(gpu),
+// Without a mantissa, a tie goes by the parity of the exponent, which the short form does not see.
+Rounder::Rounder(const Format& to, Rounding how) : format(to), mode(how) {
+  if ((mode == Rounding::near || mode == Rounding::stoc) && format.mantissa_bits > 0 &&
+      format.mantissa_bits <= 23 && format.subnormals == Subnormals::gradual &&
+      format.fits_in<float>() && std::abs(format.min_exponent()) <= 126) {
+    short_up_to = static_cast<float>(std::min(format.max(), 0x1p126));
+  }
+}
+
+Signals::Signals(Queue& queue)
+    : queue_(queue),
       flags_(allocate(sizeof(Flags))),
       cells_(allocate(cell_count * sizeof(Cell))),
       cells_used_(cell_count) {
-  gpu_.clear(flags(), sizeof(Flags));
+  queue_.clear(flags(), sizeof(Flags));
 }
 
 Cell* Signals::fresh_cells(std::size_t count) {
   if (cells_used_ + count > cell_count) {
-    gpu_.clear(cells_.get(), cell_count * sizeof(Cell));
+    queue_.clear(cells_.get(), cell_count * sizeof(Cell));
     cells_used_ = 0;
   }
   return reinterpret_cast<Cell*>(cells_.get()) + std::exchange(cells_used_, cells_used_ + count);
@@ -60,8 +69,7 @@ Store Signals::store(const Tensor& out, const Site& site, RandomStream random) {
   const View to = target(out, precision.scaling != Scaling::none);
   stale_ = true;
   return {.to = to,
-          .format = precision.format,
-          .rounding = precision.rounding,
+          .rounder = {precision.format, precision.rounding},
           .native = is_native(precision, to.carrier),
           .random = random.segment(0),
           .overflow = site.may_overflow ? nullptr : &flags()->overflow,
@@ -69,11 +77,11 @@ Store Signals::store(const Tensor& out, const Site& site, RandomStream random) {
 }
 
 void Signals::wait() {
-  if (stale_) gpu_.copy(&seen_, flags(), sizeof(Flags), cudaMemcpyDeviceToHost);
-  gpu_.wait();
+  if (stale_) queue_.copy(&seen_, flags(), sizeof(Flags), cudaMemcpyDeviceToHost);
+  queue_.wait();
   stale_ = false;
   if (seen_.bad_index == 0) return;
-  gpu_.clear(&flags()->bad_index, sizeof(Cell));
+  queue_.clear(&flags()->bad_index, sizeof(Cell));
   throw InputError(
       fmt::format("an index is outside a table of {} rows", std::exchange(seen_.bad_index, 0)));
 }
@@ -81,7 +89,7 @@ void Signals::wait() {
 std::optional<std::string> Signals::take_overflow() {
   if (stale_) wait();
   if (seen_.overflow == 0) return std::nullopt;
-  gpu_.clear(&flags()->overflow, sizeof(Cell));
+  queue_.clear(&flags()->overflow, sizeof(Cell));
   const Cell store = ~std::exchange(seen_.overflow, 0);
   stores_before_overflow_ = store >> name_bits;
   return names_.at(store & ((Cell{1} << name_bits) - 1)).text;

@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cuda/memory.hpp"
+#include "cuda/queue.hpp"
 
 namespace halp::cuda {
 
 class Signals {
  public:
-  explicit Signals(const Gpu& gpu);
+  explicit Signals(Queue& queue);
 
   /// `count` cells that hold zero. They last until the next call.
   Cell* fresh_cells(std::size_t count);
@@ -43,7 +43,7 @@ class Signals {
   Flags* flags() const { return reinterpret_cast<Flags*>(flags_.get()); }
   std::size_t name_of(const Site& site, const Tensor& out);
 
-  const Gpu& gpu_;
+  Queue& queue_;
   Memory flags_;
   Flags seen_{};        // The flags as last read,
   bool stale_ = false;  // and whether anything that was queued since could raise them.

@@ -14,9 +14,10 @@ const Format& format_of(Carrier narrow) {
 void Transfers::upload(std::span<const double> elements, int scale, const Tensor& to) {
   const View view = target(to, scale != 0);
   const auto send = [&](const auto& stored) {
-    if (scale != 0) gpu_.copy(view.scale, &scale, sizeof scale, cudaMemcpyHostToDevice);
-    gpu_.copy(view.first, stored.data(), to.size() * size_of(view.carrier), cudaMemcpyHostToDevice);
-    gpu_.wait();
+    if (scale != 0) queue_.copy(view.scale, &scale, sizeof scale, cudaMemcpyHostToDevice);
+    queue_.copy(view.first, stored.data(), to.size() * size_of(view.carrier),
+                cudaMemcpyHostToDevice);
+    queue_.wait();
   };
   if (view.carrier == Carrier::f64) return send(elements);
   if (view.carrier == Carrier::f32)
@@ -30,8 +31,9 @@ int Transfers::download(const Tensor& from, std::span<double> elements) {
   const View view = view_of(from);
   int scale = 0;
   const auto receive = [&](void* stored) {
-    if (view.scale != nullptr) gpu_.copy(&scale, view.scale, sizeof scale, cudaMemcpyDeviceToHost);
-    gpu_.copy(stored, view.first, from.size() * size_of(view.carrier), cudaMemcpyDeviceToHost);
+    if (view.scale != nullptr)
+      queue_.copy(&scale, view.scale, sizeof scale, cudaMemcpyDeviceToHost);
+    queue_.copy(stored, view.first, from.size() * size_of(view.carrier), cudaMemcpyDeviceToHost);
     signals_.wait();
   };
   if (view.carrier == Carrier::f64) {
@@ -56,9 +58,9 @@ void Transfers::download_numbers(std::span<const Tensor> from, std::span<double>
     call.count = static_cast<Index>(std::min(call.from.size(), from.size() - first));
     call.to = collected + first;
     for (Index i = 0; i < call.count; ++i) call.from.at(i) = view_of(from[first + i]);
-    gpu_.run(call, gpu_.grid_for(call.count));
+    queue_.run(call, queue_.gpu().grid_for(call.count));
   }
-  gpu_.copy(numbers.data(), collected, numbers.size_bytes(), cudaMemcpyDeviceToHost);
+  queue_.copy(numbers.data(), collected, numbers.size_bytes(), cudaMemcpyDeviceToHost);
   signals_.wait();
 }
 

@@ -3,7 +3,8 @@
 // It keeps to what their manuals promise and gives no more, so code that assumes more fails:
 // - Nothing that is queued, copies included, happens until the host waits for it.
 // - New memory holds NaNs, and the host may not touch device memory (the sanitizer sees to that).
-// - A block's threads, and a grid's blocks, run now forwards and now backwards.
+// - A block's threads, and a grid's blocks, run now forwards and now backwards, and one block may
+//   overtake another at a barrier.
 // - A call that breaks the interface's rules stops the program.
 #pragma once
 
@@ -15,6 +16,8 @@
 #include <optional>
 #include <vector>
 
+#include "halp/emu/accumulate.hpp"
+
 namespace halp::stand_in {
 
 /// How GEMM adds. cuBLAS promises no order.
@@ -25,6 +28,7 @@ enum class Sums {
 };
 
 /// What the machine is like. A program takes these from HALP_STAND_IN, as in "driver=0 memory=5".
+/// If HALP_STAND_IN_LOCK names a file, only one process at a time can open the GPU.
 struct Settings {
   int driver = CUDART_VERSION;  ///< 0 for none.
   int devices = 1;
@@ -32,6 +36,7 @@ struct Settings {
   int processors = 1;         ///< So few that small tensors make kernels loop.
   std::size_t memory = 8192;  ///< In MiB.
   Sums sums = Sums::in_turn;
+  TensorCores cores = TensorCores::h100;  ///< Whose arithmetic its tensor cores have.
   bool idle = false;  ///< Whether to count work and not do it. All memory then reads as zeros.
 };
 

@@ -1,4 +1,6 @@
 // The stand-in's memory and streams.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -58,6 +60,7 @@ Settings settings_from(const char* text) {
     if (key == "devices") result.devices = value;
     if (key == "capability") result.capability = value;
     if (key == "memory") result.memory = static_cast<std::size_t>(value);
+    if (key == "cores") result.cores = static_cast<TensorCores>(value);
     if (key == "sums") result.sums = static_cast<Sums>(value);
   }
   return result;
@@ -107,7 +110,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return device < settings().devices ? cudaSuccess : cudaErrorInvalidDevice;
+  if (device >= settings().devices) return cudaErrorInvalidDevice;
+  const char* path = std::getenv("HALP_STAND_IN_LOCK");
+  if (path == nullptr) return cudaSuccess;
+  static const int file = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0600);  // As long as a context.
+  return flock(file, LOCK_EX | LOCK_NB) == 0 ? cudaSuccess : cudaErrorDevicesUnavailable;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
@@ -116,7 +123,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->major = settings().capability / 10;
   properties->minor = settings().capability % 10;
   properties->multiProcessorCount = settings().processors;
-  return cudaSetDevice(device);
+  return device < settings().devices ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }

@@ -125,8 +125,34 @@ HALP_KERNEL_CODE bool store(const Pack<T>& values, const View& view, Index place
 }
 
 /// halp::round, compiled once.
-HALP_KERNEL_CALL double round_to(double x, Format format, Rounding mode, std::uint32_t random) {
+HALP_KERNEL_CALL double round_exactly(double x, Format format, Rounding mode,
+                                      std::uint32_t random) {
   return halp::round(x, format, mode, random);
+}
+
+/// The same. Most floats take a short form, which counts the gaps of the format up to |x|. Each of
+/// its products is by a power of two, and exact unless it is far too small to round up.
+template <class T>
+HALP_KERNEL_CODE T round_to(T x, const Rounder& how, std::uint32_t random) {
+  const Format& format = how.format;
+  if constexpr (std::is_same_v<T, float>) {
+    if (std::abs(x) <= how.short_up_to) {
+      const auto power = [](int field) { return std::bit_cast<float>(field << 23); };
+      const int own = std::bit_cast<int>(std::abs(x)) >> 23;
+      const int least = format.min_exponent() + 127;
+      const int binade = own > least ? own : least;
+      const float gaps = std::abs(x) * power(254 - binade) * power(127 + format.mantissa_bits);
+      float whole = std::rint(gaps);
+      if (how.mode == Rounding::stoc) {
+        whole = std::floor(gaps);
+        const auto odds = static_cast<std::uint32_t>((gaps - whole) * 0x1p31F);
+        whole += (odds + (random >> 1)) >> 31 != 0 ? 1.0F : 0.0F;
+      }
+      if (whole == 0 && !format.has_negative_zero()) return 0;
+      return std::copysign(whole * power(127 - format.mantissa_bits) * power(binade), x);
+    }
+  }
+  return static_cast<T>(round_exactly(x, format, how.mode, random));
 }
 
 /// Rounds and stores the first `count` values, and returns whether they were and are finite.
@@ -137,7 +163,7 @@ HALP_KERNEL_CODE bool round_and_store(Pack<T> values, const Store& how, Index pl
     if (how.native || i >= count) continue;
     T& x = values.lane[i];
     finite = finite && is_finite(x);
-    x = static_cast<T>(round_to(x, how.format, how.rounding, how.random.bits(place + i)));
+    x = round_to(x, how.rounder, how.random.bits(place + i));
   }
   return store(values, how.to, place, count) && finite;
 }

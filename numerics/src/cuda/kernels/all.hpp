@@ -1,9 +1,9 @@
 // The body of every kernel.
 #pragma once
 
+#include "cuda/kernels/batch.hpp"
 #include "cuda/kernels/blocks.hpp"
-#include "cuda/kernels/interpret.hpp"
 #include "cuda/kernels/low_float.hpp"
 #include "cuda/kernels/move.hpp"
 #include "cuda/kernels/products.hpp"
-#include "cuda/kernels/settle.hpp"
+#include "cuda/kernels/table.hpp"

@@ -12,12 +12,12 @@ namespace halp::cuda {
 template <class T>
 class Tile {
  public:
-  HALP_KERNEL_CODE Tile(const Interpret& call, std::byte* registers, Index first)
+  HALP_KERNEL_CODE Tile(const Interpret& call, std::byte* registers, Index first, Index end)
       : call_(call),
         registers_(reinterpret_cast<Pack<T>*>(registers)),
         stride_(ceil_div(call.tile, lanes)),
         first_(first),
-        size_(lesser(call.tile, call.size - first)) {}
+        size_(lesser(call.tile, end - first)) {}
 
   template <class Block>
   HALP_KERNEL_CODE void run(const Block& block) const {
@@ -29,7 +29,7 @@ class Tile {
           for (Index i = begin; i < end; ++i) at(call_.steps[i].to, pack) = evaluate(i, pack);
         }
         if (end < call_.step_count) return;
-        for (Index j = 0; j < call_.output_count; ++j) put(block, thread, call_.outputs[j]);
+        for (Index j = 0; j < call_.output_count; ++j) put(block, thread, call_.outputs()[j]);
       });
       if (end == call_.step_count) return;
       block.each([&](Index thread) {
@@ -57,7 +57,7 @@ class Tile {
   HALP_KERNEL_CODE Pack<T> evaluate(Index position, Index pack) const {
     const Interpret::Step step = call_.steps[position];
     const Index place = first_ + pack * lanes;
-    if (step.op == Op::input) return fetch(call_.inputs[step.operands[0]], place, count_in(pack));
+    if (step.op == Op::input) return fetch(call_.inputs()[step.operands[0]], place, count_in(pack));
     if (step.op == Op::constant) return by_lanes([&](Index) { return T(step.constant); });
     if (step.op == Op::column) {
       return by_lanes([&](Index i) { return static_cast<T>((place + i) % call_.columns); });
@@ -75,13 +75,12 @@ class Tile {
     }
     const auto random = narrowing_stream(call_.random, position).segment(0);
     return by_lanes([&](Index i) {
-      return static_cast<T>(round_to(a.lane[i], call_.narrowing[sizeof(T) / 8],
-                                     call_.narrowing_mode, random.bits(place + i)));
+      return round_to(a.lane[i], call_.narrowing[sizeof(T) / 8], random.bits(place + i));
     });
   }
 
   HALP_KERNEL_CODE Pack<T> fetch(const Interpret::Input& input, Index place, Index count) const {
-    const View view{input.first, input.scale, input.carrier};
+    const View view = input.view();
     if (view.first == nullptr) return by_lanes([&](Index) { return T(input.number); });
     const Index columns = call_.columns;
     Pack<T> values;
@@ -146,16 +145,18 @@ HALP_KERNEL_CODE void run(const Interpret& call, const Block& block) {
   bool wide = call.wide;
   Index input = 0;
   for (std::uint64_t rest = call.scaled; rest != 0; rest >>= 1, ++input) {
-    if ((rest & 1) != 0 && std::abs(*call.inputs[input].scale) > call.scale_limit) wide = true;
+    if ((rest & 1) != 0 && std::abs(*call.inputs()[input].scale) > call.scale_limit) wide = true;
   }
-  if (call.went_wide != nullptr && block.index() == 0) {
-    block.each([&](Index) { block.raise(call.went_wide, wide ? 1 : 0); });
-  }
+  if (call.went_wide != nullptr && wide) block.each([&](Index) { block.raise(call.went_wide, 1); });
   std::byte* const registers = memory_of(block, call.registers);
-  const Index tiles = ceil_div(call.size, call.tile);
+  const Index stretches = ceil_div(call.size, call.stretch);
   in_registers(wide, [&](auto zero) {
-    for (Index tile = block.index(); tile < tiles; tile += block.count()) {
-      Tile<decltype(zero)>(call, registers, tile * call.tile).run(block);
+    for (Index stretch = block.index(); stretch < stretches; stretch += block.count()) {
+      const Index begin = stretch * call.stretch;
+      const Index end = begin + lesser(call.stretch, call.size - begin);
+      for (Index first = begin; first < end; first += call.tile) {
+        Tile<decltype(zero)>(call, registers, first, end).run(block);
+      }
     }
   });
 }

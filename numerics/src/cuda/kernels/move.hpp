@@ -1,4 +1,4 @@
-// The movements of movement.hpp, and concatenation. A thread takes a pack of a row of the result.
+// Copies, pooling and concatenation. A thread takes a pack of a row of the result.
 #pragma once
 
 #include "cuda/kernels/access.hpp"
@@ -89,41 +89,6 @@ HALP_KERNEL_CODE void run(const Pool& call, const Block& block) {
              });
 }
 
-/// The first row with an index adds up all the rows that have it, in turn. Atomic additions would
-/// come in no fixed order.
-template <class T>
-HALP_KERNEL_CODE void scatter(const UseTable& call, Index row, Index column, Index count) {
-  const float index = std::trunc(call.indices[row]);
-  Pack<T> sum{};
-  for (Index other = 0; other < call.count; ++other) {
-    if (std::trunc(call.indices[other]) != index) continue;
-    if (other < row) return;
-    const Pack<T> term = load<T>(call.from, other * call.length + column, count);
-    for (Index i = 0; i < lanes; ++i) sum.lane[i] += term.lane[i];
-  }
-  store(sum, call.to, static_cast<Index>(index) * call.length + column, count);
-}
-
-template <class Block>
-HALP_KERNEL_CODE void run(const UseTable& call, const Block& block) {
-  const auto inside = [&](Index row) {
-    return call.indices[row] >= 0 && call.indices[row] < static_cast<float>(call.table_rows);
-  };
-  block.each([&](Index thread) {
-    bool bad = false;
-    share_items(block, thread, call.count, [&](Index row) { bad = bad || !inside(row); });
-    block.raise(call.bad_index, bad ? call.table_rows : 0);
-  });
-  move_packs(block, call.from, call.to, call.count, call.length,
-             [&](auto zero, Index row, Index column, Index count) {
-               using T = decltype(zero);
-               if (!inside(row)) return;
-               if (call.kind == Move::scatter_add) return scatter<T>(call, row, column, count);
-               const Index from = static_cast<Index>(call.indices[row]) * call.length + column;
-               store(load<T>(call.from, from, count), call.to, row * call.length + column, count);
-             });
-}
-
 template <class T, class Block>
 HALP_KERNEL_CODE void survey(const Join& call, const Join::Part& part, const Block& block) {
   block.each([&](Index thread) {
@@ -158,9 +123,9 @@ HALP_KERNEL_CODE void run(const Join& call, const Block& block) {
   in_registers(call.to.carrier == Carrier::f64, [&](auto zero) {
     for (Index i = 0; i < call.count; ++i) {
       if (call.survey) {
-        survey<decltype(zero)>(call, call.parts[i], block);
+        survey<decltype(zero)>(call, call.parts()[i], block);
       } else {
-        join<decltype(zero)>(call, call.parts[i], scale, block);
+        join<decltype(zero)>(call, call.parts()[i], scale, block);
       }
     }
   });

@@ -28,7 +28,7 @@ HALP_KERNEL_CODE void run(const Unfold& call, const Block& block) {
                  const Index pixel = (line / down.windows * down.pixels + y) * across.pixels + x;
                  values = load<decltype(zero)>(call.from, pixel * call.channels + channel, count);
                }
-               store(values, call.to, row * call.channels + channel, count);
+               store(values, call.to, window * call.stride + tap * call.channels + channel, count);
              });
 }
 

@@ -40,9 +40,10 @@ Agreement check_training(RunSpec config);
 
 /// How a model of tensor cores did on one type of factor, beside the GPU's own instruction.
 struct CoreAgreement {
-  Format factors;       ///< The type.
-  std::string model;    ///< Such as "h100".
-  Agreement agreement;  ///< Of the inner products.
+  Format factors;     ///< The type.
+  std::string model;  ///< Such as "h100".
+  /// Of the inner products. There is none if this build lacks the instruction.
+  std::optional<Agreement> agreement;
 };
 
 /// Sets halp's model of the GPU's tensor cores against them, on each type that both take. There
@@ -57,6 +58,9 @@ inline constexpr std::array<std::string_view, 4> step_models{"logreg", "lenet", 
 /// also pays for fresh memory. \returns the steps of an epoch.
 std::size_t take_steps(Engine& engine, std::string_view model, std::string_view solver, bool quick,
                        const std::function<void()>& after_epoch);
+
+/// The seconds that one of those steps takes, with its share of the recentering.
+double step_seconds(Device device, std::string_view model, std::string_view solver, bool quick);
 
 /// One of the back end's speeds, beside its Baseline's.
 struct Rate {
