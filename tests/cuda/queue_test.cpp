@@ -57,7 +57,7 @@ std::vector<std::vector<double>> tangle(Device device, std::uint64_t seed) {
         break;
       default:
         engine.map(Program::once([](auto p) { return 0.01 * p; }),
-                   {engine.gemm(a.slice(1, 1), a.slice(0, 1), {.a = true}, {}).slice(3, 1)}, {row},
+                   {engine.gemm(a.slice(1, 1), to.slice(0, 1), {.a = true}, {}).slice(3, 1)}, {row},
                    site);
     }
   }

@@ -292,13 +292,16 @@ void blocks(Bench& bench) {
       }
     }
   }
-  // In place, over several of a GPU's blocks, from a scale that the store has to change.
+  // In place, over several of a GPU's blocks, from a scale that the store has to change. A block
+  // that read it too late would show only in some orders, so there are several tries.
   const Precision scaled_blocks{formats::mxfp8_e4m3, Rounding::near, Scaling::tensor};
   const Tensor x = bench.engine.empty({40, 75}, scaled_blocks);
   std::vector<double> elements = random_normal(x.size(), bench.random());
   for (double& element : elements) element = round(element, formats::e4m3fn);
-  bench.engine.backend().upload(elements, 5, x);
-  bench.engine.map(Program::trace([](auto a) { return a; }), {x}, {x}, bench.site());
+  for (int scale = 1; scale <= 12; ++scale) {
+    bench.engine.backend().upload(elements, scale, x);
+    bench.engine.map(Program::trace([](auto a) { return a; }), {x}, {x}, bench.site());
+  }
   multiply(bench, {{formats::mxfp8_e4m3}, {formats::nvfp4, Rounding::stoc, Scaling::tensor}});
 }
 
