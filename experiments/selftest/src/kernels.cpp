@@ -293,12 +293,12 @@ void blocks(Bench& bench) {
     }
   }
   // In place, over several of a GPU's blocks, from a scale that the store has to change. A block
-  // that read it too late would show only in some orders, so there are several tries.
+  // that read it too late shows only in some orders, and only if the new scale is at its limit.
   const Precision scaled_blocks{formats::mxfp8_e4m3, Rounding::near, Scaling::tensor};
   const Tensor x = bench.engine.empty({40, 75}, scaled_blocks);
   std::vector<double> elements = random_normal(x.size(), bench.random());
   for (double& element : elements) element = round(element, formats::e4m3fn);
-  for (int scale = 1; scale <= 12; ++scale) {
+  for (const int scale : {5, -9, 515, -515, 520, -520, 525, -525, 530, -530}) {
     bench.engine.backend().upload(elements, scale, x);
     bench.engine.map(Program::trace([](auto a) { return a; }), {x}, {x}, bench.site());
   }
