@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -51,7 +52,7 @@ def test_the_pack_runs_every_part_on_the_cpu(halp, data_dir, tmp_path):
         path=[Path(sys.executable).parent],
         HALP_DATA_DIR="/nowhere",
     )
-    skipped = dict.fromkeys(("cores", "speed", "memcheck", "racecheck"), "skipped")
+    skipped = dict.fromkeys(("cores", "speed", "memcheck", "racecheck", "resnet"), "skipped")
     assert (status, parts) == (
         0,
         {"selftest": "passed", "pytorch": "measured"} | MEASURED | skipped,
@@ -60,14 +61,17 @@ def test_the_pack_runs_every_part_on_the_cpu(halp, data_dir, tmp_path):
 
 
 def test_every_part_runs_on_the_stand_in(stand_in, data_dir, tmp_path):
-    executable(tmp_path / "bin/compute-sanitizer", 'echo "under $2"; shift 4; exec "$@"')
+    executable(
+        tmp_path / "bin/compute-sanitizer",
+        'echo "under $4"; until [[ $2 == selftest ]]; do shift; done; exec "$@"',
+    )
     executable(tmp_path / "bin/python3", "exit 1")
     words = ("--quick", "--program", stand_in.path, "--data-dir", data_dir)
     status, parts, report = check(*words, cwd=tmp_path, path=[tmp_path / "bin"])
     passed = dict.fromkeys(("selftest", "cores", "memcheck", "racecheck"), "passed")
     assert (status, parts) == (
         0,
-        {"speed": "measured", "pytorch": "skipped"} | MEASURED | passed,
+        {"speed": "measured", "pytorch": "skipped", "resnet": "skipped"} | MEASURED | passed,
     ), report
     assert "under racecheck\ncuda (host stand-in)" in report
 
@@ -98,7 +102,7 @@ def test_the_training_runs_are_judged(tmp_path, norm, difference, outcome):
 
 
 def test_a_part_that_hangs_or_fails_leaves_time_for_the_rest(tmp_path):
-    cases = "*cores) echo begun; exec sleep 600;; *--no-speed) exit 1;;"
+    cases = "*cores) echo begun; exec sleep 600;; *--without*) exit 1;;"
     words = (*acting(tmp_path, cases), "--minutes=1", "selftest", "cores", "speed")
     status, parts, report = check(*words, cwd=tmp_path)
     assert (status, parts) == (
@@ -106,6 +110,18 @@ def test_a_part_that_hangs_or_fails_leaves_time_for_the_rest(tmp_path):
         {"selftest": "FAILED", "cores": "OUT OF TIME", "speed": "measured"},
     )
     assert "begun" in report
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_stops_the_program_too(tmp_path, number):
+    flags = acting(tmp_path, '*--without*) echo "pid $$"; exec sleep 600;;')
+    with subprocess.Popen([SCRIPT, *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+        pid = next(int(line[4:]) for line in run.stdout if line.startswith("pid "))
+        run.send_signal(number)
+        assert re.search(r"== Summary\nselftest +STOPPED after \d+ s\n$", run.stdout.read())
+    assert run.returncode == 130
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 @pytest.mark.parametrize("folder", ["cu13", "cublas"])

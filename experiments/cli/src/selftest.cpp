@@ -36,7 +36,10 @@ class Checklist {
     if (std::ranges::count(models, part) == 0) {
       return check(part, [&] { return check_kernels(device_, part); });
     }
-    for (const char* solver : solvers) train(part, solver);
+    for (const std::string_view solver : solvers) {
+      // Comparing ResNet's 11 million weights after each operation takes the host long.
+      if (part != "resnet" || solver == "lp-sgd" || solver == "bc-svrg") train(part, solver);
+    }
     if (part != "mlp") return;
     for (const char* recipe : recipes) train(part, recipe);
   }
@@ -102,10 +105,11 @@ class Checklist {
 };
 
 void print_rates(Engine& engine) {
-  for (const auto& [task, unit, ours, peer, theirs] : measure_rates(engine)) {
-    fmt::print("speed   {}: {:.4g} {}, {:.0f}% of {}'s {:.4g}\n", task, ours, unit,
-               100 * ours / theirs, peer, theirs);
-  }
+  measure_rates(engine, [](const Rate& rate) {
+    fmt::print("speed   {}: {:.4g} {}, {:.0f}% of {}'s {:.4g}\n", rate.task, rate.ours, rate.unit,
+               100 * rate.ours / rate.theirs, rate.peer, rate.theirs);
+    std::fflush(stdout);
+  });
 }
 
 void print_steps(Device device, bool quick) {
@@ -129,7 +133,7 @@ Status selftest_command(std::span<const std::string> arguments) {
   Device device = Device::cpu;
   bool cuda = false;
   bool quick = false;
-  bool no_speed = false;
+  std::vector<std::string> left_out;
   std::vector<std::string> chosen;
   CommandLine line("selftest",
                    "Check a GPU against the CPU, or the CPU against the scalar reference");
@@ -140,11 +144,13 @@ Status selftest_command(std::span<const std::string> arguments) {
   line.option("--device", "D", "cpu (default) or cuda",
               [&](auto& text) { device = device_names.parse(text); });
   line.flag("--cuda", "Short for --device cuda", cuda);
-  line.flag("--no-speed", "Leave out the part speed", no_speed);
+  line.option("--without", "PART,...", "Leave these out",
+              [&](auto& text) { left_out = split(text, ','); });
   line.flag("--quick", "Time the steps on two examples at a time, and leave out ResNet's", quick);
   if (!line.parse(arguments)) return Status::done;
   if (cuda) device = Device::cuda;
   for (std::string& word : chosen) word = parts[find_name("part", word, parts)];
+  for (std::string& word : left_out) word = parts[find_name("part", word, parts)];
   if (device == Device::cpu && std::ranges::count(chosen, "cores") > 0) {
     throw InputError("the part 'cores' needs --cuda");
   }
@@ -158,8 +164,9 @@ Status selftest_command(std::span<const std::string> arguments) {
   for (const std::string_view part : parts) {
     const bool by_default = chosen.empty() && part != "cores" && part != "steps";
     if (!by_default && std::ranges::count(chosen, part) == 0) continue;
+    if (std::ranges::count(left_out, part) > 0) continue;
     if (part == "speed") {
-      if (!no_speed) print_rates(engine);
+      print_rates(engine);
     } else if (part == "steps") {
       print_steps(device, quick);
     } else if (part == "cores") {

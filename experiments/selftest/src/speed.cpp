@@ -141,27 +141,25 @@ Rate product_rate(Engine& engine, const Format& format) {
 
 }  // namespace
 
-std::vector<Rate> measure_rates(Engine& engine) {
-  if (engine.backend().baseline() == nullptr) return {};
-  std::vector<Rate> rates{
-      update_rate(engine, "fp32", {formats::fp32}),
-      update_rate(engine, "fp16", {formats::fp16}),
-      update_rate(engine, "fp16 scaled", {formats::fp16, Rounding::near, Scaling::tensor}),
-      update_rate(engine, "e4m3 stoc", {formats::e4m3, Rounding::stoc}),
-      rounding_rate(engine, {formats::e4m3fn}),
-      rounding_rate(engine, {formats::bf16, Rounding::stoc}),
-      rounding_rate(engine, {formats::mxfp8_e4m3}),
-      sum_rate(engine, "sum of squares, fp16",
-               Program::trace([](auto x) { return total_squares(x); }), {}),
-      sum_rate(engine, "column sums, fp16", Program::trace([](auto x) { return column_sums(x); }),
-               {64}),
-      convolution_rate(engine, "convolution, fp16", ConvolutionProduct::output),
-      convolution_rate(engine, "its input's gradient", ConvolutionProduct::input_gradient),
-      convolution_rate(engine, "its weights' gradient", ConvolutionProduct::weight_gradient)};
+void measure_rates(Engine& engine, const std::function<void(const Rate&)>& report) {
+  if (engine.backend().baseline() == nullptr) return;
+  report(update_rate(engine, "fp32", {formats::fp32}));
+  report(update_rate(engine, "fp16", {formats::fp16}));
+  report(update_rate(engine, "fp16 scaled", {formats::fp16, Rounding::near, Scaling::tensor}));
+  report(update_rate(engine, "e4m3 stoc", {formats::e4m3, Rounding::stoc}));
+  report(rounding_rate(engine, {formats::e4m3fn}));
+  report(rounding_rate(engine, {formats::bf16, Rounding::stoc}));
+  report(rounding_rate(engine, {formats::mxfp8_e4m3}));
+  const Program squares = Program::trace([](auto x) { return total_squares(x); });
+  const Program columns = Program::trace([](auto x) { return column_sums(x); });
+  report(sum_rate(engine, "sum of squares, fp16", squares, {}));
+  report(sum_rate(engine, "column sums, fp16", columns, {64}));
+  report(convolution_rate(engine, "convolution, fp16", ConvolutionProduct::output));
+  report(convolution_rate(engine, "its input's gradient", ConvolutionProduct::input_gradient));
+  report(convolution_rate(engine, "its weights' gradient", ConvolutionProduct::weight_gradient));
   for (const Format& format : {formats::fp16, formats::bf16, formats::fp32, formats::fp64}) {
-    if (can_multiply(engine, format)) rates.push_back(product_rate(engine, format));
+    if (can_multiply(engine, format)) report(product_rate(engine, format));
   }
-  return rates;
 }
 
 }  // namespace halp

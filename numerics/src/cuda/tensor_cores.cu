@@ -1,5 +1,5 @@
-// UseCores, in the tensor cores' own instructions. A block takes one sum. Every row of A and every
-// column of B is the same, so every element of the result is that sum, wherever it lies.
+// UseCores, in the tensor cores' own instructions. A block takes one sum, as the first element of a
+// product whose first eight rows of A are all alike, as are the columns of B.
 #include "cuda/kernels.hpp"
 
 namespace halp::cuda {

@@ -67,11 +67,17 @@ HALP_KERNEL_CODE void run(const SumBands& call, const Block& block) {
       for (Index place = thread * lanes; place < call.tile; place += block.threads() * lanes) {
         const Index count = lesser(lanes, call.tile - place);
         Pack<double> sums{};
-        for (Index at = first + place; at < end; at += call.tile) {
-          const Pack<double> terms = load<double>(staged, at, lesser(count, end - at));
-          for (Index i = 0; i < lanes; ++i) {
-            const double x = terms.lane[i];
-            sums.lane[i] += call.reduction == Reduction::total_squares ? x * x : x;
+        // Two tiles at a time, so that a thread waits for both at once. Past the end there are
+        // zeros, which change no sum that started from +0.
+        for (Index at = first + place; at < end; at += lesser(end - at, 2 * call.tile)) {
+          const Index next = at + lesser(end - at, call.tile);
+          const std::array both{load<double>(staged, at, lesser(count, end - at)),
+                                load<double>(staged, next, lesser(count, end - next))};
+          for (const Pack<double>& terms : both) {
+            for (Index i = 0; i < lanes; ++i) {
+              const double x = terms.lane[i];
+              sums.lane[i] += call.reduction == Reduction::total_squares ? x * x : x;
+            }
           }
         }
         store(sums, places + place, count);

@@ -71,8 +71,8 @@ struct Rate {
   double theirs;          ///< That one's speed.
 };
 
-/// Times element-wise work, rounding, sums, convolutions and products.
-/// There are none if the back end has no Baseline.
-std::vector<Rate> measure_rates(Engine& engine);
+/// Times element-wise work, rounding, sums, convolutions and products, and reports each as it ends.
+/// It does nothing if the back end has no Baseline.
+void measure_rates(Engine& engine, const std::function<void(const Rate&)>& report);
 
 }  // namespace halp
