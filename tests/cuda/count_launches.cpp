@@ -14,9 +14,8 @@ int main() {
       Engine engine(make_cuda_backend());
       stand_in::Record before;
       stand_in::Record after;
-      const std::size_t steps = take_steps(engine, model, solver, false, [&] {
-        before = std::exchange(after, stand_in::record());
-      });
+      const std::size_t steps = take_steps(
+          engine, model, solver, false, [&] { before = std::exchange(after, stand_in::record()); });
       const auto each = [&](std::size_t stand_in::Record::*count) {
         return static_cast<double>(after.*count - before.*count) / static_cast<double>(steps);
       };

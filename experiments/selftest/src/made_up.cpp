@@ -33,9 +33,10 @@ Batch MadeUp::batch(Engine& engine, const RunSpec& config, RandomStream random) 
     for (std::size_t i = 0; i < tags.size(); ++i) {
       tags[i] = i / words[1] < lengths[i % words[1]] ? static_cast<double>(i % classes) : -1;
     }
-    return pack_sequences(engine, {draw(words, vocabulary),
-                                   engine.from_values(tags, {tags.size(), 1}, {}, Contents::indices),
-                                   std::accumulate(lengths.begin(), lengths.end(), 0.0)});
+    return pack_sequences(
+        engine,
+        {draw(words, vocabulary), engine.from_values(tags, {tags.size(), 1}, {}, Contents::indices),
+         std::accumulate(lengths.begin(), lengths.end(), 0.0)});
   }
   const Shape& one = example;
   return {draw(one.rank() == 3 ? Shape{count, one[0], one[1], one[2]} : Shape{count, one[0]}, 0),

@@ -66,9 +66,10 @@ HALP_INLINE void with_arguments(const JobHeader& job, const Visit& visit) {
 
 /// Calls `X(type)` for each kernel that is launched. Beside the batches, they are those that are
 /// rare or that would be slowed by the registers which the interpreter takes.
-#define HALP_KERNELS(X)                                                                 \
-  X(SmallBatch)                                                                         \
-  X(LargeBatch) X(SurveyBlocks) X(RoundBlocks) X(Collect) X(Pool) X(UseTable) X(Unfold) \
-      X(Accumulate) X(Calculate)
+// clang-format off
+#define HALP_KERNELS(X)                                                                     \
+  X(SmallBatch) X(LargeBatch) X(SurveyBlocks) X(RoundBlocks) X(Collect) X(Pool) X(UseTable) \
+  X(Unfold) X(Accumulate) X(Calculate)
+// clang-format on
 
 }  // namespace halp::cuda
