@@ -29,6 +29,7 @@ std::vector<std::vector<double>> tangle(Device device, std::uint64_t seed) {
   const Shape shape{std::array<std::size_t, 4>{4, 200, 900, 1600}.at(seed % 4), 16};
   const auto fresh = [&](const Shape& of) { return engine.empty(of, precisions.at(draw(2))); };
   std::vector<Tensor> x;
+  x.reserve(6);
   for (std::size_t i = 0; i < 6; ++i) {
     x.push_back(engine.from_values(random_normal(shape.size(), random.fork(i)), shape,
                                    precisions.at(i % 2), Contents::values, {}));

@@ -16,10 +16,9 @@ namespace halp::cuda {
 
 /// What comes before a job's arguments.
 struct JobHeader {
-  // NOLINTNEXTLINE(readability-identifier-naming): the kernels' own names.
   enum class Kind : std::uint32_t {
 #define HALP_NAME(Kernel) Kernel,
-    HALP_JOBS(HALP_NAME)
+    HALP_JOBS(HALP_NAME)  // NOLINT(readability-identifier-naming): the kernels' own names.
 #undef HALP_NAME
   };
 
