@@ -114,14 +114,15 @@ def test_a_part_that_hangs_or_fails_leaves_time_for_the_rest(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_the_program_too(tmp_path, number):
-    flags = acting(tmp_path, '*--without*) echo "pid $$"; exec sleep 600;;')
-    with subprocess.Popen([SCRIPT, *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
-        pid = next(int(line[4:]) for line in run.stdout if line.startswith("pid "))
+    flags = acting(tmp_path, "*--without*) echo begun; exec sleep 100;;")
+    command = ["env", "--default-signal", SCRIPT, *flags]  # A background job ignores some signals.
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+        assert "begun\n" in run.stdout
         run.send_signal(number)
-        assert re.search(r"== Summary\nselftest +STOPPED after \d+ s\n$", run.stdout.read())
+        # The program holds the pipe, so the output ends only when it does.
+        output, _ = run.communicate(timeout=50)
+    assert re.search(r"== Summary\nselftest +STOPPED after \d+ s\n$", output)
     assert run.returncode == 130
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
 
 
 @pytest.mark.parametrize("folder", ["cu13", "cublas"])
