@@ -1,4 +1,4 @@
-// The only source that includes Eigen.
+// The search for a linear model's optimum. It is the only source that includes Eigen.
 //
 // Weights are a matrix W with a column for each output, whose last row is the bias; so an example x
 // ends in a 1. With shares sᵢ that sum to 1, the Hessian takes V to Σ sᵢ·xᵢ·(Aᵢ·Vᵀ·xᵢ)ᵀ + λV, where
@@ -12,69 +12,18 @@
 #include "halp/analysis/optimum.hpp"
 
 #include <Eigen/Cholesky>
-#include <Eigen/Eigenvalues>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "exact/dependence.hpp"
 #include "exact_objective.hpp"
-#include "halp/numerics/normal.hpp"
+#include "optimum/examples.hpp"
 
 namespace halp {
 namespace {
 
-using Eigen::Index;
-using Matrix = Eigen::MatrixXd;
-using Vector = Eigen::VectorXd;
-using View = Eigen::Map<const Matrix>;
-using Eigensystem = Eigen::SelfAdjointEigenSolver<Matrix>;
+using namespace dense;
 
 constexpr double epsilon = std::numeric_limits<double>::epsilon();
-
-Index index(std::size_t size) { return static_cast<Index>(size); }
-std::size_t count(Index size) { return static_cast<std::size_t>(size); }
-double dot(const Matrix& a, const Matrix& b) { return a.cwiseProduct(b).sum(); }
-std::vector<double> flatten(const Matrix& x) { return {x.data(), x.data() + x.size()}; }
-/// Safe from overflow and underflow.
-double norm(const Matrix& x) { return Eigen::Map<const Vector>(x.data(), x.size()).stableNorm(); }
-Matrix scale_rows(const Vector& factors, const Matrix& x) { return factors.asDiagonal() * x; }
-Vector eigenvalues(const Matrix& x) { return Eigensystem(x, Eigen::EigenvaluesOnly).eigenvalues(); }
-
-/// Knuth's two-sum: `high` becomes the rounded sum, and `low` what that loses.
-void two_sum(Matrix& high, Matrix& low) {
-  const Matrix sum = high + low;
-  const Matrix taken = sum - high;
-  low = (high - (sum - taken)) + (low - taken);
-  high = sum;
-}
-
-/// The mean of the columns of high + low, in twice the precision of fp64.
-Vector mean_column(const Matrix& high, const Matrix& low) {
-  Matrix sum = Matrix::Zero(high.rows(), 1);
-  Matrix rest = low.rowwise().sum();
-  for (Index j = 0; j < high.cols(); ++j) {
-    Matrix term = high.col(j);
-    two_sum(sum, term);
-    rest += term;
-  }
-  return (sum + rest) / static_cast<double>(high.cols());
-}
-
-/// `v` without its part in the span of some orthonormal columns.
-Matrix without(const Matrix& basis, const Matrix& v) {
-  return v - basis * Matrix(basis.transpose() * v);
-}
-
-/// By Gram and Schmidt's method, twice over.
-Matrix orthonormalize(Matrix columns) {
-  for (Index j = 0; j < columns.cols(); ++j) {
-    const Matrix done = columns.leftCols(j);
-    const Matrix rest = without(done, without(done, columns.col(j)));
-    columns.col(j) = rest / norm(rest);
-  }
-  return columns;
-}
 
 Matrix join(std::span<const double> weight, std::span<const double> bias) {
   const Index outputs = index(bias.size());
@@ -110,129 +59,6 @@ struct Allowance {
   double spent = 0;
 };
 
-/// The training set, as one matrix X with a column D·x for each example.
-class Examples {
- public:
-  Examples(const AuditedRun& run, Index rows) : engine_(run.problem.engine), rows_(rows) {
-    const std::vector<double> weights = batch_weights(run.problem.train, run.options);
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    std::vector<double> piece;
-    Vector sizes = Vector::Zero(rows);  // Each feature's root mean square.
-    sizes[rows - 1] = 1;
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      const Batch& batch = run.problem.train[i];
-      const std::vector<double> inputs = engine_.values(batch.inputs);
-      const Matrix features = View(inputs.data(), rows - 1, index(inputs.size()) / (rows - 1));
-      for (Index j = 0; j < rows - 1; ++j) {
-        const double part = norm(features.row(j)) * std::sqrt(weights[i] / total / batch.count);
-        sizes[j] = std::hypot(sizes[j], part);
-      }
-      for (auto x = inputs.begin(); x != inputs.end(); x += rows - 1) {
-        piece.insert(piece.end(), x, x + rows - 1);
-        piece.push_back(1);
-        shares_.push_back(weights[i] / total / batch.count);
-        if (shares_.size() % examples_per_piece == 0) add_piece(piece, batch.inputs.precision());
-      }
-      for (const double y : engine_.values(batch.targets)) targets_.push_back(y);
-      if (i + 1 == weights.size() && !piece.empty()) add_piece(piece, batch.inputs.precision());
-    }
-    scales_ = sizes.unaryExpr([root = std::sqrt(run.options.weight_decay)](double size) {
-      const double with_ridge = std::hypot(size, root);
-      return std::isnormal(with_ridge) ? std::ldexp(1.0, -std::ilogb(with_ridge)) : 1;
-    });
-    for (const Tensor& x : pieces_) {
-      reach_ = std::max(reach_, scale_rows(scales_, download(x)).colwise().norm().maxCoeff());
-    }
-  }
-
-  Index size() const { return index(shares_.size()); }
-  double share(Index i) const { return shares_[count(i)]; }
-  /// A column for each example.
-  View targets() const { return {targets_.data(), index(targets_.size()) / size(), size()}; }
-  /// The greatest norm of an example.
-  double reach() const { return reach_; }
-  /// The diagonal of D.
-  const Vector& scales() const { return scales_; }
-
-  /// Uᵀ·X
-  Matrix outputs(const Matrix& u) const {
-    const Tensor weights = upload(scale_rows(scales_, u));
-    Matrix z(u.cols(), size());
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      const Matrix part = multiply(pieces_[i], weights, {.b = true});
-      z.middleCols(index(i * examples_per_piece), part.cols()) = part;
-    }
-    return z;
-  }
-
-  /// Σ sᵢ·xᵢ·rᵢᵀ
-  Matrix mean_product(const Matrix& r) const {
-    Matrix sum = Matrix::Zero(rows_, r.rows());
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      sum += piece_product(i, r.middleCols(index(i * examples_per_piece), columns(i)));
-    }
-    return scale_rows(scales_, sum);
-  }
-
-  /// G = Σ sᵢ·xᵢ·xᵢᵀ
-  Matrix gram() const {
-    Matrix sum = Matrix::Zero(rows_, rows_);
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      sum += piece_product(i, scale_rows(scales_, download(pieces_[i])));
-    }
-    return scale_rows(scales_, sum);
-  }
-
-  exact::NullSpace null_space() const {
-    exact::NullSpace space(count(rows_));
-    for (const Tensor& piece : pieces_) {
-      const Matrix x = download(piece);
-      for (Index i = 0; i < x.cols(); ++i) space.add_row({&x(0, i), count(rows_)});
-    }
-    return space;
-  }
-
- private:
-  /// Short sums keep G accurate enough to tell its zero eigenvalues.
-  static constexpr std::size_t examples_per_piece = 512;
-
-  void add_piece(std::vector<double>& values, const Precision& precision) {
-    pieces_.push_back(engine_.empty({values.size() / count(rows_), count(rows_)}, precision));
-    engine_.backend().upload(values, 0, pieces_.back());
-    values.clear();
-  }
-
-  Index columns(std::size_t piece) const { return index(pieces_[piece].shape()[0]); }
-
-  Matrix piece_product(std::size_t piece, Matrix r) const {
-    for (Index i = 0; i < r.cols(); ++i) r.col(i) *= share(index(piece * examples_per_piece) + i);
-    return multiply(upload(r), pieces_[piece], {.a = true});
-  }
-
-  // A tensor's rows are a matrix's columns.
-  Tensor upload(const Matrix& x) const {
-    Tensor tensor = engine_.empty({count(x.cols()), count(x.rows())}, {formats::fp64});
-    engine_.backend().upload({x.data(), count(x.size())}, 0, tensor);
-    return tensor;
-  }
-  Matrix download(const Tensor& tensor) const {
-    Matrix x(index(tensor.shape()[1]), index(tensor.shape()[0]));
-    engine_.backend().download(tensor, {x.data(), count(x.size())});
-    return x;
-  }
-  Matrix multiply(const Tensor& a, const Tensor& b, Transposes transposes) const {
-    return download(engine_.gemm(a, b, transposes, Accumulation{formats::fp64}));
-  }
-
-  Engine& engine_;
-  Index rows_;
-  std::vector<Tensor> pieces_;
-  std::vector<double> shares_;
-  std::vector<double> targets_;
-  Vector scales_;
-  double reach_ = 0;
-};
-
 /// The objective at some weights, in fp64.
 struct Point {
   Matrix u;
@@ -263,41 +89,6 @@ struct Prices {
   double factorization;
   double product;  // With the Hessian; and a gradient in fp64 takes as long.
 };
-
-/// The greatest or least eigenvalue of a symmetric map of matrices, by Davidson's method: to within
-/// 1e-5 of itself, or to the map's `error`. `improve` turns a residual into the next direction.
-using Map = std::function<Matrix(const Matrix&)>;
-double extreme_eigenvalue(const Map& map, const Map& improve, const Matrix& like, bool greatest,
-                          double error = 0) {
-  constexpr Index most_vectors = 40;
-  const Index size = like.size();
-  const auto shaped = [&](const Matrix& v) -> Matrix {
-    return View(v.data(), like.rows(), like.cols());
-  };
-  const auto append = [&](Matrix& columns, const Matrix& x) {
-    columns.conservativeResize(Eigen::NoChange, columns.cols() + 1);
-    columns.rightCols(1) = View(x.data(), size, 1);
-  };
-  Matrix basis(size, 0);
-  Matrix images(size, 0);
-  Matrix next = View(random_normal(count(size), RandomStream(0)).data(), size, 1);
-  while (true) {
-    next = improve(shaped(next)).reshaped(size, 1).eval();
-    for (int twice = 0; twice < 2; ++twice) next = without(basis, next).normalized();
-    append(basis, next);
-    append(images, map(shaped(next)));
-    const Eigensystem ritz(Matrix(basis.transpose() * images));
-    const Index which = greatest ? basis.cols() - 1 : 0;
-    const double value = ritz.eigenvalues()[which];
-    next = Matrix(images - value * basis) * Matrix(ritz.eigenvectors().col(which));
-    if (!(next.norm() > 1e-5 * value + error)) return value;
-    if (basis.cols() < most_vectors) continue;
-    const Index kept = most_vectors / 4;
-    const Matrix best = ritz.eigenvectors().middleCols(greatest ? most_vectors - kept : 0, kept);
-    basis = basis * best;
-    images = images * best;
-  }
-}
 
 class Search {
  public:
