@@ -21,8 +21,9 @@ lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
 python_requirements=(numpy pandas matplotlib mpmath 'nanobind<4')
 test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nltk gfloat
   ml_dtypes scipy nbclient ipykernel markdown-it-py)
-# PyTorch brings gigabytes of CUDA libraries with it, so only scripts/test --strict installs it.
-torch_requirement='torch>=2.4'
+# The peers that tests compare with. PyTorch brings gigabytes of CUDA libraries with it, so only
+# scripts/test --strict installs these.
+peer_requirements=('torch>=2.4' torchao transformers onnx onnxscript safetensors)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
