@@ -25,6 +25,7 @@ Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
 PendingScore Model::start(Pass& pass, const Batch& batch, PendingScalars& pending, Wanted wanted) {
   const DefaultFloatEnvironment environment;
   pass.set_widths(batch.widths);
+  pass.set_differentiates(wanted.gradients);
   const Value output = network_.forward(pass, pass.input(batch.inputs));
   const auto [loss, gradient] = loss_->compare(pass, output, batch);
   if (wanted.gradients) network_.backward(pass, pass.scale_gradient(gradient));

@@ -12,6 +12,7 @@ constexpr std::array table{
     NamedModel{"lenet", Prediction::classes, Intake::images, make_lenet},
     NamedModel{"resnet", Prediction::classes, Intake::images, make_resnet},
     NamedModel{"lstm", Prediction::classes, Intake::words, make_lstm_tagger},
+    NamedModel{"transformer", Prediction::classes, Intake::text, make_transformer},
 };
 
 }  // namespace

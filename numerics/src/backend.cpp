@@ -43,6 +43,16 @@ void Backend::round_blocks(const BlockCall& call) {
   upload(elements, scales.exponent, call.to);
 }
 
+void Backend::gemm_batch(const GemmCall& call) {
+  const auto matrix = [](const Tensor& stack, std::size_t i) {
+    return stack.slice(i, 1).reshaped({stack.shape()[1], stack.shape()[2]});
+  };
+  for (std::size_t i = 0; i < call.out.shape()[0]; ++i) {
+    gemm({matrix(call.a, i), matrix(call.b, i), call.transposes, matrix(call.out, i), call.m,
+          call.n, call.k, call.plan, call.random.fork(i)});
+  }
+}
+
 std::unique_ptr<Backend> make_backend(Device device, int threads) {
   return device == Device::cuda ? make_cuda_backend() : make_cpu_backend(threads);
 }

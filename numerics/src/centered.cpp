@@ -2,6 +2,8 @@
 #include "halp/numerics/centered.hpp"
 
 #include <algorithm>
+#include <numbers>
+#include <utility>
 
 namespace halp {
 namespace {
@@ -44,6 +46,30 @@ Expr exp_gap(const Expr& delta) {
 /// even where σ saturates.
 Expr sigmoid_delta(const Expr& x, const Expr& delta) {
   return exp_gap(delta) * sigmoid(x + max(delta, 0)) * sigmoid(-(x + min(delta, 0)));
+}
+
+/// erf x′ - erf x. With the midpoint m, h = δ/2 and Hermite's polynomials, that is
+///
+///     2/√π·e^(-m²)·δ·Σ H₂ₖ(m)·h²ᵏ / (2k + 1)!
+///
+/// While |h| and |mh| are under 1/16, five terms reach a double's precision. Beyond that, the two
+/// tails differ by a tenth or more, so they can be subtracted.
+Expr erf_delta(const Expr& x, const Expr& delta) {
+  const Expr h = 0.5 * delta;
+  const Expr m = x + h;
+  Expr previous = 1;  // Hₙ(m)·hⁿ, by Hₙ₊₁ = 2m·Hₙ - 2n·Hₙ₋₁
+  Expr term = m * delta;
+  Expr series = 1;
+  double factorial = 2;
+  for (int n = 1; n < 8; ++n) {
+    previous = std::exchange(term, m * delta * term - 2.0 * n * (h * h) * previous);
+    factorial *= n + 2;
+    if (n % 2 == 1) series = series + term * (1 / factorial);
+  }
+  const Expr side = select(m < 0, -1, 1);
+  return select(abs(h) * max(abs(m), 1) < 1.0 / 16,
+                2 * std::numbers::inv_sqrtpi * exp(-(m * m)) * delta * series,
+                side * (erfc(side * x) - erfc(side * (x + delta))));
 }
 
 /// What the deltas of softmax and log_sum_exp share, with p = softmax(x) and e = expm1(δ).
@@ -143,6 +169,9 @@ Centered sigmoid(const Centered& x) {
 Centered tanh(const Centered& x) {
   return nonlinear(x, tanh, 2 * sigmoid_delta(2 * x.center, 2 * x.delta));
 }
+
+Centered erf(const Centered& x) { return nonlinear(x, erf, erf_delta(x.center, x.delta)); }
+Centered erfc(const Centered& x) { return nonlinear(x, erfc, -erf_delta(x.center, x.delta)); }
 
 Centered row_sum(const Centered& x) { return {row_sum(x.center), row_sum(x.delta), x.rule}; }
 

@@ -80,6 +80,15 @@ Shape product_shape(const Shape& a, const Shape& b, Transposes transposes) {
   return {transposes.a ? a.columns() : a.rows(), transposes.b ? b.rows() : b.columns()};
 }
 
+Shape batch_product_shape(const Shape& a, const Shape& b, Transposes transposes) {
+  if (a.rank() != 3 || b.rank() != 3 || a[0] != b[0]) {
+    throw InputError(
+        fmt::format("{} and {} are not two stacks of as many matrices", a.text(), b.text()));
+  }
+  const Shape each = product_shape({a[1], a[2]}, {b[1], b[2]}, transposes);
+  return {a[0], each[0], each[1]};
+}
+
 std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, const Precision& a,
                                              const Precision& b, std::size_t terms) {
   if (accumulation == Accumulation() || accumulation == Accumulation{formats::fp64}) {
@@ -116,6 +125,22 @@ Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
   const Tensor right = as_factor(b, right_blocks, stream, Side::right);
   Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
   backend_->gemm({left, right, transposes, out, shape[0], shape[1], k, plan, stream});
+  return out;
+}
+
+Tensor Engine::gemm_batch(const Tensor& a, const Tensor& b, Transposes transposes,
+                          const Accumulation& accumulation, const RandomStream& random) {
+  const DefaultFloatEnvironment environment;
+  const Shape shape = batch_product_shape(a.shape(), b.shape(), transposes);
+  const std::size_t k = a.shape()[transposes.a ? 1 : 2];
+  const auto plan = plan_for(*backend_, accumulation, a, b, k);
+  const auto blocks = [](const Shape& stack, bool down) {
+    return down ? BlockLayout{stack[0], stack[1], stack[2]} : along_rows(stack);
+  };
+  const Tensor left = as_factor(a, blocks(a.shape(), transposes.a), random, Side::left);
+  const Tensor right = as_factor(b, blocks(b.shape(), !transposes.b), random, Side::right);
+  Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
+  backend_->gemm_batch({left, right, transposes, out, shape[1], shape[2], k, plan, random});
   return out;
 }
 

@@ -1,6 +1,7 @@
 #include "halp/numerics/expr.hpp"
 
 #include <algorithm>
+#include <numbers>
 
 namespace halp {
 
@@ -54,9 +55,20 @@ Expr expm1(const Expr& x) { return {Op::expm1, {x}}; }
 Expr log(const Expr& x) { return {Op::log, {x}}; }
 Expr log1p(const Expr& x) { return {Op::log1p, {x}}; }
 Expr tanh(const Expr& x) { return {Op::tanh, {x}}; }
+Expr erfc(const Expr& x) { return {Op::erfc, {x}}; }
 Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
 
+// Near 0, 1 - erfc x cancels. There erf x = 2/√π·Σ (-1)ⁿ·x^(2n+1) / (n!·(2n+1)), and the first term
+// that is left out is below 2^-56.
+Expr erf(const Expr& x) {
+  const Expr z = x * x;
+  Expr series = 1.0 / 15;
+  for (int n = 6; n >= 0; --n) series = 1.0 / (2 * n + 1) - z * series * (1.0 / (n + 1));
+  return select(z < 1.0 / 32, 2 * std::numbers::inv_sqrtpi * x * series, 1 - erfc(x));
+}
+
 Expr column() { return {Op::column, {}}; }
+Expr uniform() { return {Op::uniform, {}}; }
 Expr row_sum(const Expr& x) { return x.is_zero() ? x : Expr(Op::row_sum, {x}); }
 Expr row_max(const Expr& x) { return {Op::row_max, {x}}; }
 Expr row_argmax(const Expr& x) { return {Op::row_argmax, {x}}; }

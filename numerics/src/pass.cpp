@@ -47,7 +47,8 @@ void Pass::begin(Kind kind, const PrecisionPolicy& policy, const PassState& stat
   widths_ = {};
   random_ = random;
   record_ = record;
-  values_made_ = stores_made_ = 0;
+  values_made_ = stores_made_ = masks_made_ = 0;
+  differentiates_ = true;
   memos_.clear();
   if (kind == Kind::center) record->clear();
   gradients_.assign(state.parameters.size(), {});
@@ -137,8 +138,7 @@ Tensor Pass::center(const Value& value) {
     }
     return (*record_)[value.id_].reshaped(value.shape_);
   }
-  const bool is_input = value.id_ >= parameters_.size() + buffers_.size();
-  if (!is_input || value.given_.contents() == Contents::indices) {
+  if (!value.is_input_ || value.given_.contents() == Contents::indices) {
     return value.given_.reshaped(value.shape_);
   }
   // Rounding examples anew reads no more memory than fetching a cached copy would.
@@ -152,6 +152,7 @@ Tensor Pass::center(const Value& value) {
 Value Pass::input(const Tensor& data) {
   Value value = make(data.shape(), false);
   value.given_ = data;
+  value.is_input_ = true;
   value.working_ = policy_.at(input_layer, Role::activation);
   if (kind_ == Kind::delta) return value;
   const Precision precision = kind_ == Kind::center ? Precision{policy_.center} : value.working_;
@@ -161,6 +162,23 @@ Value Pass::input(const Tensor& data) {
   value.tensor_ =
       as_it_is || exact ? data : engine_.convert(data, precision, {"input", "data", site().random});
   return value;
+}
+
+Value Pass::rounded_parameter(Slot slot) {
+  Value value = parameter(slot);
+  if (value.tensor_ && value.tensor_.contents() == Contents::master) {
+    value.tensor_ = settle(value.tensor_);
+  }
+  return value;
+}
+
+Value Pass::random_mask(const Shape& shape, double keep) {
+  const Program& program = Program::once([](const Expr& share) { return uniform() < share; });
+  const Tensor mask = engine_.empty(shape, {}, Contents::indices);
+  const Operand share = keep;
+  engine_.map(program, shape, {&share, 1}, {&mask, 1}, {},
+              {owner_, "mask", state_.masks.fork(masks_made_++)});
+  return input(mask);
 }
 
 // Sums of examples that input() has left in floats would be taken in floats.
@@ -181,6 +199,10 @@ Tensor Pass::current(const Value& value) {
     memo(value).current = sum;
   }
   return memo(value).current.reshaped(value.shape_);
+}
+
+void Pass::forget(const Value& value) {
+  if (value.id_ < memos_.size()) memos_[value.id_] = {};
 }
 
 double Pass::read(const Value& total) {

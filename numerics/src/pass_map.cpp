@@ -32,13 +32,17 @@ Shape result_shape(const Shape& shape, Reduction reduction) {
 
 void Pass::map(const Kernel& kernel, std::span<const Argument> arguments,
                std::span<Value> results) {
+  map(kernel, common_shape(arguments), arguments, results);
+}
+
+void Pass::map(const Kernel& kernel, const Shape& shape, std::span<const Argument> arguments,
+               std::span<Value> results) {
   const Program& plain = kernel.plain();
   if (arguments.size() != plain.input_count() || results.size() != plain.results().size()) {
     throw InputError(fmt::format("a function of {} inputs and {} results was given {} and {}",
                                  plain.input_count(), plain.results().size(), arguments.size(),
                                  results.size()));
   }
-  const Shape shape = common_shape(arguments);
   std::uint64_t moving = 0;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].value != nullptr && arguments[i].value->moves_) moving |= 1ULL << i;

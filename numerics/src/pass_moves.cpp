@@ -48,6 +48,21 @@ Value Pass::gather(const Value& table, const Value& rows) {
                 [&](const Tensor& t) { return engine_.gather(t, ids); });
 }
 
+Value Pass::rearrange(const Value& x, const Value& rows) {
+  if (x.given_ && x.given_.contents() == Contents::indices) {
+    return input(engine_.gather(x.given_.reshaped(x.shape_), indices(rows)));
+  }
+  Value result = gather(x, rows);
+  if (!x.given_ || kind_ == Kind::plain) return result;
+  result.working_ = x.working_;
+  result.given_ = engine_.gather(center(x), indices(rows));
+  if (result.given_.contents() == Contents::accumulator) {  // It has left its blocks.
+    result.given_ =
+        engine_.convert(result.given_, x.working_, {owner_, "centre's copy", site().random});
+  }
+  return result;
+}
+
 Value Pass::scatter_add(const Value& x, const Value& rows, std::size_t table_rows) {
   const Tensor ids = indices(rows);
   return linear(x, {table_rows, x.shape_.columns()},

@@ -25,7 +25,9 @@ Value Pass::bilinear(const Value& a, const Value& b, const Value& bias, const Sh
   std::array<Tensor, 3> terms;
   std::size_t count = 0;
   if (kind_ != Kind::delta) {
-    terms[count++] = sums(a.tensor_, b.tensor_);
+    // One wide factor is enough for wide sums.
+    terms[count++] =
+        sums(b.tensor_.contents() == Contents::data ? widen(a.tensor_) : a.tensor_, b.tensor_);
   } else {
     // A parameter is the better factor to take primed: once formed, b′ serves all its uses.
     const bool prime_b = static_cast<bool>(b.given_);
@@ -42,6 +44,14 @@ Value Pass::matmul(const Value& a, const Value& b, Transposes transposes, const 
       a, b, bias, product_shape(a.shape_, b.shape_, transposes),
       [&](const Tensor& left, const Tensor& right, const Accumulation& sums, RandomStream random) {
         return engine_.gemm(left, right, transposes, sums, random);
+      });
+}
+
+Value Pass::matmul_batch(const Value& a, const Value& b, Transposes transposes) {
+  return bilinear(
+      a, b, {}, batch_product_shape(a.shape_, b.shape_, transposes),
+      [&](const Tensor& left, const Tensor& right, const Accumulation& sums, RandomStream random) {
+        return engine_.gemm_batch(left, right, transposes, sums, random);
       });
 }
 

@@ -33,7 +33,9 @@ PassState Objective::state(Purpose purpose, const Tensors& w, const Tensors& cen
 PendingScore Objective::run(std::size_t batch, Pass::Kind kind, const PrecisionPolicy& policy,
                             const PassState& state, RandomStream random, CenterRecord* record,
                             bool accuracy) {
-  pass_.begin(kind, policy, state, random, record);
+  PassState with_masks = state;
+  with_masks.masks = masks_.fork(batch);
+  pass_.begin(kind, policy, with_masks, random, record);
   const PendingScore score =
       sum_.evaluate(pass_, sum_.batches()[batch], pending_, {.accuracy = accuracy});
   for (std::size_t i = 0; i < gradients().size(); ++i) {

@@ -118,6 +118,7 @@ class Run {
     const std::size_t step = summary_.steps + queued_.size();
     const bool suspect =
         blow_up_.wants(step, epoch_.train_loss, summary_.steps % objective_.schedule().batches());
+    objective_.begin_step(step);
     monitor_.before_prepare(step);
     const auto recentering = [&] {
       const Stopwatch stopwatch(epoch_.train_seconds);

@@ -5,6 +5,8 @@ target_link_libraries(nn_workload PUBLIC halp::solvers)
 halp_test(nn
   allocations.cpp
   float_environment_test.cpp
+  graph_specimens.cpp
+  graph_test.cpp
   layer_test.cpp
   model_test.cpp
   probe.cpp)

@@ -125,6 +125,9 @@ TEST_P(EachLayer, StableDeltaStaysAccurateAsItShrinks) {
 INSTANTIATE_TEST_SUITE_P(, EachLayer, testing::ValuesIn(specimens()),
                          testing::PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Graphs, EachLayer, testing::ValuesIn(graph_specimens()),
+                         testing::PrintToStringParamName());
+
 std::vector<Specimen> nonlinear_specimens() {
   std::vector<Specimen> result;
   std::ranges::copy_if(specimens(), std::back_inserter(result), [](const Specimen& s) {

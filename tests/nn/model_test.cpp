@@ -206,7 +206,8 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
 
 INSTANTIATE_TEST_SUITE_P(, EachModel,
                          testing::Values("Logreg", "Linreg", "Mlp", "Lenet", "Lstm", "Lstm_packed",
-                                         "Blocks", "Resnet", "Resnet_tuned"),
+                                         "Blocks", "Graph", "Transformer", "Resnet",
+                                         "Resnet_tuned"),
                          [](const auto& model) { return model.param; });
 
 TEST(Packing, ChangesOnlyTheOrderOfSums) {

@@ -33,6 +33,8 @@ struct Specimen {
 /// Every kind of layer, and the losses dressed as layers.
 const std::vector<Specimen>& specimens();
 const Specimen& specimen(std::string_view name);
+/// Every operation of a graph.
+std::vector<Specimen> graph_specimens();
 
 /// Numbers for each of a Probe's tensors.
 using Point = std::vector<std::vector<double>>;

@@ -12,8 +12,8 @@ namespace halp::test {
 /// A model, two training batches and one test batch.
 ///
 /// Its name is a model's, or `lstm_packed`, `lenet_mnist`, `resnet_tuned` (fine-tuned, on
-/// MNIST-shaped images) or `blocks`: a network of all ResNet's kinds of layer, small enough to run
-/// in every configuration.
+/// MNIST-shaped images), `transformer_dropout`, `blocks` (a network of all ResNet's kinds of layer,
+/// small enough to run in every configuration) or `graph` (the like, as a Graph).
 struct Workload {
   /// A frozen trunk follows `policy`.
   Workload(std::string_view name, const PrecisionPolicy& policy, int threads = 1)

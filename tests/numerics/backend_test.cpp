@@ -32,28 +32,12 @@ Expr random_step(Random& random, const std::vector<Expr>& values, bool rows) {
   const Expr c = pick();
   const Expr positive = random.one_in(8) ? a : abs(a) + 0.125;
   const Expr moderate = random.one_in(8) ? a : min(a, 3);
-  std::vector<Expr> steps{a + b,
-                          a - b,
-                          a * b,
-                          b / positive,
-                          a + b * c,
-                          a - b * 0.3,
-                          -a,
-                          abs(a),
-                          min(a, b),
-                          max(a, b),
-                          a < b,
-                          a <= b,
-                          equal(a, b),
-                          sqrt(positive),
-                          tanh(a),
-                          select(a < 0, b, c),
-                          exp(moderate),
-                          expm1(moderate),
-                          narrow(a),
-                          select(a, b, Expr()),
-                          log(positive),
-                          log1p(positive),
+  std::vector<Expr> steps{a + b,          a - b,           a * b,     b / positive,
+                          a + b * c,      a - b * 0.3,     -a,        abs(a),
+                          min(a, b),      max(a, b),       a < b,     a <= b,
+                          equal(a, b),    sqrt(positive),  tanh(a),   select(a < 0, b, c),
+                          exp(moderate),  expm1(moderate), narrow(a), select(a, b, Expr()),
+                          log(positive),  log1p(positive), erfc(a),   a * uniform(),
                           a * narrow(0.1)};
   if (rows) steps.insert(steps.end(), {a + column(), row_sum(a), row_max(a), row_argmax(a)});
   return steps[random.between(0, steps.size() - 1)];
@@ -181,8 +165,8 @@ TEST_F(MapTwins, AgreeOnRandomPrograms) {
   for (std::size_t i = 0; i < cases; ++i) {
     ASSERT_NO_FATAL_FAILURE(check(random.bits(), small_shape(random), Inputs::ordinary));
   }
-  for (const Op op : {Op::input, Op::constant, Op::column, Op::row_sum, Op::row_max, Op::row_argmax,
-                      Op::narrow}) {
+  for (const Op op : {Op::input, Op::constant, Op::column, Op::uniform, Op::row_sum, Op::row_max,
+                      Op::row_argmax, Op::narrow}) {
     EXPECT_TRUE(seen_.contains(op)) << static_cast<int>(op);
   }
 #define HALP_EXPECT_SEEN(name, expression) EXPECT_TRUE(seen_.contains(Op::name));

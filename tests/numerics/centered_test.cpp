@@ -4,6 +4,7 @@
 // function is within 4 ulp, which is at most 8u.
 #include <gmock/gmock.h>
 
+#include <boost/math/special_functions/erf.hpp>
 #include <boost/multiprecision/cpp_bin_float.hpp>
 #include <deque>
 
@@ -54,6 +55,10 @@ const std::deque<Primitive>& primitives() {
     // Two sigmoids of 10 each, expm1, two products, and x′'s magnified by 2.1 or 4.2.
     list.emplace_back("sigmoid", 33, true, [](auto x) { return sigmoid(x); });
     list.emplace_back("tanh", 35, true, [](auto x) { return tanh(x); });
+    // Two tails of 12 each, and x′'s magnified by up to 2x′² + 1 = 10, over a difference of at
+    // least an eighth of the greater tail. The series loses less.
+    list.emplace_back("erf", 8 * 34, true, [](auto x) { return erf(x); });
+    list.emplace_back("erfc", 8 * 34, true, [](auto x) { return erfc(x); });
     return list;
   }();
   return all;

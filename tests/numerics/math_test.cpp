@@ -62,10 +62,11 @@ std::vector<T> arguments() {
 }
 
 template <class T>
-void expect_accurate(T (*function)(T), long double (*truth)(long double)) {
+void expect_accurate(T (*function)(T), long double (*truth)(long double),
+                     long double allowed = allowed_ulps) {
   static const std::vector<T> points = arguments<T>();
   for (const T x : points) {
-    ASSERT_LE(ulps(function(x), truth(x)), allowed_ulps) << "at " << testing::PrintToString(x);
+    ASSERT_LE(ulps(function(x), truth(x)), allowed) << "at " << testing::PrintToString(x);
   }
 }
 
@@ -92,6 +93,14 @@ TYPED_TEST(Math, Log1pIsAccurate) {
 
 TYPED_TEST(Math, TanhIsAccurate) {
   expect_accurate<TypeParam>([](auto x) { return math::tanh(x); }, tanhl);
+}
+
+TYPED_TEST(Math, ErfcIsAccurate) {
+  using Limits = std::numeric_limits<TypeParam>;
+  expect_accurate<TypeParam>([](auto x) { return math::erfc(x); }, erfcl, 6);
+  EXPECT_EQ(math::erfc(Limits::infinity()), 0);
+  EXPECT_EQ(math::erfc(-Limits::infinity()), 2);
+  EXPECT_TRUE(std::isnan(math::erfc(Limits::quiet_NaN())));
 }
 
 TYPED_TEST(Math, SpecialArgumentsGiveExactResults) {

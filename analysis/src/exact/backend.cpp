@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <boost/math/special_functions/erf.hpp>
 #include <boost/multiprecision/cpp_bin_float.hpp>
 #include <future>
 
@@ -86,7 +87,7 @@ class Interpreter {
     const std::size_t length = std::min(runs_.length, call_.shape.size() - first);
     for (std::size_t i = 0; i < values_.size(); ++i) {
       for (std::size_t e = 0; e < std::min(length, values_[i].size()); ++e) {
-        values_[i][e] = evaluate(call_.program.instructions()[i], first, e);
+        values_[i][e] = evaluate(i, first, e);
       }
     }
     for (std::size_t j = 0; j < sums.size(); ++j) {
@@ -124,7 +125,8 @@ class Interpreter {
     return apply_to_row<Which>(row.data(), row.size());
   }
 
-  Real evaluate(const Program::Instruction& instruction, std::size_t first, std::size_t e) const {
+  Real evaluate(std::size_t position, std::size_t first, std::size_t e) const {
+    const Program::Instruction& instruction = call_.program.instructions()[position];
     const auto operand = [&](std::size_t which) -> const Real& {
       return value(which < instruction.arity ? instruction.operands[which] : 0, e);
     };
@@ -137,6 +139,7 @@ class Interpreter {
         return load(call_.inputs[static_cast<std::size_t>(instruction.immediate)], first, e);
       case Op::constant: return unpack(pack(instruction.immediate));
       case Op::column: return e;
+      case Op::uniform: return uniform_of(narrowing_stream(call_.site, position).bits(first + e));
       case Op::row_sum: return over_row<Op::row_sum>(instruction.operands[0]);
       case Op::row_max: return over_row<Op::row_max>(instruction.operands[0]);
       case Op::row_argmax: return over_row<Op::row_argmax>(instruction.operands[0]);

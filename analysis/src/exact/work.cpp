@@ -15,6 +15,7 @@ constexpr double nanosecond = 1e-9;
 
 double nanoseconds_of(Op op) {
   switch (op) {
+    case Op::erfc:
     case Op::log:
     case Op::log1p:
     case Op::tanh: return 15000;
@@ -118,7 +119,7 @@ Runs::Runs(const MapCall& call) {
   length = by_rows ? call.shape.columns() : std::min(piece, size);
   count = (size + length - 1) / length;
   for (const Program::Instruction& instruction : call.program.instructions()) {
-    bool same = instruction.op != Op::column;
+    bool same = instruction.op != Op::column && instruction.op != Op::uniform;
     for (std::size_t i = 0; i < instruction.arity; ++i) {
       same = same && constant[instruction.operands.at(i)] != 0;
     }

@@ -128,6 +128,9 @@ void arithmetic(Bench& bench) {
       }),
       Program::trace([](auto a, auto b) {
         return std::array{sqrt(a), exp(a), expm1(a), log(a), log1p(a), tanh(a), narrow(a * b) - a};
+      }),
+      Program::trace([](auto a, auto b) {
+        return std::array{erfc(a), uniform() - b};
       })};
   const std::array edges{0.0,    -0.0, 1.0,    -1.0,     1e-40,     3e-8,        88.7,
                          -104.0, 7e4,  1e-310, infinity, -infinity, std::nan("")};
@@ -192,7 +195,7 @@ void movements(Bench& bench) {
       engine.unpool(values, places, images, window);
       engine.unpool(engine.sum_pool(x, window), {}, images, window);
     }
-    for (const std::size_t length : {std::size_t{7}, std::size_t{32}}) {
+    for (const std::size_t length : {std::size_t{1}, std::size_t{7}, std::size_t{32}}) {
       const Tensor indices = bench.indices(300, 50);
       engine.scatter_add(engine.gather(bench.normal({50, length}, precision), indices), indices,
                          61);
@@ -249,6 +252,11 @@ void multiply(Bench& bench, const Factors& factors) {
             {{2, 6, 7, 4}, 5, 3, 2, 1},
             {{1, 5, 5, 8}, 2, 1, 2, 0},
             {{1, 9, 8, 1}, 3, 5, 3, 4}});
+  for (const Transposes& turn : {Transposes{}, {true, false}, {false, true}, {true, true}}) {
+    bench.engine.gemm_batch(bench.normal(turn.a ? Shape{3, 9, 5} : Shape{3, 5, 9}, factors.a),
+                            bench.normal(turn.b ? Shape{3, 7, 9} : Shape{3, 9, 7}, factors.b), turn,
+                            parse_accumulation(factors.accumulation), bench.random());
+  }
 }
 
 void products(Bench& bench) {

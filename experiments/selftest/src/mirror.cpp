@@ -87,6 +87,14 @@ class Mirror final : public Backend {
     });
   }
 
+  void gemm_batch(const GemmCall& call) override {
+    device_->gemm_batch(call);
+    compare_product("a batch of products", call, call.k, [&](auto& a, auto& b, auto& out) {
+      twin_.backend().gemm_batch(
+          {a, b, call.transposes, out, call.m, call.n, call.k, call.plan, call.random});
+    });
+  }
+
   void convolve(const ConvolutionCall& call) override {
     device_->convolve(call);
     const Convolution& convolution = call.convolution;

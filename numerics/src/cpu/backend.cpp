@@ -64,14 +64,9 @@ class CpuBackend final : public Backend {
     overflow_ = store_name(call.site, call.to);
   }
 
-  void gemm(const GemmCall& call) override {
-    const DefaultFloatEnvironment environment;
-    const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
-    const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
-    with_elements(call.out, [&]<class T>(T* c) {
-      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k}, emulation_of(call), pool_);
-    });
-    host(call.out).scale = host(call.a).scale + host(call.b).scale;
+  void gemm(const GemmCall& call) override { multiply_matrices(call, 1); }
+  void gemm_batch(const GemmCall& call) override {
+    call.plan ? Backend::gemm_batch(call) : multiply_matrices(call, call.out.shape()[0]);
   }
 
   void convolve(const ConvolutionCall& call) override {
@@ -92,6 +87,17 @@ class CpuBackend final : public Backend {
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 
  private:
+  void multiply_matrices(const GemmCall& call, std::size_t count) {
+    const DefaultFloatEnvironment environment;
+    const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
+    const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
+    with_elements(call.out, [&]<class T>(T* c) {
+      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k, count}, emulation_of(call),
+               pool_);
+    });
+    host(call.out).scale = host(call.a).scale + host(call.b).scale;
+  }
+
   ThreadPool pool_;
   Mapper mapper_;
   Convolver convolver_;

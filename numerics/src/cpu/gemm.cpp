@@ -354,12 +354,34 @@ class Worker {
   std::array<std::array<T, max_vectors * lanes<T>>, group_rows> edge_{};
 };
 
+/// Threads share out the products of a batch, each of which is small.
+template <class T>
+void multiply_each(const Product<T>& batch, std::size_t threads, ThreadPool& pool) {
+  const auto skip = [](Matrix matrix, std::size_t elements) {
+    const std::size_t bytes = elements * (matrix.elements.wide ? sizeof(double) : sizeof(float));
+    matrix.elements.first = static_cast<const std::byte*>(matrix.elements.first) + bytes;
+    return matrix;
+  };
+  pool.split(batch.count, threads, Worker<T>::scratch_bytes,
+             [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
+               Product<T> one = batch;
+               Worker<T> worker(one, scratch);
+               for (std::size_t i = begin; i < end; ++i) {
+                 one.a = skip(batch.a, i * batch.m * batch.k);
+                 one.b = skip(batch.b, i * batch.k * batch.n);
+                 one.c = batch.c + i * batch.m * batch.n;
+                 worker.run({0, batch.m}, {0, batch.n});
+               }
+             });
+}
+
 template <class T>
 void multiply_on(const Product<T>& product, ThreadPool& pool) {
   const std::size_t width = panel_width<T>(product.n);
   const std::size_t panels = ceil_div(product.n, width);
   const std::size_t threads =
-      pool.worthwhile(product.m * product.k * ceil_div(product.n, lanes<T>) / 2);
+      pool.worthwhile(product.count * product.m * product.k * ceil_div(product.n, lanes<T>) / 2);
+  if (product.count > 1) return multiply_each(product, threads, pool);
   // Each thread packs its own b, so the longer side is the one to split.
   const bool by_rows = product.m > product.n || panels < threads;
   pool.split(by_rows ? product.m : panels, threads, Worker<T>::scratch_bytes,

@@ -54,6 +54,8 @@ struct Product {
   std::size_t m;
   std::size_t n;
   std::size_t k;
+  /// With more than 1, so many dense products, whose matrices follow each other in memory.
+  std::size_t count = 1;
 };
 
 /// Computes a product. The factors are no wider than `T`.

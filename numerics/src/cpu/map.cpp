@@ -45,7 +45,7 @@ void plan_steps(MapJob<T>& job) {
   for (std::size_t i = 0; i < code.size(); ++i) {
     const auto operands = std::span(code[i].operands).first(code[i].arity);
     auto& step = job.steps[i];
-    step = {0, code[i].op != Op::narrow, false, nullptr};
+    step = {0, code[i].op != Op::narrow && code[i].op != Op::uniform, false, nullptr};
     for (const std::uint16_t operand : operands) step.invariant &= job.steps[operand].invariant;
     if (code[i].op == Op::input) {
       const auto index = static_cast<std::size_t>(code[i].immediate);

@@ -28,6 +28,11 @@ HWY_INLINE void fill(T* out, std::size_t size, T value) {
   for (std::size_t i = 0; i < size; ++i) out[i] = value;
 }
 
+template <class T>
+HWY_NOINLINE void draw(T* out, RandomStream random, std::size_t first, std::size_t size) {
+  for (std::size_t i = 0; i < size; ++i) out[i] = uniform_of(random.bits(first + i));
+}
+
 template <Op Which, class T>
 HWY_NOINLINE void row_op(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, std::size_t size,
                          std::size_t columns) {
@@ -178,6 +183,7 @@ class Interpreter {
           out[e] = e < columns ? static_cast<T>(e) : out[e - columns];
         }
         return;
+      case Op::uniform: return draw(out, narrowing_stream(job_.call.site, i), first, size);
       case Op::row_sum: return row_op<Op::row_sum>(out, a, size, columns);
       case Op::row_max: return row_op<Op::row_max>(out, a, size, columns);
       case Op::row_argmax: return row_op<Op::row_argmax>(out, a, size, columns);

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "halp/emu/error.hpp"
@@ -117,6 +118,10 @@ void move_some(const MoveCall& call, std::size_t begin, std::size_t end) {
   const T* from = elements<T>(call.from);
   T* to = elements<T>(call.to);
   float* indices = call.indices ? elements<float>(call.indices) : nullptr;
+  if (plan.kind == Move::gather && plan.length == 1) {  // As a transposition has them.
+    for (std::size_t i = begin; i < end; ++i) to[i] = from[static_cast<std::int64_t>(indices[i])];
+    return;
+  }
   const std::size_t from_size = call.from.size() / plan.items;
   const std::size_t to_size = call.to.size() / plan.items;
   const bool grows = plan.kind == Move::unpool || plan.kind == Move::spread;
@@ -165,11 +170,13 @@ namespace halp::cpu {
 namespace {
 
 void require_rows(const Tensor& indices, std::size_t rows) {
-  for (const float index : std::span(elements<float>(indices), indices.size())) {
-    if (!(index >= 0 && index < static_cast<float>(rows))) {
-      throw InputError(fmt::format("index {} is outside a table of {} rows", index, rows));
-    }
-  }
+  const std::span all(elements<float>(indices), indices.size());
+  const auto outside = [limit = static_cast<float>(rows)](float index) {
+    return !(index >= 0 && index < limit);
+  };
+  if (std::ranges::count_if(all, outside) == 0) return;  // Unlike a search, this vectorises.
+  throw InputError(fmt::format("index {} is outside a table of {} rows",
+                               *std::ranges::find_if(all, outside), rows));
 }
 
 }  // namespace

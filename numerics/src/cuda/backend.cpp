@@ -73,6 +73,9 @@ class CudaBackend final : public Backend {
   void map(const MapCall& call) override { mapper_.run(call); }
   void round_blocks(const BlockCall& call) override { mapper_.run(call); }
   void gemm(const GemmCall& call) override { multiplier_.run(call); }
+  void gemm_batch(const GemmCall& call) override {
+    call.plan ? Backend::gemm_batch(call) : multiplier_.run_batch(call);
+  }
   void convolve(const ConvolutionCall& call) override { multiplier_.run(call); }
   void move(const MoveCall& call) override { mover_.run(call); }
   void concatenate(const ConcatenateCall& call) override { mover_.run(call); }

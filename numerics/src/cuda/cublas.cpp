@@ -12,11 +12,16 @@ namespace {
 /// What cuBLAS's manual asks for on Hopper, and more than it asks for on the others.
 constexpr std::size_t workspace_bytes = 32 << 20;
 
-/// The header overloads cublasGemmEx for C++, so the exported one has to be picked by its type.
+/// The header overloads these two for C++, so the exported ones have to be picked by their types.
 using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                               const void*, const void*, cudaDataType, int, const void*,
                               cudaDataType, int, const void*, void*, cudaDataType, int,
                               cublasComputeType_t, cublasGemmAlgo_t);
+using GemmBatchEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                   int, const void*, const void*, cudaDataType, int, long long,
+                                   const void*, cudaDataType, int, long long, const void*, void*,
+                                   cudaDataType, int, long long, int, cublasComputeType_t,
+                                   cublasGemmAlgo_t);
 
 void* open_library() {
   const std::string name = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
@@ -55,6 +60,8 @@ struct Library {
   HALP_FIND(status_text, cublasGetStatusString);
 #undef HALP_FIND
   GemmEx* gemm = find<decltype(static_cast<GemmEx*>(&cublasGemmEx))>("cublasGemmEx");
+  GemmBatchEx* gemm_batch = find<decltype(static_cast<GemmBatchEx*>(&cublasGemmStridedBatchedEx))>(
+      "cublasGemmStridedBatchedEx");
 };
 
 const Library& library() {
@@ -105,12 +112,21 @@ std::string Cublas::version() {
 // To cuBLAS, which goes by columns, a matrix that is stored by rows is its own transpose. So it is
 // asked for outᵀ = bᵀ·aᵀ.
 void Cublas::multiply(const MatrixProduct& product) const {
-  const auto& [a, b, out, transposes, rows, columns, depth] = product;
+  const auto& [a, b, out, transposes, rows, columns, depth, count] = product;
   const auto m = static_cast<int>(rows);
   const auto n = static_cast<int>(columns);
   const auto k = static_cast<int>(depth);
   const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const auto gemm = [&](auto one, decltype(one) zero, cublasComputeType_t compute) {
+    if (count > 1) {
+      return require(
+          library().gemm_batch(handle_.get(), operation(transposes.b), operation(transposes.a), n,
+                               m, k, &one, b.view.first, type_of(b), static_cast<int>(b.stride),
+                               1LL * k * n, a.view.first, type_of(a), static_cast<int>(a.stride),
+                               1LL * m * k, &zero, out.view.first, type_of(out), n, 1LL * m * n,
+                               static_cast<int>(count), compute, CUBLAS_GEMM_DEFAULT),
+          "multiply");
+    }
     require(
         library().gemm(handle_.get(), operation(transposes.b), operation(transposes.a), n, m, k,
                        &one, b.view.first, type_of(b), static_cast<int>(b.stride), a.view.first,

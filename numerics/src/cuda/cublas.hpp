@@ -21,6 +21,7 @@ struct MatrixProduct {
   Matrix a, b, out;
   Transposes transposes;
   Index m, n, k;
+  Index count = 1;  // With more, so many dense products, whose matrices follow each other.
 };
 
 class Cublas {

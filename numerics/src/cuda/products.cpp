@@ -55,6 +55,24 @@ void Multiplier::run(const GemmCall& call) {
   multiply(job, a, b, turn, Rows::dense(m, n), n, k);
 }
 
+void Multiplier::run_batch(const GemmCall& call) {
+  const Job job = begin(call, 0);
+  const auto stack = [&](const View& view, const Shape& shape, Scratch& scratch) {
+    return factor(job, view, to_index(shape.rows()), to_index(shape.columns()), scratch);
+  };
+  const Matrix a = stack(job.a, call.a.shape(), left_);
+  const Matrix b = stack(job.b, call.b.shape(), right_);
+  const Index n = to_index(call.n);
+  cublas_.multiply({a,
+                    b,
+                    {job.out, n},
+                    call.transposes,
+                    to_index(call.m),
+                    n,
+                    to_index(call.k),
+                    to_index(call.out.shape()[0])});
+}
+
 void Multiplier::run(const ConvolutionCall& call) {
   const Convolution& convolution = call.convolution;
   const Job job = begin(call, convolution.result().rows() * convolution.weights().size());

@@ -15,6 +15,8 @@ class Multiplier {
 
   void run(const GemmCall& call);
   void run(const ConvolutionCall& call);
+  /// Does Backend::gemm_batch, without a plan, in one call of cuBLAS.
+  void run_batch(const GemmCall& call);
 
  private:
   /// What is common to the GEMMs of one call. The views have no scales.

@@ -211,4 +211,28 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
              ? queue(static_cast<const double*>(alpha), static_cast<const double*>(beta))
              : queue(static_cast<const float*>(alpha), static_cast<const float*>(beta));
 }
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                                          cublasOperation_t b_operation, int m, int n, int k,
+                                          const void* alpha, const void* a, cudaDataType a_type,
+                                          int a_leading, long long a_step, const void* b,
+                                          cudaDataType b_type, int b_leading, long long b_step,
+                                          const void* beta, void* c, cudaDataType c_type,
+                                          int c_leading, long long c_step, int count,
+                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  const auto at = [](const void* first, cudaDataType type, long long elements) {
+    return static_cast<std::byte*>(const_cast<void*>(first)) +
+           elements * format_of(type).bits() / 8;
+  };
+  const auto launches = record().launches;
+  for (int i = 0; i < count; ++i) {
+    const cublasStatus_t status =
+        cublasGemmEx(handle, a_operation, b_operation, m, n, k, alpha, at(a, a_type, i * a_step),
+                     a_type, a_leading, at(b, b_type, i * b_step), b_type, b_leading, beta,
+                     at(c, c_type, i * c_step), c_type, c_leading, compute, algorithm);
+    if (status != CUBLAS_STATUS_SUCCESS) return status;
+  }
+  record().launches = launches + 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

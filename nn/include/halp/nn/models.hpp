@@ -9,16 +9,28 @@
 
 namespace halp {
 
+/// The size of `transformer`.
+struct TransformerOptions {
+  std::size_t width = 128;  ///< The numbers that stand for each character.
+  std::size_t depth = 4;    ///< The blocks, each of attention and an MLP.
+  std::size_t heads = 4;    ///< Of each attention. They must divide the width.
+  double dropout = 0;       ///< On the embeddings, and on what each branch adds.
+
+  /// Options are equal when all their fields are.
+  bool operator==(const TransformerOptions&) const = default;
+};
+
 /// What a model's size follows from.
 struct ModelOptions {
   Shape example;             ///< One input: features, or an image's height, width and channels.
   std::size_t outputs = 10;  ///< The classes, or the real numbers to predict.
   std::uint32_t seed = 42;   ///< For the initial values.
   std::vector<std::size_t> hidden{256, 128};  ///< The widths of the hidden layers of `mlp`.
-  std::size_t vocabulary = 0;  ///< For `lstm`: how many word ids there are, padding included.
-  bool paper = false;          ///< Start batch norm's γ as the original simulator does.
+  std::size_t vocabulary = 0;                 ///< For words or text: how many ids there are.
+  bool paper = false;  ///< Start batch norm's γ as the original simulator does.
   /// For `resnet`: train only the last layer, on features that are computed under this policy.
   std::optional<PrecisionPolicy> fine_tune;
+  TransformerOptions transformer{};  ///< For that model. Its context is the size of `example`.
 };
 
 /// What a model predicts.
@@ -29,6 +41,7 @@ enum class Intake : std::uint8_t {
   features,  ///< Real numbers in any shape.
   images,    ///< Real numbers in height, width and channels.
   words,     ///< A batch of word ids, [steps, sequences].
+  text,      ///< A batch of character ids, [passages, characters], each with the next as target.
 };
 
 /// A row of the table of models.

@@ -166,6 +166,9 @@ class Backend {
   virtual void round_blocks(const BlockCall& call);
   /// Multiplies two matrices.
   virtual void gemm(const GemmCall& call) = 0;
+  /// Multiplies the matrices of two stacks, [count, rows, columns], pair by pair. Pair i gets
+  /// `random.fork(i)`. The default calls gemm() for each.
+  virtual void gemm_batch(const GemmCall& call);
   /// Computes a product of a convolution.
   virtual void convolve(const ConvolutionCall& call) = 0;
   /// Moves elements.

@@ -58,6 +58,8 @@ Centered expm1(const Centered& x);
 Centered log(const Centered& x);
 Centered log1p(const Centered& x);
 Centered tanh(const Centered& x);
+Centered erfc(const Centered& x);
+Centered erf(const Centered& x);
 Centered sigmoid(const Centered& x);
 Centered row_sum(const Centered& x);
 Centered row_max(const Centered& x);

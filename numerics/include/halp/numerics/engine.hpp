@@ -32,6 +32,9 @@ class Engine {
   /// The back end.
   Backend& backend() const { return *backend_; }
 
+  /// Whether this engine made the tensor.
+  bool owns(const Tensor& tensor) const { return tensor && tensor.storage().pool_ == pool_; }
+
   /// A tensor whose elements are yet to be stored.
   Tensor empty(const Shape& shape, const Precision& precision,
                Contents contents = Contents::values);
@@ -70,6 +73,9 @@ class Engine {
   /// \throws InputError if it cannot take these factors.
   Tensor gemm(const Tensor& a, const Tensor& b, Transposes transposes,
               const Accumulation& accumulation, const std::optional<RandomStream>& random = {});
+  /// The same for two stacks of matrices, [count, rows, columns], pair by pair.
+  Tensor gemm_batch(const Tensor& a, const Tensor& b, Transposes transposes,
+                    const Accumulation& accumulation, const RandomStream& random);
   /// The same for a product of a convolution. Blocks run along the input's channels for the output,
   /// the output's channels for the input's gradient, and the images for the weights' gradient.
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
@@ -145,6 +151,8 @@ class Engine {
 
 /// The shape of a matrix product. \throws InputError if the factors do not fit.
 Shape product_shape(const Shape& a, const Shape& b, Transposes transposes);
+/// The same for two stacks of matrices.
+Shape batch_product_shape(const Shape& a, const Shape& b, Transposes transposes);
 /// The plan for sums of at most `terms` products of such factors. There is none for plain `fp32`
 /// and `fp64`, which the hardware does itself.
 ///

@@ -64,6 +64,8 @@ Expr expm1(const Expr& x);
 Expr log(const Expr& x);
 Expr log1p(const Expr& x);
 Expr tanh(const Expr& x);
+Expr erfc(const Expr& x);
+Expr erf(const Expr& x);
 /// \endcond
 
 /// `a` where the condition is not 0, else `b`.
@@ -73,6 +75,8 @@ Expr sigmoid(const Expr& x);
 
 /// The element's column, from 0.
 Expr column();
+/// A random number in [0, 1), from the store's bits. All uses in one function get the same.
+Expr uniform();
 /// The sum of the element's row.
 Expr row_sum(const Expr& x);
 /// The greatest in the element's row.

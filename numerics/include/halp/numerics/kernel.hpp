@@ -33,6 +33,15 @@ class Kernel {
         on_centered_(
             [function](std::span<const Centered> x) { return detail::call(function, x); }) {}
 
+  /// A function of numbers of type X, whose count is known only at run time.
+  template <class X>
+  using Body = std::function<std::vector<X>(std::span<const X>)>;
+  /// The same function on both kinds of number.
+  Kernel(std::size_t inputs, Body<Expr> on_exprs, Body<Centered> on_centered)
+      : plain_(on_exprs(detail::inputs(inputs)), inputs),
+        on_exprs_(std::move(on_exprs)),
+        on_centered_(std::move(on_centered)) {}
+
   /// The kernel of a lambda, made at the first call and kept: see made_once().
   template <class Function>
   static const Kernel& once(const Function& function) {
@@ -46,8 +55,8 @@ class Kernel {
 
  private:
   Program plain_;
-  std::function<std::vector<Expr>(std::span<const Expr>)> on_exprs_;
-  std::function<std::vector<Centered>(std::span<const Centered>)> on_centered_;
+  Body<Expr> on_exprs_;
+  Body<Centered> on_centered_;
   mutable std::map<std::pair<std::uint64_t, DeltaRule>, CenteredForm> forms_;
 };
 

@@ -123,7 +123,7 @@ int common_scale(std::span<const Tensor> parts, const ScaleOf& scale_of) {
 /// with scaling or blocks this is the format's precision with the registers' range.
 Format narrowing_format(const Precision& precision, bool double_registers);
 
-/// The random bits of the Op::narrow at this position of the program.
+/// The random bits of the Op::narrow or Op::uniform at this position of the program.
 HALP_INLINE RandomStream narrowing_stream(const RandomStream& call, std::size_t instruction) {
   return call.fork(Program::max_results + instruction);
 }

@@ -2,10 +2,12 @@
 /// Elementary functions that give the same bits on every machine.
 ///
 /// They use only correctly rounded +, -, × and ÷ and integer operations, and they have no branches,
-/// so a loop over one vectorises to exactly the scalar result. Each is within 4 ulp of the truth.
+/// so a loop over one vectorises to exactly the scalar result. Each is within 4 ulp of the truth,
+/// and erfc within 6.
 /// Unlike their namesakes in the C library, expm1, log1p and tanh take -0 to +0.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -83,6 +85,37 @@ HALP_INLINE T atanh_series(T z) {
   }
 }
 
+/// c[N] + c[N+1]·q + c[N+2]·q² + ...
+template <std::size_t N = 0, class T, std::size_t Size>
+HALP_INLINE T polynomial(const std::array<T, Size>& c, T q) {
+  if constexpr (N + 1 == Size) {
+    return c[N];
+  } else {
+    return c[N] + q * polynomial<N + 1>(c, q);
+  }
+}
+
+/// (1 + 2a)·e^(a²)·erfc(a), which stays near 1. These are Chebyshev fits in q = (a - K) / (a + K),
+/// to a quarter of an ulp, from 0 to where erfc underflows.
+HALP_INLINE float scaled_erfc(float a) {
+  return polynomial(std::array{1.27697839F, -0.0927639115F, -0.166031403F, 0.164053421F,
+                               -0.0542045392F, -0.00804556518F, 0.00863576043F, 0.00127345517F,
+                               -0.00124995839F, -0.000362295492F, 2.68610928e-05F},
+                    (a - 2) / (a + 2));
+}
+HALP_INLINE double scaled_erfc(double a) {
+  return polynomial(
+      std::array{1.2329951186255526,     -0.1396211168405626,     0.015379652102606335,
+                 0.06809705425470826,    -0.10103906603558883,    0.09373283499780011,
+                 -0.06633036582719405,   0.03716751554495891,     -0.016197733896081708,
+                 0.0050319699333652435,  -0.000757774311953688,   -0.00019925661348791846,
+                 0.00015062572040252812, -2.4398824898573882e-05, -1.1232269801279568e-05,
+                 5.707145040289054e-06,  3.103102566197293e-07,   -8.189831956867985e-07,
+                 5.845493461944841e-08,  1.0181275012136232e-07,  -9.297814102078907e-09,
+                 -8.85115922344989e-09},
+      (a - 4) / (a + 4));
+}
+
 /// Sets k and returns q, where e^x = 2^k·(1 + q).
 template <class T>
 HALP_INLINE T reduce_exp(T x, T& k) {
@@ -119,6 +152,21 @@ HALP_INLINE T tanh(T x) {
   const T e = math::expm1(x < 0 ? 2 * x : -2 * x);
   const T t = e / (e + T(2));
   return x < 0 ? t : T(0) - t;
+}
+
+/// 1 - erf x, with a small relative error however large x is.
+template <std::floating_point T>
+HALP_INLINE T erfc(T x) {
+  using C = detail::Traits<T>;
+  const T a = detail::clamp(x < 0 ? -x : x, T(0), C::single ? T(10.5) : T(27.5));
+  // e^(-a²) would magnify the rounding error of a², so a is cut to a head whose square is exact.
+  constexpr int cut = C::mantissa_bits / 2 + 1;
+  const T head = std::bit_cast<T>(std::bit_cast<typename C::Bits>(a) >> cut << cut);
+  const T k = (-(a * a) * std::numbers::log2e_v<T> + C::magic) - C::magic;
+  const T r = (-(head * head) - k * C::ln2_high) - (k * C::ln2_low + (a - head) * (a + head));
+  const T ratio = detail::scaled_erfc(a) / (T(1) + 2 * a);
+  const T tail = detail::scale(ratio + ratio * (r * (T(1) + r * detail::exp_series<2>(r))), k);
+  return x < 0 ? T(2) - tail : tail;
 }
 
 /// The natural logarithm.

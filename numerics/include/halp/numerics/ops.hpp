@@ -28,7 +28,8 @@
   X(expm1, expm1(a))                   \
   X(log, log(a))                       \
   X(log1p, log1p(a))                   \
-  X(tanh, tanh(a))
+  X(tanh, tanh(a))                     \
+  X(erfc, erfc(a))
 
 namespace halp {
 
@@ -37,6 +38,7 @@ enum class Op : std::uint8_t {
   input,          ///< An operand of the call.
   constant,       ///< A number in the program.
   column,         ///< The element's column, from 0.
+  uniform,        ///< A random number: see uniform_of().
   row_sum,        ///< The sum of the element's row, from left to right.
   row_max,        ///< The greatest in the element's row.
   row_argmax,     ///< The column of the first greatest in the element's row.
@@ -57,10 +59,15 @@ HALP_INLINE constexpr bool is_row_op(Op op) {
   return op == Op::row_sum || op == Op::row_max || op == Op::row_argmax;
 }
 
+/// The multiple of 2^-24 in [0, 1) that Op::uniform makes of an element's random bits.
+HALP_INLINE constexpr float uniform_of(std::uint32_t bits) {
+  return static_cast<float>(bits >> 8) * 0x1p-24F;
+}
+
 /// One element operation. A multiprecision `T` brings its own elementary functions.
 template <Op Which, class T>
 HALP_INLINE T apply([[maybe_unused]] T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
-  using math::exp, math::expm1, math::log, math::log1p, math::tanh, std::abs, std::sqrt;
+  using math::erfc, math::exp, math::expm1, math::log, math::log1p, math::tanh, std::abs, std::sqrt;
 /// \cond
 #define HALP_CASE(name, expression) \
   if constexpr (Which == Op::name) return expression;

@@ -41,6 +41,7 @@ class Value {
   std::size_t id_ = none;
   Precision working_;  // Of its centre's copy, and of centre plus delta.
   bool moves_ = false;
+  bool is_input_ = false;  // Then `given_` is yet to be rounded.
 };
 
 /// An input of Pass::map: a value, or one number for all elements.
@@ -86,6 +87,8 @@ struct PassState {
   const Tensor* loss_scale = nullptr;
   /// Whether the solver copes with gradients that overflow, so that they are no divergence.
   bool gradients_may_overflow = false;
+  /// For dropout. It is the same in all the passes whose gradients of a batch a solver combines.
+  RandomStream masks{};
 };
 
 /// One trip, forward and back, through a model.
@@ -122,12 +125,20 @@ class Pass {
   void set_widths(std::span<const std::size_t> widths) { widths_ = widths; }
   /// The rows of each step, if they are packed sequences; else empty.
   std::span<const std::size_t> widths() const { return widths_; }
+  /// Says whether a backward pass will follow, so that layers must keep values for it.
+  void set_differentiates(bool differentiates) { differentiates_ = differentiates; }
+  /// That. It is true unless it has been set.
+  bool differentiates() const { return differentiates_; }
   /// A parameter or a buffer.
   const Value& parameter(Slot slot) const {
     return (slot.trained ? parameters_ : buffers_).at(slot.index);
   }
+  /// The same as a product may read it: a buffer that is kept with master weights is rounded.
+  Value rounded_parameter(Slot slot);
   /// Examples. They are rounded as activations, unless they are Contents::indices.
   Value input(const Tensor& data);
+  /// Exact ones, each with probability `keep`, and else zeros. See PassState::masks.
+  Value random_mask(const Shape& shape, double keep);
 
   /// The `N` results of an element-wise function. Arguments of one row, column or element are
   /// repeated to fill the shape of the others.
@@ -141,10 +152,15 @@ class Pass {
   Value map(const Kernel& kernel, std::initializer_list<Argument> arguments) {
     return map<1>(kernel, arguments)[0];
   }
+  /// The results of an element-wise function over a given shape.
+  void map(const Kernel& kernel, const Shape& shape, std::span<const Argument> arguments,
+           std::span<Value> results);
 
   /// a·b, plus `bias` if there is one, rounded once. The bias is one row, or has the result's
   /// shape.
   Value matmul(const Value& a, const Value& b, Transposes transposes = {}, const Value& bias = {});
+  /// The products of two stacks of matrices, [count, rows, columns], pair by pair.
+  Value matmul_batch(const Value& a, const Value& b, Transposes transposes);
   /// A product of a convolution, plus a row `bias` if there is one, rounded once.
   Value convolve(const Value& a, const Value& b, const Convolution& convolution,
                  ConvolutionProduct product, const Value& bias = {});
@@ -158,6 +174,9 @@ class Pass {
   Value swap_axes(const Value& x);
   /// The rows of `table` that the indices `rows`, an input(), name.
   Value gather(const Value& table, const Value& rows);
+  /// The same, to give a tensor another layout. Indices stay exact. The centre of a parameter or an
+  /// input is moved anew in each pass, so that no batch's record holds a copy of it.
+  Value rearrange(const Value& x, const Value& rows);
   /// The gradient of gather(): a table in which each row of `x` is added to the one named for it.
   Value scatter_add(const Value& x, const Value& rows, std::size_t table_rows);
 
@@ -192,6 +211,8 @@ class Pass {
 
   /// The value itself, whatever the kind of pass: in a delta pass, centre plus delta, rounded.
   Tensor current(const Value& value);
+  /// Lets go of what a delta pass has worked out about a value that will not be used again.
+  void forget(const Value& value);
   /// The number in a `total`, whatever the kind of pass.
   double read(const Value& total);
   /// The same, to be read later.
@@ -243,6 +264,8 @@ class Pass {
   bool awaits_scale_ = false;  // See scale_gradient().
   std::size_t values_made_ = 0;
   std::size_t stores_made_ = 0;
+  std::size_t masks_made_ = 0;
+  bool differentiates_ = true;
   std::vector<Value> parameters_;
   std::vector<Value> buffers_;
   std::vector<Tensor> gradients_;

@@ -230,6 +230,7 @@ class ReferenceBackend final : public Backend {
         return load<T>(call.inputs[static_cast<std::size_t>(instruction.immediate)], call.shape, e);
       case Op::constant: return static_cast<T>(instruction.immediate);
       case Op::column: return static_cast<T>(e % columns);
+      case Op::uniform: return uniform_of(narrowing_stream(call.site, i).bits(e));
       case Op::row_sum: return apply_to_row<Op::row_sum>(row(), columns);
       case Op::row_max: return apply_to_row<Op::row_max>(row(), columns);
       case Op::row_argmax: return apply_to_row<Op::row_argmax>(row(), columns);

@@ -62,6 +62,10 @@ class Tile {
     if (step.op == Op::column) {
       return by_lanes([&](Index i) { return static_cast<T>((place + i) % call_.columns); });
     }
+    if (step.op == Op::uniform) {
+      const auto random = narrowing_stream(call_.random, position).segment(0);
+      return by_lanes([&](Index i) { return T(uniform_of(random.bits(place + i))); });
+    }
     const Pack<T> a = at(step.operands[0], pack);
     const Pack<T> b = at(step.operands[1], pack);
     const Pack<T> c = step.op == Op::select ? at(step.operands[2], pack) : b;

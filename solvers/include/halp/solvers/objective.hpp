@@ -37,6 +37,8 @@ class Objective {
   /// Where losses and norms wait to be read back. train() clears it between steps.
   PendingScalars& pending() { return pending_; }
 
+  /// Says which step the passes from now on belong to. train() calls it.
+  void begin_step(std::size_t step) { masks_ = schedule_.masks(step); }
   /// Weights, or their deltas and the copies of their centres, as a pass takes them.
   PassState state(Purpose purpose, const Tensors& w, const Tensors& centers = {}) const;
   /// Runs a training batch forward and back.
@@ -84,6 +86,7 @@ class Objective {
   ObserverList observers_;
   Schedule schedule_;
   ParameterTensors tensors_;
+  RandomStream masks_ = schedule_.masks(0);
   Pass pass_;
   PendingScalars pending_;
   std::function<void()> before_mean_;  // A Monitor sets these two.

@@ -21,6 +21,7 @@ enum class Use : std::uint8_t {
   training_evaluation,
   master_copy,
   own,  ///< For the user's solver, which may fork it.
+  dropout,
 };
 
 /// Steps count from 0, through all epochs. A resumed run gets the same answers as an unbroken one.
@@ -43,6 +44,12 @@ class Schedule {
   /// The stream for one use at a step.
   RandomStream random(Use use, std::size_t step) const {
     return RandomStream(options_.seed).fork(static_cast<std::uint64_t>(use)).fork(step);
+  }
+  /// The stream of the dropout masks at a step. They change with the epoch, but a solver that
+  /// recenters keeps them for its whole period, as it compares gradients from throughout that.
+  RandomStream masks(std::size_t step) const {
+    return random(Use::dropout,
+                  (options_.solver.recenters ? step - step % period() : step) / batches_);
   }
 
  private:
