@@ -24,7 +24,7 @@ void track(const Weight& buffer, const Node& statistic, double rate, double gain
 
 }  // namespace
 
-Node silu(const Node& x) { return x * sigmoid(x); }
+Node silu(const Node& x) { return gated(x, x); }
 
 // x·Φ(x)
 Node gelu(const Node& x) { return 0.5 * x * erfc(x * (-1 / std::numbers::sqrt2)); }
@@ -32,7 +32,7 @@ Node gelu(const Node& x) { return 0.5 * x * erfc(x * (-1 / std::numbers::sqrt2))
 // x·(1 + tanh u) / 2 = x·σ(2u), with u = √(2/π)·(x + 0.044715·x³)
 Node gelu_tanh(const Node& x) {
   constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * (slope + slope * 0.044715 * (x * x)));
+  return gated(x, x * (slope + slope * 0.044715 * (x * x)));
 }
 
 Node pow(const Node& x, double exponent) {

@@ -224,6 +224,17 @@ Node sigmoid(const Node& x) {
       [](Terms t) { return Nodes{t.dy * t.y * sigmoid(-t.x[0])}; }));
 }
 
+// Here 1 - σ may cancel, as its error is then small beside σ·dy, the other part of the gradient.
+Node gated(const Node& x, const Node& u) {
+  return elementwise({x, u}, function(
+      [](auto v, auto gate) { return v * sigmoid(gate); },
+      [](Terms t) {
+        const Node share = sigmoid(t.x[1]);
+        const Node dx = t.dy * share;
+        return Nodes{dx, dx * t.x[0] * (1 - share)};
+      }));
+}
+
 // tanh′(x) = 4σ′(2x)
 Node tanh(const Node& x) {
   return elementwise({x}, function(

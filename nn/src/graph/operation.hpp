@@ -161,6 +161,8 @@ Node exact_if_whole(const Node& x);
 
 /// A function's operation, with these dimensions.
 Node apply(const Function& function, Nodes operands, const Dims& dims);
+/// x·σ(u), whose derivative takes one exponential and not two.
+Node gated(const Node& x, const Node& u);
 /// a + b as one product, if a is a product and b its bias; else no value.
 Node biased_product(const Node& a, const Node& b);
 

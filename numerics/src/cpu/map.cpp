@@ -45,12 +45,17 @@ void plan_steps(MapJob<T>& job) {
   for (std::size_t i = 0; i < code.size(); ++i) {
     const auto operands = std::span(code[i].operands).first(code[i].arity);
     auto& step = job.steps[i];
-    step = {0, code[i].op != Op::narrow && code[i].op != Op::uniform, false, nullptr};
-    for (const std::uint16_t operand : operands) step.invariant &= job.steps[operand].invariant;
+    const bool random = code[i].op == Op::narrow || code[i].op == Op::uniform;
+    step = {0, !random, false, !random && code[i].op != Op::column, nullptr};
+    for (const std::uint16_t operand : operands) {
+      step.invariant &= job.steps[operand].invariant;
+      step.per_row &= job.steps[operand].per_row || is_row_op(code[i].op);
+    }
     if (code[i].op == Op::input) {
       const auto index = static_cast<std::size_t>(code[i].immediate);
       const auto& [elements, factor, spread] = job.inputs[index];
       step.invariant = spread == Spread::row || spread == Spread::single;
+      step.per_row = spread == Spread::column || spread == Spread::single;
       // An input that is itself a result could be overwritten before it is copied.
       const bool at_risk = code[i].last_use == code.size() &&
                            std::any_of(call.outputs.begin(), call.outputs.end(), [&](auto& out) {

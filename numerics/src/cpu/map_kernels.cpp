@@ -36,8 +36,30 @@ HWY_NOINLINE void draw(T* out, RandomStream random, std::size_t first, std::size
 template <Op Which, class T>
 HWY_NOINLINE void row_op(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, std::size_t size,
                          std::size_t columns) {
+  std::size_t i = 0;
+  // Each row is one chain of dependent operations, so several advance together.
+  constexpr std::size_t together = 4;
+  for (; Which != Op::row_argmax && i + together * columns <= size; i += together * columns) {
+    std::array<T, together> results;
+    for (std::size_t r = 0; r < together; ++r) results[r] = in[i + r * columns];
+#pragma GCC unroll 4
+    for (std::size_t j = 1; j < columns; ++j) {
+      for (std::size_t r = 0; r < together; ++r) {
+        const T x = in[i + r * columns + j];
+        results[r] = Which == Op::row_sum ? results[r] + x : (x > results[r] ? x : results[r]);
+      }
+    }
+    for (std::size_t r = 0; r < together; ++r) fill(out + i + r * columns, columns, results[r]);
+  }
+  for (; i < size; i += columns) fill(out + i, columns, apply_to_row<Which>(in + i, columns));
+}
+
+/// A slow operation on operands that are the same along each row, done once for the row.
+template <Op Which, class T>
+HWY_NOINLINE void once_a_row(T* HWY_RESTRICT out, const T* HWY_RESTRICT a, const T* HWY_RESTRICT b,
+                             std::size_t size, std::size_t columns) {
   for (std::size_t i = 0; i < size; i += columns) {
-    fill(out + i, columns, apply_to_row<Which>(in + i, columns));
+    fill(out + i, columns, apply<Which>(a[i], b[i], T()));
   }
 }
 
@@ -175,6 +197,11 @@ class Interpreter {
     const T* a = values_[instruction.operands[0]];
     const T* b = values_[instruction.operands[1]];
     const T* c = values_[instruction.operands[2]];
+    if (job_.steps[i].per_row && columns >= 32) {
+      if (instruction.op == Op::divide) return once_a_row<Op::divide>(out, a, b, size, columns);
+      if (instruction.op == Op::sqrt) return once_a_row<Op::sqrt>(out, a, b, size, columns);
+      if (instruction.op == Op::log) return once_a_row<Op::log>(out, a, b, size, columns);
+    }
     switch (instruction.op) {
       case Op::input: return read_input(i, out, first, size);
       case Op::constant: return fill(out, size, static_cast<T>(instruction.immediate));

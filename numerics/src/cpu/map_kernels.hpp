@@ -26,6 +26,7 @@ struct MapJob {
     std::uint16_t slot;  // Its register.
     bool invariant;      // Whether it is the same for all tiles, and so runs once.
     bool in_place;       // Whether it is an input that is read where it lies.
+    bool per_row;        // Whether it is the same along each row.
     T* output;  // If not null, the result that it writes straight into, in place of a register.
   };
 
