@@ -12,6 +12,7 @@ halp_layer(nn
   src/graph/fusion.cpp
   src/graph/graph.cpp
   src/graph/layer.cpp
+  src/graph/masks.cpp
   src/graph/moves.cpp
   src/graph/products.cpp
   src/graph/reverse.cpp

@@ -89,6 +89,67 @@ TEST_F(GraphRun, NeverStoresMaskedScores) {
               ElementsAre(testing::Lt(1e-8), 0, 1, 0));
 }
 
+TEST(Masks, AreKeptOutOfStoresHoweverTheyAreWritten) {
+  const std::vector<std::function<Node(const Node&, const Node&)>> spellings{
+      [](const Node& x, const Node& keep) { return x - 1e9 * (1 - keep); },
+      [](const Node& x, const Node& keep) { return select(keep, x, -HUGE_VAL); },
+      [](const Node& x, const Node& keep) { return x + (0.5 + log(keep)); },
+      [](const Node& x, const Node& keep) { return transpose(stored(transpose(x + log(keep)))); },
+      [](const Node& x, const Node& keep) {
+        return take(x + log(keep), 0, {0, 1, 1});
+      }};
+  for (const auto& masked : spellings) {
+    Graph graph;
+    graph.enter("mask");
+    const Node scores = masked(graph.input({2, 2}), graph.constant({2, 2}, {1, 0, 1, 1}));
+    graph.enter("softmax");
+    Executable executable(softmax(scores));
+    Engine engine(make_cpu_backend(1));
+    Pass pass(engine);
+    pass.begin(Pass::Kind::plain,
+               PrecisionPolicy::uniform({formats::e4m3fn, Rounding::near, Scaling::tensor}), {},
+               RandomStream());
+    const Value x = pass.input(engine.from_values(std::array{0., 3., 1., 2.}, {4}, {}));
+    std::vector<double> p = engine.values(pass.current(executable.forward(pass, {&x, 1})));
+    p.resize(4);
+    EXPECT_THAT(p, ElementsAre(1, 0, 0.28125, 0.75)) << &masked - spellings.data();  // 0.269, 0.731
+  }
+}
+
+TEST_F(GraphRun, AHugeConstantAloneChangesNoStore) {
+  Node y = graph_.input({1});
+  for (const char* layer : {"a", "b", "c"}) {
+    graph_.enter(layer);
+    y = max(y, -65504);
+  }
+  run(y, {1});
+  EXPECT_THAT(stores_, ElementsAre("a", "b", "c"));
+}
+
+TEST_F(GraphRun, RoundsNoTermOfAMean) {
+  policy_ = PrecisionPolicy::uniform({formats::e4m3});
+  EXPECT_THAT(run(mean(graph_.input({2, 1024, 2}), {1}), std::vector(4096, 0.5)),
+              testing::Each(0.5));
+}
+
+TEST_F(GraphRun, StoresAProductBeforeItsBiasIfAsked) {
+  const Node product = matmul(graph_.input({3, 4}), weight("w", {4, 5}));
+  run(stored(product) + weight("b", {5}), parameters_.normal(12));
+  EXPECT_EQ(stores_.size(), 2);
+}
+
+TEST_F(GraphRun, APowerHasASlopeAtZero) {
+  const Node base = graph_.input({2}) * weight("w", {1});
+  run(total(pow(base * base, 1.5)), {0, 0}, true);
+  EXPECT_EQ(engine_.value(pass_.gradients()[0]), 0);
+}
+
+TEST_F(GraphRun, RefusesASecondBackwardPass) {
+  const Node loss = total(weight("w", {2}));
+  const Executable first(loss);
+  EXPECT_THROW(Executable{loss}, InputError);
+}
+
 TEST_F(GraphRun, CancelsPermutationsAcrossElementWiseOperations) {
   const Node x = graph_.input({2, 3, 3, 4});
   const Node channels_first = relu(permute(x, {0, 3, 1, 2}) * weight("gain", {4, 1, 1}));
@@ -165,6 +226,9 @@ TEST(Graph, NamesTheShapesThatDoNotFit) {
   EXPECT_THAT([&] { embedding(x, x + 1); }, refuses("not computed"));
   EXPECT_THAT([&] { total(x) + 1; }, refuses("only reported"));
   EXPECT_THAT([&] { max_pool(graph.input({1, 2, 1}), {{3}}); }, refuses("does not fit 2 pixels"));
+  EXPECT_THAT([&] { layer_norm(graph.input({}), 0); }, refuses("no rows"));
+  EXPECT_THAT([&] { concatenate({x}, 7); }, refuses("no axis 7"));
+  EXPECT_THAT([&] { total(graph.input({2, 0})); }, refuses("nothing to reduce"));
   Graph other;
   EXPECT_THAT([&] { x + other.input({3}); }, refuses("two graphs"));
 }

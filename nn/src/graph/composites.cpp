@@ -7,7 +7,10 @@
 namespace halp::graph {
 namespace {
 
-Node row_mean(const Node& x) { return row_sum(x) * (1 / static_cast<double>(x.dims().back())); }
+Node row_mean(const Node& x) {
+  const Node sums = row_sum(x);
+  return sums * (1 / static_cast<double>(x.dims().back()));
+}
 
 /// In the pass of a step: buffer += rate·(gain·statistic - buffer).
 void track(const Weight& buffer, const Node& statistic, double rate, double gain) {
@@ -42,8 +45,11 @@ Node pow(const Node& x, double exponent) {
   if (exponent < 0) return 1 / pow(x, -exponent);
   if (!std::isfinite(exponent)) refuse("a power needs a finite exponent, not {}", exponent);
   const double whole = std::floor(exponent);
-  if (exponent == whole + 0.5) return pow(x, whole) * sqrt(x);
-  if (exponent != whole) return exp(exponent * log(x));
+  if (exponent != whole) {
+    // At 0 the logarithm has neither a value nor a slope, so it is kept away from there.
+    const Node zero = equal(x, 0);
+    return select(zero, 0, exp(exponent * log(select(zero, 1, x))));
+  }
   const Node root = pow(x, std::floor(whole / 2));
   return std::fmod(whole, 2) == 0 ? root * root : root * root * x;
 }
@@ -58,8 +64,8 @@ Node layer_norm(const Node& x, double epsilon) { return rms_norm(x - row_mean(x)
 Node mean(const Node& x, const Dims& axes) {
   Dims kept = x.dims();
   for (const std::size_t axis : axes) kept = with(kept, axis, 1);
-  // Dividing first keeps the sum within the format's range.
-  return sum(x * (static_cast<double>(size_of(kept)) / static_cast<double>(x.size())), axes);
+  if (x.size() == 0) refuse("a value of shape {} has no mean", text_of(x.dims()));
+  return scaled_sum(x, axes, static_cast<double>(size_of(kept)) / static_cast<double>(x.size()));
 }
 
 Node batch_norm(const Node& x, double epsilon, const std::optional<RunningStatistics>& running) {
@@ -91,7 +97,7 @@ Node dropout(const Node& x, double probability) {
     refuse("the probability of dropout is {}, but must be at least 0 and below 1", probability);
   }
   if (probability == 0 || !x.graph().training()) return x;
-  if (!x->axes.empty()) return permute(dropout(x->operands[0], probability), x->axes);
+  if (x->is_permutation()) return permute(dropout(x->operands[0], probability), x->axes);
   const double keep = 1 - probability;
   const Node mask =
       x.graph().add({.dims = x.dims(),

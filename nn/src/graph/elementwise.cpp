@@ -44,7 +44,6 @@ const Function& function(Value value, Function::Derivative derivative,
 std::optional<Dims> common_permutation(const Nodes& operands, const Dims& dims) {
   std::optional<Dims> axes;
   for (const Node& x : operands) {
-    if (x.in_graph() && x->masked) return std::nullopt;
     if (x.is_constant() || x.size() != size_of(dims)) continue;
     if (x->axes.size() != dims.size() || (axes && axes != x->axes)) return std::nullopt;
     if (!dims.empty()) axes = x->axes;
@@ -88,13 +87,10 @@ Node apply(const Function& f, Nodes operands, const Dims& dims) {
   for (Node& x : operands) {
     if (x && !x.in_graph()) x = filled(graph, {}, x.numbers()[0]);
   }
-  const bool masked =
-      f.kind == linear && std::ranges::any_of(operands, [](const Node& x) { return x->masked; });
   Operation operation{.kind = Operation::Kind::function,
                       .dims = dims,
                       .operands = std::move(operands),
-                      .function = &f,
-                      .masked = masked};
+                      .function = &f};
   if (f.derivative == nullptr) return graph.add(std::move(operation));
   operation.derivative = [](const Node& y, const Node& dy, Gradients& d) {
     const Nodes dx = y->function->derivative({y->operands, y, dy});
@@ -279,13 +275,13 @@ Node row_sum(const Node& x) {
 }
 
 Node softmax(const Node& x) {
-  return by_rows(x, function(
+  return by_rows(with_mask_unstored(x), function(
       [](auto v) { return softmax(v); },
       [](Terms t) { return Nodes{t.y * (t.dy - row_sum(t.dy * t.y))}; }, within_row));
 }
 
 Node log_sum_exp(const Node& x) {
-  return by_rows(x, function(
+  return by_rows(with_mask_unstored(x), function(
       [](auto v) { return log_sum_exp(v); },
       [](Terms t) { return Nodes{t.dy * softmax(t.x[0])}; }, of_row));
 }

@@ -139,12 +139,14 @@ class Planner {
     };
     const std::size_t place = add_step(y, run, std::move(operands));
     if (y->kind != Kind::function || shape.size() == y.size()) return place;
-    // Each row holds its one number throughout, and the first column is kept.
+    // Each row holds its one number throughout, and the first column is kept. An input stands for
+    // those rows, as the graph has no node for them.
     const Node rows = graph_.input({shape[0], shape[1]});
     return add_step(y, slice(rows, 1, 0, 1)->run, {{place, shape}});
   }
 
-  // An expanded constant is not kept, as it is as large as an activation.
+  // An input stands in for a constant, so that its expansion is not folded and kept: that would be
+  // as large as an activation.
   Node kernel_operand(const Node& x, const Dims& dims) {
     Node operand = x;
     if (x.is_constant()) {

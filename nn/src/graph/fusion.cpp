@@ -38,14 +38,14 @@ Fusion::Fusion(Graph& graph, const Nodes& results) : stored_(graph.size()) {
       if (std::any_of(y->operands.begin(), x, is_same)) continue;
       needed[x->id()] = true;
       users[x->id()] += (*x)->role == y->role ? 1 : 0;
-      if (!is_fused(y) || ((*x)->layer != y->layer && !(*x)->masked)) stored_[x->id()] = true;
+      if (!is_fused(y) || (*x)->layer != y->layer) stored_[x->id()] = true;
     }
   }
   for (std::size_t id = 0; id < graph.size(); ++id) {
     const Node y = graph[id];
     if (!needed[id] || !is_fused(y)) continue;
     split_to_fit(y);
-    if (users[id] < 2 || y->masked || stored_[id]) continue;
+    if (users[id] < 2 || stored_[id]) continue;
     const Group group = group_of(y);
     const auto is_whole = [&](const auto& input) { return input.second.size() == y.size(); };
     stored_[id] =
@@ -64,7 +64,7 @@ Fusion::Group Fusion::group_of(const Node& root) const {
       if (y->function->reads_row()) group.widths.insert(y->operands[0].dims().back());
     }
     for (const Node& x : y->operands) {
-      if (as_number(x)) {
+      if (x->number) {
         ++group.cost;
       } else if (stored_[x.id()]) {
         group.inputs.emplace(x.id(), x);
@@ -105,7 +105,7 @@ Fused Fusion::fuse(const Node& root) {
     fused.split = fused.domain.size() - 1;
   }
 
-  // The kernel's values are its inputs and then its instructions, of which the last is the result.
+  // The kernel's values are its inputs and then its instructions.
   std::map<std::size_t, std::uint64_t> positions;
   for (const auto& [id, x] : group.inputs) {
     positions[id] = fused.inputs.size();
@@ -114,9 +114,8 @@ Fused Fusion::fuse(const Node& root) {
   const std::size_t inputs = fused.inputs.size();
   std::vector<Instruction> code;
   const auto position_of = [&](const Node& x) {
-    const std::optional<double> number = as_number(x);
-    if (!number) return positions.at(x.id());
-    code.push_back({nullptr, {std::bit_cast<std::uint64_t>(*number)}});
+    if (!x->number) return positions.at(x.id());
+    code.push_back({nullptr, {std::bit_cast<std::uint64_t>(*x->number)}});
     return std::uint64_t{inputs + code.size() - 1};
   };
   for (const auto& [id, y] : group.functions) {
@@ -125,9 +124,9 @@ Fused Fusion::fuse(const Node& root) {
     positions[id] = inputs + code.size();
     code.push_back(std::move(instruction));
   }
-  if (root->kind != Kind::function) position_of(root->operands[0]);
+  const std::size_t result = position_of(root->kind == Kind::function ? root : root->operands[0]);
 
-  const auto body = [code, kind = root->kind]<class X>(Kernel::Body<X> Function::*form) {
+  const auto body = [code, result, kind = root->kind]<class X>(Kernel::Body<X> Function::*form) {
     return Kernel::Body<X>([=](std::span<const X> given) {
       std::vector<X> values(given.begin(), given.end());
       for (const auto& [function, words] : code) {
@@ -138,8 +137,8 @@ Fused Fusion::fuse(const Node& root) {
         values.push_back(function != nullptr ? (function->*form)(operands)[0]
                                              : X(std::bit_cast<double>(words[0])));
       }
-      if (kind == Kind::function) return std::vector{values.back()};
-      return std::vector{kind == Kind::total ? total(values.back()) : column_sums(values.back())};
+      if (kind == Kind::function) return std::vector{values[result]};
+      return std::vector{kind == Kind::total ? total(values[result]) : column_sums(values[result])};
     });
   };
   auto& kernel = kernels_[{root->kind, inputs, code}];

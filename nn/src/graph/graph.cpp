@@ -15,8 +15,6 @@ using Kind = Operation::Kind;
 
 /// Far more than any memory holds, and far less than would overflow a size.
 constexpr double most_elements = 0x1p40;
-/// The least in magnitude of the numbers that models use for "minus infinity".
-constexpr double mask_number = -1e4;
 
 void require_holdable(const Dims& dims) {
   double size = 1;
@@ -27,14 +25,18 @@ void require_holdable(const Dims& dims) {
 Operation constant_operation(Dims dims, std::shared_ptr<const std::vector<double>> numbers,
                              Contents contents) {
   const DeviceConstant held(contents, [numbers] { return *numbers; });
-  const bool masked = std::ranges::any_of(*numbers, [](double x) { return x <= mask_number; });
+  std::optional<double> number;
+  if (!numbers->empty() &&
+      std::ranges::adjacent_find(*numbers, std::not_equal_to()) == numbers->end()) {
+    number = numbers->front();
+  }
   return {.kind = Kind::constant,
           .dims = std::move(dims),
           .run = [held](Pass& pass, Values) { return held.on(pass); },
           .numbers = std::move(numbers),
           .layer = std::string(input_layer),
           .exact = contents == Contents::indices,
-          .masked = masked};
+          .number = number};
 }
 
 }  // namespace
@@ -156,6 +158,7 @@ Node Graph::add(Operation operation) {
   for (Node& x : operation.operands) {
     if (!x.in_graph() && x) x = filled(*this, {}, x.numbers()[0]);
     if (&x.graph() != this) refuse("an operation has operands from two graphs");
+    if (x.size() == 0) refuse("a value of shape {} has nothing to reduce", text_of(x.dims()));
     if (x->kind == Kind::total) refuse("a total is only reported, and cannot be an operand");
     operation.trained = operation.trained || (x->trained && operation.derivative);
   }
@@ -176,6 +179,7 @@ Node Graph::add(Operation operation) {
 }
 
 Node Graph::append(Operation operation) {
+  operation.masked = holds_mask(operation);
   operations_.push_back(std::make_unique<const Operation>(std::move(operation)));
   return (*this)[size() - 1];
 }
@@ -196,17 +200,9 @@ Node filled(Graph& graph, const Dims& dims, double number) {
   return graph.constant(dims, std::vector(size_of(dims), number));
 }
 
-std::optional<double> as_number(const Node& x) {
-  if (!x.is_constant() || x.size() == 0) return std::nullopt;
-  const std::span<const double> numbers = x.numbers();
-  if (std::ranges::adjacent_find(numbers, std::not_equal_to()) != numbers.end())
-    return std::nullopt;
-  return numbers[0];
-}
-
 Node exact_if_whole(const Node& x) {
   const auto is_whole = [](double number) { return number == std::floor(number); };
-  if (!x.is_constant() || !std::ranges::all_of(x.numbers(), is_whole)) return x;
+  if (!x->masked && !std::ranges::all_of(x.numbers(), is_whole)) return x;
   return x.graph().add(constant_operation(x.dims(), x->numbers, Contents::indices));
 }
 

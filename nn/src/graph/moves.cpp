@@ -52,15 +52,6 @@ Node reshaping(const Node& x, const Dims& dims) {
                         }});
 }
 
-/// reshape(broadcast_to(x, from), to), with masked values computed after the move, not stored.
-Node reshape_operands(const Node& x, const Dims& from, const Dims& to) {
-  if (const auto number = as_number(x)) return *number;
-  if (x->kind != Kind::function || !x->masked) return reshape(expanded(x, from), to);
-  Nodes operands = x->operands;
-  for (Node& operand : operands) operand = reshape_operands(operand, from, to);
-  return apply(*x->function, operands, to);
-}
-
 Dims swap_last_two(Dims dims) {
   std::swap(dims[dims.size() - 2], dims.back());
   return dims;
@@ -86,8 +77,9 @@ Operation gathering(const Node& x, Dims dims, std::size_t length,
           .run = [=](Pass& pass,
                      Values v) { return pass.rearrange(v[0].reshaped(source), table.on(pass)); },
           .derivative =
-              [=](const Node&, const Node& dy, Gradients& d) {
-                d.add(x, x.graph().add({.dims = x.dims(), .operands = {dy}, .run = scatter}));
+              [scatter](const Node& y, const Node& dy, Gradients& d) {
+                const Node& from = y->operands[0];
+                d.add(from, y.graph().add({.dims = from.dims(), .operands = {dy}, .run = scatter}));
               }};
 }
 
@@ -99,17 +91,15 @@ Node expanded(const Node& x, const Dims& dims) {
   return x.graph().add(strided(x, dims, strides));
 }
 
-Node stored(const Node& x) { return x->kind == Kind::function ? reshaping(x, x.dims()) : x; }
+Node stored(const Node& x) { return reshaping(x, x.dims()); }
 
 Node reshape(const Node& x, const Dims& dims) {
   if (x.dims() == dims) return x;
   if (x.size() != size_of(dims))
     refuse("cannot reshape {} to {}", text_of(x.dims()), text_of(dims));
-  if (x->kind == Kind::function && x->masked) return reshape_operands(x, x.dims(), dims);
-  if (x->kind == Kind::reshape) return stored(reshape(x->operands[0], dims));
+  if (x->kind == Kind::reshape && !x->only_stores()) return reshape(x->operands[0], dims);
   // A stack of transposed matrices stays one, for a product to take as it lies.
-  const bool transposed = !x->axes.empty() && x->axes[x.rank() - 2] == x.rank() - 1;
-  if (transposed && dims.size() >= 2 &&
+  if (x->is_transposed() && dims.size() >= 2 &&
       std::equal(dims.end() - 2, dims.end(), x.dims().end() - 2)) {
     return transpose(reshape(transpose(x), swap_last_two(dims)));
   }
@@ -125,7 +115,7 @@ Node permute(const Node& x, const Dims& axes) {
     for (const std::size_t axis : axes) result.push_back(of[axis]);
     return result;
   };
-  if (!x->axes.empty()) return permute(x->operands[0], in_order(x->axes));
+  if (x->is_permutation()) return permute(x->operands[0], in_order(x->axes));
   Dims long_axes = axes;
   std::erase_if(long_axes, [&](std::size_t axis) { return x.dims()[axis] == 1; });
   if (std::ranges::is_sorted(long_axes)) return reshape(x, in_order(x.dims()));
@@ -152,8 +142,8 @@ Node slice(const Node& x, std::size_t axis, std::size_t first, std::size_t count
   if (dims == x.dims()) return x;
   const Dims strides = strides_of(x.dims());
   Operation operation = strided(x, dims, strides, first * strides[axis]);
-  operation.derivative = [=](const Node&, const Node& dy, Gradients& d) {
-    d.add_slice(x, axis, first, dy);
+  operation.derivative = [=](const Node& y, const Node& dy, Gradients& d) {
+    d.add_slice(y->operands[0], axis, first, dy);
   };
   return x.graph().add(std::move(operation));
 }
@@ -181,8 +171,9 @@ Node take(const Node& x, std::size_t axis, const std::vector<std::size_t>& indic
 Node concatenate(std::vector<Node> parts, std::size_t axis) {
   if (parts.empty()) refuse("there is nothing to concatenate");
   const Node first = parts[0];
-  std::erase_if(parts, [](const Node& part) { return part.size() == 0; });
-  if (parts.size() < 2) return parts.empty() ? first : parts[0];
+  // As in PyTorch, an empty list goes with parts of any shape.
+  std::erase_if(parts, [](const Node& part) { return part.dims() == Dims{0}; });
+  if (parts.empty()) return first;
   Dims dims = with(parts[0].dims(), axis, 0);
   for (const Node& part : parts) {
     if (with(part.dims(), axis, dims[axis]) != dims) {
@@ -191,6 +182,8 @@ Node concatenate(std::vector<Node> parts, std::size_t axis) {
     }
     dims[axis] += part.dims()[axis];
   }
+  std::erase_if(parts, [](const Node& part) { return part.size() == 0; });
+  if (parts.size() < 2) return parts.empty() ? filled(first.graph(), dims, 0) : parts[0];
   return first.graph().add(
       {.dims = dims,
        .operands = parts,

@@ -38,7 +38,7 @@ struct Function {
 
   enum class Kind : std::uint8_t {
     plain,
-    linear,      // As Operation::masked has it: a huge operand can make a huge result.
+    linear,      // A huge operand can make a huge result, as a mask does.
     within_row,  // It reads the whole row.
     of_row,      // The same, and its result is one number for the row.
   };
@@ -86,9 +86,16 @@ struct Operation {
   Role role = Role::activation;
   bool trained = false;  // Whether it needs a gradient.
   bool exact = false;    // Whether it is held as Contents::indices.
-  /// Whether it may hold the huge negative numbers that mask a softmax. Stored with a scale, those
-  /// would flush all the others to zero, so it is fused even across layers.
-  bool masked = false;
+  bool masked = false;   // Whether it may hold a softmax's "minus infinity": see masks.cpp.
+  std::optional<double> number{};  // Of a constant that holds one number throughout.
+
+  bool is_permutation() const { return !axes.empty(); }
+  /// Whether it is a permutation that a product can read as a transposed factor.
+  bool is_transposed() const {
+    return is_permutation() && axes[axes.size() - 2] == axes.size() - 1;
+  }
+  /// Whether it comes from stored().
+  bool only_stores() const { return kind == Kind::reshape && dims == operands[0].dims(); }
 };
 
 /// The gradients that reverse mode has found so far.
@@ -154,10 +161,13 @@ Dims inverse(const Dims& axes);
 
 /// A constant that holds one number throughout.
 Node filled(Graph& graph, const Dims& dims, double number);
-/// That number, if x is such a constant.
-std::optional<double> as_number(const Node& x);
-/// A constant's exact twin, if it is whole numbers; else x.
+/// A constant's exact twin, if it is a mask or whole numbers; else x.
 Node exact_if_whole(const Node& x);
+
+/// Operation::masked.
+bool holds_mask(const Operation& operation);
+/// x as a softmax should take it: with any mask fused into that.
+Node with_mask_unstored(const Node& x);
 
 /// A function's operation, with these dimensions.
 Node apply(const Function& function, Nodes operands, const Dims& dims);
@@ -169,6 +179,8 @@ Node biased_product(const Node& a, const Node& b);
 /// A move that fills `dims` with rows of x, each `length` long. `rows` lists them, if it is needed.
 Operation gathering(const Node& x, Dims dims, std::size_t length,
                     std::function<std::vector<double>()> rows);
+/// sum(x·factor, axes), in which no term is stored.
+Node scaled_sum(const Node& x, Dims axes, double factor);
 /// broadcast_to() as a move, for an operand that a kernel cannot repeat by itself.
 Node expanded(const Node& x, const Dims& dims);
 

@@ -6,7 +6,7 @@ namespace {
 
 /// A transposed factor is read as it lies. Returns whether it is one, and then undoes that.
 bool untranspose(Node& x) {
-  if (x->axes.empty() || x->axes[x.rank() - 2] != x.rank() - 1) return false;
+  if (!x->is_transposed()) return false;
   x = transpose(x);
   return true;
 }
@@ -39,7 +39,9 @@ Node product(Node a, Node b, Transposes turn, const Node& bias = {}) {
        .product = row == 0 && !bias ? std::optional(turn) : std::nullopt});
 }
 
-Node unshaped(const Node& x) { return x->kind == Operation::Kind::reshape ? x->operands[0] : x; }
+Node unshaped(const Node& x) {
+  return x->kind == Operation::Kind::reshape && !x->only_stores() ? x->operands[0] : x;
+}
 
 }  // namespace
 

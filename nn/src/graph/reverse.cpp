@@ -59,6 +59,9 @@ Node Gradients::finish(const Node& x) {
 Backward differentiate(const Node& output) {
   Graph& graph = output.graph();
   const std::size_t forward = graph.size();
+  for (std::size_t id = 0; id < forward; ++id) {
+    if (graph[id]->role == Role::gradient) refuse("a graph can be differentiated only once");
+  }
   Backward ends;
   Gradients gradients;
   graph.enter(std::string(loss_layer), Role::gradient);

@@ -24,7 +24,8 @@ Node column_sums(const Node& x, std::size_t count) {
 
 }  // namespace
 
-Node sum(const Node& x, Dims axes) {
+Node scaled_sum(const Node& x, Dims axes, double factor) {
+  const auto scaled = [factor](const Node& y) { return factor == 1 ? y : y * factor; };
   Dims dims = x.dims();
   for (const std::size_t axis : axes) dims = with(dims, axis, 1);
   if (dims == x.dims()) return x;
@@ -33,14 +34,17 @@ Node sum(const Node& x, Dims axes) {
   Dims order = first_axes(x.rank());
   axes.assign(order.begin(), std::ranges::stable_partition(order, is_summed).begin());
 
-  if (x.rank() > 1 && axes[0] == x.rank() - 1) return row_sum(x);
-  if (!x->axes.empty()) {
+  if (x.rank() > 1 && axes[0] == x.rank() - 1) return scaled(row_sum(x));
+  if (x->is_permutation()) {
     for (std::size_t& axis : axes) axis = x->axes[axis];
-    return permute(sum(x->operands[0], axes), x->axes);
+    return permute(scaled_sum(x->operands[0], axes, factor), x->axes);
   }
-  if (size_of(dims, 0, axes.back()) == 1) return column_sums(x, axes.back() + 1);
-  return reshape(column_sums(permute(x, order), axes.size()), dims);
+  if (size_of(dims, 0, axes.back()) == 1) return column_sums(scaled(x), axes.back() + 1);
+  // Without stored(), the permutation would wait for the scaling, and so store its results.
+  return reshape(column_sums(scaled(stored(permute(x, order))), axes.size()), dims);
 }
+
+Node sum(const Node& x, Dims axes) { return scaled_sum(x, std::move(axes), 1); }
 
 Node total(const Node& x) {
   return x.graph().add(

@@ -108,7 +108,8 @@ class Graph {
   /// A weight. One that is used in several places gets the sum of their gradients.
   Node weight(const Weight& weight);
   /// Fixed numbers. They are rounded as examples are, except that an element-wise operation takes
-  /// them exactly if they are all equal or all whole, as factors and masks are.
+  /// them exactly if they are all equal, all whole, or a mask: one of them is 10,000 or more in
+  /// magnitude.
   Node constant(Dims dims, std::vector<double> numbers);
 
   /// For the primitives: appends an operation, or its result if all its operands are constants.

@@ -56,7 +56,8 @@ Node stored(const Node& x);
 /// \name Functions of rows
 /// A row lies along the last axis. These fuse with the element-wise functions around them.
 ///@{
-/// The softmax of each row. To mask it, first add -infinity, or select() that.
+/// The softmax of each row. To mask it, first add -infinity, or select() that. For a bit-centred
+/// solver the mask must not depend on a weight.
 Node softmax(const Node& x);
 /// The logarithm of each row's sum of e^x. The last dimension becomes 1.
 Node log_sum_exp(const Node& x);
