@@ -157,9 +157,13 @@ std::vector<Batch> first_examples(std::span<const Batch> batches, std::size_t ex
   std::vector<Batch> sample;
   for (std::size_t i = 0; i < batches.size() && examples > 0; ++i) {
     Batch& batch = sample.emplace_back(batches[i]);
-    if (examples < examples_in(batch) && batch.inputs.contents() != Contents::indices) {
-      batch = {batch.inputs.slice(0, examples), batch.targets.slice(0, examples),
-               static_cast<double>(examples)};
+    const std::size_t targets = batch.targets.shape()[0];
+    const bool padded =
+        batch.inputs.contents() == Contents::indices && batch.count != static_cast<double>(targets);
+    if (examples < examples_in(batch) && batch.widths.empty() && !padded) {
+      const std::size_t kept = targets / examples_in(batch) * examples;
+      batch = {batch.inputs.slice(0, examples), batch.targets.slice(0, kept),
+               static_cast<double>(kept)};
     }
     examples -= std::min(examples, examples_in(batch));
   }
@@ -174,12 +178,16 @@ Audit audit(const AuditedRun& run, const Snapshot& snapshot, std::size_t example
   const Costs costs(run, sample);
 
   ExactObjective exact(run, make_exact_backend(run.threads));
-  const auto compare_with = [&](const Snapshot& believed) {
-    return compare(exact, exact.evaluate(sample, exact.upload(believed), costs.evaluation.seconds),
+  const auto compare_with = [&](const Snapshot& believed, std::size_t step) {
+    const Tensors weights = exact.upload(believed);
+    return compare(exact, exact.evaluate(sample, weights, step, costs.evaluation.seconds),
                    believed);
   };
-  Audit result =
-      stored ? compare_with(snapshot) : compare_with(repeat_snapshot(run, snapshot, sample));
+  // A snapshot has the dropout masks of the step after it, or under SGD of the step before it. One
+  // that is repeated is the first of a new run.
+  const std::size_t step = snapshot.step - (run.options.solver.recenters ? 0 : 1);
+  Audit result = stored ? compare_with(snapshot, step)
+                        : compare_with(repeat_snapshot(run, snapshot, sample), 0);
   result.step = snapshot.step;
   result.stored = stored;
   run.progress(costs.rest.seconds);

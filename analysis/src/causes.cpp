@@ -344,11 +344,16 @@ Verdict unlike_features(const Case& run) {
 /// With reduced variance, a constant rate converges.
 Verdict short_steps(const Case& run) {
   const double first = run.settings.number("alpha");
+  const SolverOptions& schedule = run.settings.schedule();
+  const bool cosine = schedule.lr_schedule == LrSchedule::cosine;
+  if (!cosine && schedule.lr_milestones.empty()) return {};  // It is still warming up.
   if (!needs_a_cause(run) || run.learning_rate > first / 50) return {};
-  return Finding{Cause::rate_decay,
-                 "the learning rate has decayed",
-                 fmt::format("Milestones have cut it from {:g} to {:g}.", first, run.learning_rate),
-                 {{"lr_gamma", "1"}}};
+  return Finding{
+      Cause::rate_decay,
+      "the learning rate has decayed",
+      fmt::format("{} cut it from {:g} to {:g}.", cosine ? "The cosine has" : "Milestones have",
+                  first, run.learning_rate),
+      {cosine ? Advice{"lr_schedule", "constant"} : Advice{"lr_gamma", "1"}}};
 }
 
 bool sums_narrowly(const RunSettings& settings) {
@@ -393,7 +398,10 @@ Verdict sampling_noise(const Case& run) {
   if (!run.stalled || settings.reduces_variance() || !evidence.step_norm) return {};
   std::optional<double> signal = run.gradient_norm;
   // Without the full gradient, the weights' net movement gives the mean of an epoch's estimates.
-  if (!signal && evidence.delta_norm) {
+  // That needs steps in proportion to the estimates, by one factor throughout the epoch.
+  const bool proportional = !settings.adamw() && settings.number("clip_grad_norm") == 0 &&
+                            settings.schedule().lr_schedule == LrSchedule::constant;
+  if (!signal && evidence.delta_norm && proportional) {
     signal = *evidence.delta_norm * (1 - settings.number("momentum")) /
              (run.learning_rate * run.steps_per_epoch);
   }

@@ -36,7 +36,7 @@ double least_first_gradient(const Trace& trace) {
 // A loss f is never negative, so along a weight with the gradient g its curvature is at least
 // g²/2f. That shows a feature's scale, which a norm over all the weights hides.
 double least_curvature(const Trace& trace, const RunSettings& settings, double first_loss) {
-  const double lambda = settings.number("reg");
+  const double lambda = settings.penalty();
   if (lambda > 0 || !(first_loss > 0)) return lambda;
   const double gradient = least_first_gradient(trace);
   return gradient / (2 * first_loss) * gradient;
@@ -50,7 +50,7 @@ bool is_at_optimum(const EndPoint& end, double curvature) {
 }
 
 bool gradient_misleads(const Trace& trace, const RunSettings& settings, const EndPoint& end) {
-  if (settings.number("reg") > 0) return false;
+  if (settings.penalty() > 0) return false;
   // A wrongly classed example has a loss of ln 2 at least. With none, there is no optimum.
   const bool separated = settings.text("model") != "linreg" &&
                          end.loss * settings.number("train_size") < std::numbers::ln2;

@@ -9,6 +9,7 @@
 #include "causes.hpp"
 #include "convergence.hpp"
 #include "curve.hpp"
+#include "halp/solvers/schedule.hpp"
 
 namespace halp {
 namespace {
@@ -18,6 +19,7 @@ std::string describe(const RunSettings& settings) {
   std::string line =
       fmt::format("{} on {}: {} in {}, rounding {}, scaling {}", text("model"), text("dataset"),
                   text("solver"), text("format"), text("rounding"), text("scaling"));
+  if (settings.adamw()) line += ", AdamW";
   if (!settings.text("update_rule").empty()) line += ", update rule " + text("update_rule");
   return settings.bit_centered() ? line + ", centre " + text("center_format") : line;
 }
@@ -74,9 +76,9 @@ struct Progress {
     gradient_in_fp64 = !uses_own || own_in_fp64;
     epoch_loss = by_epoch("train_loss");
     loss = own.size() >= Curve::enough ? by_period("loss") : epoch_loss;
-    const auto steps = static_cast<double>(trace.steps.rows());
-    learning_rate = learning_rate_at(
-        settings.schedule(), static_cast<std::size_t>(std::max(steps - 1, 0.0) / steps_per_epoch));
+    const Schedule schedule(settings.schedule(),
+                            static_cast<std::size_t>(std::min(steps_per_epoch, 0x1p32)));
+    learning_rate = schedule.learning_rate(std::max<std::size_t>(trace.steps.rows(), 1) - 1);
     if (own.size() > 0) start = own.value(0);
     if (!start && trace.steps.rows() > 0) start = trace.steps["grad_norm"].front();
   }
@@ -237,10 +239,10 @@ Grounds judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& setti
               const Progress& progress) {
   const Curve& curve = progress.measure();
   const Evidence evidence(trace, curve.step(std::max(curve.tail(), curve.size() / 2)),
-                          settings.number("reg"));
+                          settings.penalty());
   const bool enough = curve.size() >= Curve::enough;
   const bool level = enough && !progress.improving();
-  Grounds grounds{progress.growth(), settings.convex() && settings.number("reg") > 0};
+  Grounds grounds{progress.growth(), settings.convex() && settings.penalty() > 0};
   bool converged = false;
   bool lopsided = false;
   if (progress.has_gradient() && progress.loss.size() > 0 && !grounds.rise) {

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "halp/solvers/schedule.hpp"
 #include "halp/solvers/train.hpp"
 
 namespace halp {
@@ -96,7 +97,8 @@ Tensor ExactObjective::number(const Program& program, std::initializer_list<Oper
   return result;
 }
 
-ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensors& weights) {
+ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensors& weights,
+                                                RandomStream masks) {
   const auto copy = [&](const Tensor& x) {
     Tensor result = engine_.empty(x.shape(), x.precision(), x.contents());
     std::vector<double> elements(x.size());
@@ -109,7 +111,8 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
   const PrecisionPolicy policy = PrecisionPolicy::uniform(fp64);
   pass_.begin(Pass::Kind::plain, policy,
               {.parameters = std::span(weights).first(trained),
-               .buffers = std::span(weights).subspan(trained)},
+               .buffers = std::span(weights).subspan(trained),
+               .masks = masks},
               RandomStream());
   PendingScalars pending(engine_.backend());
   const PendingScore score = run_.problem.model.start(pass_, exact, pending);
@@ -118,11 +121,12 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
 
 // f = Σ sᵢ·fᵢ + ½λ‖w‖² and ∇f = Σ sᵢ·∇fᵢ + λw, where the shares sᵢ sum to 1.
 ExactObjective::Value ExactObjective::evaluate(std::span<const Batch> batches,
-                                               const Tensors& weights, double seconds) {
+                                               const Tensors& weights, std::size_t step,
+                                               double seconds) {
   static const Program divide = Program::trace([](const Expr& a, const Expr& b) { return a / b; });
   static const Program multiply =
       Program::trace([](const Expr& a, const Expr& b) { return a * b; });
-  const double lambda = run_.options.weight_decay;
+  const double lambda = run_.options.penalty();
   Value mean{engine_.zeros({}, fp64), {}};
   for (std::size_t i = 0; i < run_.problem.model.parameters().size(); ++i) {
     mean.gradient.push_back(engine_.empty(weights[i].shape(), fp64));
@@ -130,11 +134,12 @@ ExactObjective::Value ExactObjective::evaluate(std::span<const Batch> batches,
     if (lambda != 0) add(mean.loss, lambda / 2, engine_.total_squares(weights[i]));
   }
   const std::vector<double> counts = batch_weights(batches, run_.options);
+  const RandomStream masks = Schedule(run_.options, run_.problem.train.size()).masks(step);
   const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
     const Tensor count = upload({&counts[batch], 1}, {});
     const Tensor share = number(divide, {count, total});
-    const auto [loss, gradient] = run_batch(batches[batch], weights);
+    const auto [loss, gradient] = run_batch(batches[batch], weights, masks.fork(batch));
     add(mean.loss, share, loss);
     for (std::size_t i = 0; i < gradient.size(); ++i) add(mean.gradient[i], share, gradient[i]);
     run_.progress(seconds * counts[batch] / total);

@@ -38,9 +38,11 @@ class ExactObjective {
     Tensors gradient;
   };
   /// The loss on one batch, and its gradient, at these parameters and buffers.
-  Value run_batch(const Batch& batch, const Tensors& weights);
-  /// Their means over some batches, regulariser included. `seconds` are reported as progress.
-  Value evaluate(std::span<const Batch> batches, const Tensors& weights, double seconds = 0);
+  Value run_batch(const Batch& batch, const Tensors& weights, RandomStream masks = RandomStream());
+  /// Their means over some batches, regulariser included, with the dropout masks that the run has
+  /// at `step`. `seconds` are reported as progress.
+  Value evaluate(std::span<const Batch> batches, const Tensors& weights, std::size_t step = 0,
+                 double seconds = 0);
 
  private:
   const AuditedRun& run_;

@@ -96,7 +96,7 @@ class Search {
       : allowance_(allowance),
         prices_(prices),
         softmax_(softmax),
-        lambda_(allowance.run.options.weight_decay),
+        lambda_(allowance.run.options.penalty()),
         examples_(allowance.run, like.rows()),
         scales_(examples_.scales()),
         ridge_((lambda_ * scales_).cwiseProduct(scales_)),

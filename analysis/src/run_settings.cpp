@@ -17,7 +17,13 @@ RunSettings::RunSettings(const std::string& config) {
   }
   own_data_ = settings.contains("data_notes");
   schedule_.learning_rate = number("alpha", 1);
+  const auto count = [this](const char* key, double least) {
+    return static_cast<std::size_t>(std::clamp(number(key), least, 0x1p32));
+  };
   schedule_.lr_gamma = number("lr_gamma");
+  schedule_.warmup_steps = count("warmup_steps", 0);
+  schedule_.cosine_epochs = count("cosine_epochs", 1);
+  if (text("lr_schedule") == "cosine") schedule_.lr_schedule = LrSchedule::cosine;
   for (const nlohmann::json& epoch : settings.value("lr_milestones", nlohmann::json())) {
     if (epoch.is_number_unsigned()) schedule_.lr_milestones.push_back(epoch);
   }

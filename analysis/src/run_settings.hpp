@@ -29,9 +29,14 @@ class RunSettings {
   bool reduces_variance() const { return number("reduces_variance") != 0; }
   bool fixed_point() const { return numbers_.contains("mu") || numbers_.contains("fixed_step"); }
   bool scaled() const { return text("scaling") == "tensor"; }
+  bool adamw() const { return text("optimizer") == "adamw"; }
+  /// See SolverOptions::penalty.
+  double penalty() const { return adamw() ? 0 : number("reg"); }
   bool convex() const { return text("model") == "linreg" || text("model") == "logreg"; }
   /// Whether the user's file was trained on with its features at their own scales.
-  bool raw_features() const { return own_data_ && number("standardize") == 0; }
+  bool raw_features() const {
+    return own_data_ && number("standardize") == 0 && number("vocabulary") == 0;
+  }
   /// Whether every role and layer has one of these formats.
   bool formats_among(std::initializer_list<std::string_view> names) const;
   /// Whether the solver finds its own full gradient in fp64.
@@ -39,7 +44,7 @@ class RunSettings {
 
   /// A later one wins.
   const std::vector<LayerOverride>& layer_overrides() const { return overrides_; }
-  /// The run's options, as far as learning_rate_at needs them.
+  /// The run's options, as far as Schedule::learning_rate needs them.
   const SolverOptions& schedule() const { return schedule_; }
 
  private:

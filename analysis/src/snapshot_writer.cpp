@@ -65,8 +65,9 @@ SnapshotWriter::SnapshotWriter(LiveFile& file, const FiniteSum& sum) : file_(fil
   std::vector<double> layout;
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
-    for (const auto& [name, shape, initial] : trained ? sum.parameters() : sum.buffers()) {
-      names.push_back(name);
+    for (const Parameter& tensor : trained ? sum.parameters() : sum.buffers()) {
+      const Shape& shape = tensor.shape;
+      names.push_back(tensor.name);
       for (const std::size_t count : {std::size_t{trained}, offset, shape.size(), shape.rank(),
                                       shape[0], shape[1], shape[2], shape[3]}) {
         layout.push_back(static_cast<double>(count));

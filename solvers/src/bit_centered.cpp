@@ -47,7 +47,7 @@ class BitCentered final : public Solver {
     const double alpha = alpha_in_estimate(step);
     const PendingScalars::Entry squares = update(
         delta_, "delta", {objective_.gradients(), variance_reduced_ ? offset_ : centers.offset},
-        step, alpha / alpha_in_estimate(recentered_at_));
+        step, alpha / alpha_in_estimate(recentered_at_), copies_);
     return {score, squares, objective_.post_squared_weights(center_, delta_), alpha};
   }
 
@@ -73,7 +73,7 @@ class BitCentered final : public Solver {
     delta_ = tensors_.zeros(Role::weight, center_.size());
     const auto [loss, mean] = prepare_period(step);
     return {step, loss + objective_.regularizer(center_),
-            std::sqrt(objective_.squared_norm(mean, objective_.options().weight_decay, center_)),
+            std::sqrt(objective_.squared_norm(mean, objective_.options().penalty(), center_)),
             std::sqrt(moved)};
   }
 
@@ -126,7 +126,7 @@ class BitCentered final : public Solver {
     for (std::size_t i = 0; i < offset.size(); ++i) {
       offset[i] = tensors_.empty(i, Role::gradient);
       objective_.engine().map(program,
-                              {gradient[i], center_[i], alpha, objective_.options().weight_decay},
+                              {gradient[i], center_[i], alpha, objective_.options().penalty()},
                               {offset[i]}, tensors_.site(i, "gradient at the centre", random));
     }
   }

@@ -255,8 +255,7 @@ double BlowUpDetector::loss_at(const Tensors& w, const PrecisionPolicy& policy,
   double squares = 0;
   for (std::size_t i = 0; i < objective_.tensors().trained(); ++i)
     squares += engine.squared_norm(w[i]);
-  return sum / static_cast<double>(batches.size()) +
-         objective_.options().weight_decay / 2 * squares;
+  return sum / static_cast<double>(batches.size()) + objective_.options().penalty() / 2 * squares;
 }
 
 }  // namespace halp

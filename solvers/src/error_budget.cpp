@@ -88,7 +88,7 @@ std::vector<GradientError> split_error(Objective& objective, const SampledStep& 
   for (auto& [gradient, rest, exact, variance] : moments_over_batches(objective, step)) {
     const std::size_t i = errors.size();
     const double sampling = distance(exact, gradient);
-    add_multiple(rest, objective.options().weight_decay, step.weights[i].values);
+    add_multiple(rest, objective.options().penalty(), step.weights[i].values);
     add_multiple(gradient, 1, rest);
     add_multiple(exact, 1, rest);
     const std::vector<double>& estimate = step.estimate[i].values;

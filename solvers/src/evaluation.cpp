@@ -40,7 +40,7 @@ double exact_gradient_norm(Objective& objective, const Tensors& w) {
                          objective.state(Purpose::gradient, exact), RandomStream());
   };
   const Tensors gradient = objective.mean(run_batch, fp64, true).gradient;
-  return std::sqrt(objective.squared_norm(gradient, objective.options().weight_decay, exact));
+  return std::sqrt(objective.squared_norm(gradient, objective.options().penalty(), exact));
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ class FixedPointSolver final : public Solver {
       at_snapshot_.assign(objective_.gradients().begin(), objective_.gradients().end());
     }
     const PendingScore score = run(batch, Purpose::step, w_);
-    const auto squares =
-        update(codes_, "code", {objective_.gradients(), at_snapshot_, offset_}, step, step_);
+    const auto squares = update(codes_, "code", {objective_.gradients(), at_snapshot_, offset_},
+                                step, step_, std::span(held_).first(centered() ? held_.size() : 0));
     decode();
     return {score, squares, objective_.post_squared_weights(w_)};
   }
@@ -92,7 +92,7 @@ class FixedPointSolver final : public Solver {
   }
 
   double norm_with_decay(const Tensors& gradient, const Tensors& w) {
-    return std::sqrt(objective_.squared_norm(gradient, objective_.options().weight_decay, w));
+    return std::sqrt(objective_.squared_norm(gradient, objective_.options().penalty(), w));
   }
 
   // sum = a + factor·b
@@ -155,7 +155,7 @@ class FixedPointSolver final : public Solver {
       snapshot_ = tensors_.convert(w_, wide_, "snapshot");
     }
     const auto [loss, mean] = full_pass(w_);
-    const double decay = centered() ? objective_.options().weight_decay : 0;
+    const double decay = centered() ? objective_.options().penalty() : 0;
     for (std::size_t i = 0; i < offset_.size(); ++i) {
       add(mean[i], decay, w_[i], offset_[i], tensors_.site(i, "full gradient"));
     }

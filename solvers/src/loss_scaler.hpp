@@ -21,6 +21,8 @@ class LossScaler {
   Operand scale() const { return scales() ? Operand(scale_) : Operand(1); }
   /// Not 0 if the step whose gradients were last inspected is to be skipped.
   Operand skip() const { return dynamic() ? Operand(overflows_) : Operand(); }
+  /// How many steps have been skipped before this one.
+  Operand skipped() const { return dynamic() ? Operand(skipped_steps_) : Operand(); }
 
   /// Looks for infinities and NaNs, before an update.
   void inspect(std::span<const Tensor> gradients);

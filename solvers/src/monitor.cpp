@@ -95,7 +95,7 @@ HostTensors Monitor::exact_weights() const {
 
 void Monitor::read_gradient(const Tensors& mean, double factor) {
   read_all(objective_.engine(), mean, gradient_);
-  const double lambda = objective_.options().weight_decay;
+  const double lambda = objective_.options().penalty();
   for (std::size_t i = 0; i < gradient_.size(); ++i) {
     if (factor != 1) {
       for (double& g : gradient_[i].values) g /= factor;

@@ -7,7 +7,6 @@
 #include "built_in.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
-#include "halp/numerics/permutation.hpp"
 
 namespace halp {
 namespace {
@@ -109,6 +108,54 @@ void require_valid(const FixedPoint& fixed, const SolverOptions& options) {
       "paper's numerics, intB is an ordinary format");
 }
 
+/// The moments are of the gradient without its loss scale. One that underflows is no small error,
+/// as Adam's step does not shrink with the gradient until that is below ε.
+void require_range_for_moments(const LossScaling& scaling, const SolverOptions& options) {
+  const PrecisionPolicy& policy = options.precision;
+  const double least_gradient = policy[Role::gradient].format.min_positive() / scaling.scale;
+  for (const auto& [format, rounding, own_scale] : policy.all(Role::momentum)) {
+    if (own_scale != Scaling::none || format.blocks ||
+        format.min_positive() <= std::max(least_gradient, options.adam.epsilon)) {
+      continue;
+    }
+    throw InputError(fmt::format(
+        "AdamW's moments in {} would lose the small gradients that the loss scale saves. Use "
+        "master weights, or a momentum format with more range, such as bf16",
+        format_name(format)));
+  }
+}
+
+void require_valid(const AdamOptions& adam, const SolverOptions& options) {
+  if (options.update_rule) throw InputError("an update rule takes the place of AdamW: give one");
+  if (options.momentum != 0) {
+    throw InputError("AdamW has beta1 in the place of momentum, so momentum must be 0");
+  }
+  require(adam.beta1 >= 0 && adam.beta1 < 1, "AdamW's beta1", adam.beta1, "from 0 to below 1");
+  require(adam.beta2 >= 0 && adam.beta2 < 1, "AdamW's beta2", adam.beta2, "from 0 to below 1");
+  // Below that, the square of a gradient of ε's size underflows in `float` registers.
+  require(adam.epsilon >= 1e-18, "AdamW's epsilon", adam.epsilon, "at least 1e-18");
+  if (options.loss_scaling) require_range_for_moments(*options.loss_scaling, options);
+}
+
+void require_valid_schedule(const SolverOptions& options) {
+  require(options.lr_gamma > 0, "lr_gamma", options.lr_gamma, "positive");
+  std::size_t previous = 0;
+  for (const std::size_t milestone : options.lr_milestones) {
+    if (milestone <= previous) {
+      throw InputError(fmt::format(
+          "lr_milestones must be positive and increasing, but {} follows {}", milestone, previous));
+    }
+    previous = milestone;
+  }
+  const double last = learning_rate_at(options, previous);
+  require(last > 0, "the learning rate after the last milestone", last, "positive");
+  if (options.lr_schedule == LrSchedule::cosine && options.cosine_epochs > 0 &&
+      options.cosine_epochs < options.epochs) {
+    throw InputError(fmt::format("the cosine reaches 0 after epoch {}, so there cannot be {}",
+                                 options.cosine_epochs, options.epochs));
+  }
+}
+
 }  // namespace
 
 bool has_fixed_point_form(const NamedSolver& solver) {
@@ -138,14 +185,6 @@ double learning_rate_at(const SolverOptions& options, std::size_t epoch) {
   return rate;
 }
 
-std::size_t Schedule::batch_at(std::size_t step) const {
-  if (!options_.shuffle) return step % batches();
-  const std::size_t epoch = step / batches();
-  if (order_epoch_ != epoch) order_ = random_permutation(batches(), random(Use::order, epoch));
-  order_epoch_ = epoch;
-  return order_[step % batches()];
-}
-
 Precision snapshot_sum_precision(const SolverOptions& options) {
   const Precision gradient = options.precision[Role::gradient];
   if (options.paper && !options.precision.master_weights) return gradient;
@@ -162,19 +201,13 @@ void require_valid(const SolverOptions& options) {
   require(options.learning_rate > 0, "learning_rate", options.learning_rate, "positive");
   require(options.momentum >= 0, "momentum", options.momentum, "not negative");
   require(options.weight_decay >= 0, "weight_decay", options.weight_decay, "not negative");
-  require(options.lr_gamma > 0, "lr_gamma", options.lr_gamma, "positive");
-  std::size_t previous = 0;
-  for (const std::size_t milestone : options.lr_milestones) {
-    if (milestone <= previous) {
-      throw InputError(fmt::format(
-          "lr_milestones must be positive and increasing, but {} follows {}", milestone, previous));
-    }
-    previous = milestone;
+  if (const auto limit = options.clip_grad_norm) {
+    require(*limit > 0, "clip_grad_norm", *limit, "positive");
   }
-  const double last = learning_rate_at(options, previous);
-  require(last > 0, "the learning rate after the last milestone", last, "positive");
+  require_valid_schedule(options);
   if (options.fixed_point) require_valid(*options.fixed_point, options);
   if (options.loss_scaling) require_valid(*options.loss_scaling, options);
+  if (options.optimizer == Optimizer::adamw) require_valid(options.adam, options);
   if (options.precision.master_weights && options.solver.family == Family::bit_centered) {
     throw InputError(fmt::format(
         "{} takes no master weights, as its centre is already wide: they are for SGD and SVRG",

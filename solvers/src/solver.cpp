@@ -15,8 +15,9 @@ Solver::Numbers Solver::numbers() { return updater_->scaler().numbers(); }
 
 PendingScalars::Entry Solver::update(const Tensors& w, std::string_view what,
                                      const std::array<std::span<const Tensor>, 3>& tensors,
-                                     std::size_t step, double factor) {
-  return updater_->apply(w, what, tensors, step, factor);
+                                     std::size_t step, double factor,
+                                     std::span<const Tensor> centers) {
+  return updater_->apply(w, what, tensors, step, factor, centers);
 }
 
 double Solver::alpha_in_estimate(std::size_t step) const {
@@ -61,7 +62,7 @@ RecenteringEvent PlainSolver::full_gradient(std::size_t step, const Tensors& w, 
       schedule_.random(Use::full_gradient, step));
   mean = std::move(found.gradient);
   const double scale = options.loss_scaling ? options.loss_scaling->scale : 1;
-  const double squares = objective_.squared_norm(mean, scale * options.weight_decay, w);
+  const double squares = objective_.squared_norm(mean, scale * options.penalty(), w);
   return {step, found.loss + objective_.regularizer(w), std::sqrt(squares) / scale, NAN};
 }
 

@@ -27,12 +27,6 @@ const SavedTensor& find_tensor(const SavedTensors& tensors, std::string_view gro
   return saved;
 }
 
-std::vector<double> values_times(const SavedTensor& tensor, double factor) {
-  std::vector<double> values = tensor.elements;
-  for (double& x : values) x = std::ldexp(x, tensor.scale) * factor;
-  return values;
-}
-
 /// Calls `visit(group, parameter, tensor)` for all that a solver holds.
 template <class Visit>
 void visit_held(Solver& solver, const Objective& objective, const Visit& visit) {
@@ -45,18 +39,23 @@ void visit_held(Solver& solver, const Objective& objective, const Visit& visit) 
 
 }  // namespace
 
+std::vector<double> SavedTensor::values(double factor) const {
+  std::vector<double> numbers = elements;
+  for (double& x : numbers) x = std::ldexp(x, scale) * factor;
+  return numbers;
+}
+
 WarmStart to_warm_start(SolverState state) {
   WarmStart start{std::move(state.groups["weights"]), std::move(state.groups["momentum"])};
   for (const auto& [name, delta] : state.groups["delta"]) {
-    std::vector<double> sum =
-        values_times(find_tensor(start.weights, "weights", {name, delta.shape}), 1);
+    std::vector<double> sum = find_tensor(start.weights, "weights", {name, delta.shape}).values();
     for (std::size_t i = 0; i < sum.size(); ++i) {
       sum[i] += std::ldexp(delta.elements.at(i), delta.scale);
     }
     start.weights[name] = {delta.shape, std::move(sum)};
   }
   for (auto& [name, momentum] : start.momenta) {
-    momentum = {momentum.shape, values_times(momentum, 1 / state.momentum_factor)};
+    momentum = {momentum.shape, momentum.values(1 / state.momentum_factor)};
   }
   return start;
 }
@@ -116,9 +115,9 @@ void warm_start(Solver& solver, const Objective& objective, const WarmStart& sta
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const auto saved = from.find(objective.tensors().describe(i).name);
       if (saved == from.end()) continue;
-      tensors[i] = objective.engine().from_values(
-          values_times(saved->second, factor), tensors[i].shape(), tensors[i].precision(),
-          tensors[i].contents(), objective.tensors().site(i, what, random));
+      tensors[i] = objective.engine().from_values(saved->second.values(factor), tensors[i].shape(),
+                                                  tensors[i].precision(), tensors[i].contents(),
+                                                  objective.tensors().site(i, what, random));
     }
   };
   const Solver::Groups groups = solver.updater().with_state(solver.held());

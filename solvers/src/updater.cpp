@@ -3,74 +3,56 @@
 #include <fmt/format.h>
 
 #include "halp/emu/error.hpp"
+#include "update_rules.hpp"
 
 namespace halp {
 namespace {
 
-/// v = ρv + g, then w -= αv.
-class Momentum final : public UpdateRule {
- public:
-  explicit Momentum(double rho) : rho_(rho) {}
-
-  std::string name() const override { return "momentum"; }
-  bool takes_alpha_in_estimate() const override { return true; }
-  std::vector<std::string> state_names() const override {
-    return std::vector<std::string>(rho_ != 0 ? 1 : 0, "momentum");
-  }
-  // Where v contains α, a step with a new α exchanges the old one for it.
-  std::array<double, most> coefficients(std::size_t /*step*/, double alpha_ratio) const override {
-    return {rho_ * alpha_ratio};
-  }
-  std::vector<Expr> next_state(const Terms& t) const override {
-    const Expr sum = t.op(t.coefficients[0] * t.state[0]) + t.parts.main;
-    return {t.parts.offset.is_zero() ? sum : t.op(sum) + t.parts.offset};
-  }
-  Expr step(const Terms& t) const override {
-    return t.alpha * (rho_ != 0 ? t.state[0] : t.op(t.g));
-  }
-
- private:
-  double rho_;
-};
-
 /// The inputs of the programs, as symbols or as operands.
 template <class T>
 struct Inputs {
-  T w{}, alpha{}, lambda{}, factor{}, length{}, scale{}, skip{};
+  T w{}, center{}, alpha{}, lambda{}, factor{}, length{}, scale{}, skip{}, clip{}, steps{},
+      skipped{};
   std::array<T, 3> tensors{};
   std::array<T, UpdateRule::most> stored{};  // What the first program replaces.
   std::array<T, UpdateRule::most> coefficients{};
 
   auto flat() const {
-    std::array<T, 10 + 2 * UpdateRule::most> all{w, alpha, lambda, factor, length, scale, skip};
-    auto next = std::ranges::copy(tensors, all.begin() + 7).out;
+    std::array<T, 14 + 2 * UpdateRule::most> all{w,     center, alpha, lambda, factor, length,
+                                                 scale, skip,   clip,  steps,  skipped};
+    auto next = std::ranges::copy(tensors, all.begin() + 11).out;
     std::ranges::copy(coefficients, std::ranges::copy(stored, next).out);
     return all;
   }
 };
 
-Inputs<Expr> symbols(std::size_t count) {
-  const std::vector<Expr> x = detail::inputs(count);
-  return {x[0],
-          x[1],
-          x[2],
-          x[3],
-          x[4],
-          x[5],
-          x[6],
-          {x[7], x[8], x[9]},
-          {x[10], x[11], x[12], x[13]},
-          {x[14], x[15], x[16], x[17]}};
+Inputs<Expr> symbols() {
+  std::size_t count = 0;
+  const auto x = [&count] { return Expr::input(count++); };  // A braced list runs left to right.
+  return {x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          x(),
+          {x(), x(), x()},
+          {x(), x(), x(), x()},
+          {x(), x(), x(), x()}};
 }
 
 }  // namespace
 
 Updater::Updater(Objective& objective, Estimate (*formula)(const EstimateTerms&), Solver::Rate rate)
     : objective_(objective),
-      rule_(objective.options().update_rule),
+      rule_(make_update_rule(objective.options())),
       rate_(rate),
-      scaler_(objective) {
-  if (!rule_) rule_ = std::make_shared<Momentum>(objective.options().momentum);
+      scaler_(objective),
+      clipper_(objective) {
   if (rate == Solver::Rate::in_estimate && !rule_->takes_alpha_in_estimate()) {
     rate_ = Solver::Rate::in_step;
   }
@@ -78,18 +60,40 @@ Updater::Updater(Objective& objective, Estimate (*formula)(const EstimateTerms&)
   for (Tensors& tensors : state_) {
     tensors = objective.tensors().zeros(Role::momentum, objective.tensors().trained());
   }
+  trace_programs(formula);
+}
 
-  const std::size_t count = Inputs<Expr>().flat().size();
-  Inputs<Expr> x = symbols(count);
+void Updater::trace_programs(Estimate (*formula)(const EstimateTerms&)) {
+  const SolverOptions& options = objective_.options();
+  const bool in_codes = rate_ == Solver::Rate::per_factor;
+  Inputs<Expr> x = symbols();
+  const std::size_t count = x.flat().size();
   for (Expr& tensor : x.tensors) tensor = scaler_.scales() ? tensor / x.scale : tensor;
   Expr (*op)(const Expr&) = [](const Expr& value) { return value; };
-  if (objective.options().paper && rate != Solver::Rate::per_factor) op = narrow;
+  if (options.paper && !in_codes) op = narrow;
   const auto unless_skipped = [&](const Expr& kept, const Expr& changed) {
     return scaler_.dynamic() ? select(x.skip, kept, changed) : changed;
   };
-  const auto [main, offset] = formula({x.w, x.tensors, x.alpha, x.lambda, x.factor, op});
-  const Expr g = offset.is_zero() ? main : op(main) + offset;
-  const UpdateRule::Terms terms{g, x.length, x.stored, x.coefficients, {main, offset}, op};
+  const Expr weight = x.center + (in_codes ? x.factor * x.w : x.w);
+  Estimate parts = formula({x.w, x.tensors, x.alpha, x.lambda, x.factor, op});
+  const Expr estimate = unless_skipped(0, parts.main + parts.offset);
+  if (clipper_.clips()) {
+    // With p for the penalty's part, c·(g - p) + p = c·g + (1 - c)·p. That is g itself where c = 1,
+    // even though p has only a narrow copy of a centre.
+    const Expr penalty = options.penalty() != 0 ? x.alpha * x.lambda * weight : Expr();
+    squares_ = Program(std::array{total_squares(estimate - penalty)}, count);
+    parts = {x.clip * parts.main + (1 - x.clip) * penalty, x.clip * parts.offset};
+  }
+  const UpdateRule::Terms terms{
+      .g = parts.offset.is_zero() ? parts.main : op(parts.main) + parts.offset,
+      .alpha = x.length,
+      .state = x.stored,
+      .coefficients = x.coefficients,
+      .parts = parts,
+      .op = op,
+      .w = weight,
+      .decay = options.penalty() != options.weight_decay ? options.weight_decay : Expr(),
+      .count = x.steps - x.skipped};
 
   const Expr moved = x.w - rule_->step(terms);
   std::vector<Expr> results = state_.empty() ? std::vector{moved} : rule_->next_state(terms);
@@ -101,7 +105,6 @@ Updater::Updater(Objective& objective, Estimate (*formula)(const EstimateTerms&)
   for (std::size_t k = 0; k < results.size(); ++k) {
     results[k] = unless_skipped(x.stored.at(k), results[k]);
   }
-  const Expr estimate = unless_skipped(0, main + offset);
   results.push_back(total_squares(estimate));
   estimate_ = Program({&estimate, 1}, count);
   first_ = Program(results, count);
@@ -137,30 +140,48 @@ double Updater::step_length(double alpha, double factor) const {
 
 PendingScalars::Entry Updater::apply(const Tensors& w, std::string_view what,
                                      const std::array<std::span<const Tensor>, 3>& tensors,
-                                     std::size_t step, double factor) {
+                                     std::size_t step, double factor,
+                                     std::span<const Tensor> centers) {
   Engine& engine = objective_.engine();
   const ParameterTensors& parameters = objective_.tensors();
   const RandomStream random = objective_.schedule().random(Use::update, step);
   const double alpha = state_factor(step + 1);
   Inputs<Operand> x{.alpha = alpha,
-                    .lambda = objective_.options().weight_decay,
+                    .lambda = objective_.options().penalty(),
                     .factor = factor,
                     .length = step_length(objective_.schedule().learning_rate(step), factor),
                     .scale = scaler_.scale(),
-                    .skip = scaler_.skip()};
+                    .skip = scaler_.skip(),
+                    .clip = clipper_.factor(),
+                    .steps = static_cast<double>(step + 1),
+                    .skipped = scaler_.skipped()};
   std::ranges::copy(rule_->coefficients(step, alpha / state_factor(step)), x.coefficients.begin());
+  const auto choose = [&](std::size_t i) {
+    x.w = w[i];
+    if (!centers.empty()) x.center = centers[i];
+    for (std::size_t k = 0; k < tensors.size(); ++k) {
+      if (!tensors.at(k).empty()) x.tensors.at(k) = tensors.at(k)[i];
+    }
+  };
   scaler_.inspect(tensors[0]);
+  if (clipper_.clips()) {
+    for (std::size_t i = 0; i < parameters.trained(); ++i) {
+      choose(i);
+      const Tensor part = clipper_.part(i);
+      engine.map(squares_, w[i].shape(), x.flat(), {&part, 1}, w[i].precision(),
+                 parameters.site(i, "gradient's norm", random.fork(2)));
+    }
+    clipper_.find_factor(alpha);
+  }
+
   PendingScalars& pending = objective_.pending();
   const std::size_t first_part = pending.size();
   const std::size_t stored = std::max<std::size_t>(state_.size(), 1);
   for (std::size_t i = 0; i < parameters.trained(); ++i) {
     std::array<Tensor, UpdateRule::most + 1> outputs;
-    x.w = w[i];
+    choose(i);
     for (std::size_t k = 0; k < stored; ++k) {
       x.stored.at(k) = outputs.at(k) = state_.empty() ? w[i] : state_[k][i];
-    }
-    for (std::size_t k = 0; k < tensors.size(); ++k) {
-      if (!tensors.at(k).empty()) x.tensors.at(k) = tensors.at(k)[i];
     }
     const auto store = [&, inputs = x.flat()](const Program& program, std::span<const Tensor> to,
                                               const Site& site) {

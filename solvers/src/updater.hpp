@@ -1,6 +1,7 @@
 // Joins a solver's estimate and an UpdateRule into the programs that move the weights.
 #pragma once
 
+#include "clipper.hpp"
 #include "loss_scaler.hpp"
 
 namespace halp {
@@ -13,7 +14,7 @@ class Updater {
   /// estimate is 0 and nothing moves.
   PendingScalars::Entry apply(const Tensors& w, std::string_view what,
                               const std::array<std::span<const Tensor>, 3>& tensors,
-                              std::size_t step, double factor);
+                              std::size_t step, double factor, std::span<const Tensor> centers);
 
   /// A solver's groups, and the rule's state beside them.
   Solver::Groups with_state(Solver::Groups groups);
@@ -24,14 +25,17 @@ class Updater {
   Tensors* estimates = nullptr;  // If set, apply() appends each parameter's estimate, in fp64.
 
  private:
+  void trace_programs(Estimate (*formula)(const EstimateTerms&));
   double step_length(double alpha, double factor) const;
 
   Objective& objective_;
   std::shared_ptr<const UpdateRule> rule_;
   Solver::Rate rate_;
   LossScaler scaler_;
+  Clipper clipper_;
   std::vector<Tensors> state_;  // For each of the rule's names.
-  // These three take the same inputs.
+  // These four take the same inputs.
+  Program squares_;   // To the squared norm of the part of g that is clipped.
   Program estimate_;  // To g.
   Program first_;     // To the state, or without any to w; and to ‖g‖².
   Program second_;    // From the stored state to w.

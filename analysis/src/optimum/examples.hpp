@@ -36,7 +36,7 @@ class Examples {
       for (const double y : engine_.values(batch.targets)) targets_.push_back(y);
       if (i + 1 == weights.size() && !piece.empty()) add_piece(piece, batch.inputs.precision());
     }
-    scales_ = sizes.unaryExpr([root = std::sqrt(run.options.weight_decay)](double size) {
+    scales_ = sizes.unaryExpr([root = std::sqrt(run.options.penalty())](double size) {
       const double with_ridge = std::hypot(size, root);
       return std::isnormal(with_ridge) ? std::ldexp(1.0, -std::ilogb(with_ridge)) : 1;
     });

@@ -147,7 +147,7 @@ Status audit_command(std::span<const std::string> arguments) {
   AuditedRun run{experiment->problem(), config.solver, flags->threads};
   AuditReport report{.train_size = experiment->data().train_size,
                      .snapshots = snapshots,
-                     .weight_decay = config.solver.weight_decay};
+                     .weight_decay = config.solver.penalty()};
 
   const bool convex = config.model == "logreg" || config.model == "linreg";
   if (convex && !flags->no_optimum) {

@@ -52,10 +52,10 @@ struct Audit {
   std::optional<Deviation> delta_pass;
 };
 
-/// How many examples some batches hold. For text they are sentences.
+/// How many examples some batches hold. For text they are sentences or passages.
 std::size_t count_examples(std::span<const Batch> batches);
 
-/// The first `examples` of some batches, or all. Batches of text are not cut, but taken whole.
+/// The first `examples` of some batches, or all. Padded or packed batches are taken whole.
 std::vector<Batch> first_examples(std::span<const Batch> batches, std::size_t examples);
 
 /// Audits a snapshot on the first so many training examples.

@@ -48,7 +48,7 @@ struct StepEvent {
   double learning_rate;            ///< α.
   double loss;                     ///< The batch's loss before the step, plus `regularizer`.
   double regularizer;              ///< ½λ‖w‖² after the step.
-  double grad_norm;                ///< The norm of the gradient estimate, before momentum.
+  double grad_norm;                ///< Of the gradient estimate, before clipping and momentum.
   std::optional<double> accuracy;  ///< On the batch, before the step, if asked for.
   std::size_t step;                ///< The steps taken before it, in all epochs.
 };

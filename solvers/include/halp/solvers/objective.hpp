@@ -67,11 +67,11 @@ class Objective {
   }
   /// ‖w + delta‖², to be read later, if the regulariser needs it.
   PendingScalars::Entry post_squared_weights(const Tensors& w, const Tensors& delta = {}) {
-    return options_.weight_decay == 0 ? PendingScalars::Entry() : post_squared_norm(w, 1, delta);
+    return options_.penalty() == 0 ? PendingScalars::Entry() : post_squared_norm(w, 1, delta);
   }
   /// ½λ‖w‖², from that.
   double regularizer(PendingScalars::Entry squared_weights) {
-    return options_.weight_decay / 2 * pending_.read(squared_weights);
+    return options_.penalty() / 2 * pending_.read(squared_weights);
   }
   /// ½λ‖w‖².
   double regularizer(const Tensors& w) { return regularizer(post_squared_weights(w)); }

@@ -64,14 +64,34 @@ struct FixedPoint {
   std::optional<double> step;  ///< LP-SGD's or LP-SVRG's s; by default that at the start.
 };
 
-/// The settings of a run. It minimises the mean loss plus ½λ‖w‖².
+/// The built-in update rules.
+enum class Optimizer : std::uint8_t { momentum, adamw };
+/// The names of the Optimizer values.
+inline constexpr Choices<Optimizer, 2> optimizer_names{"optimizer", {"momentum", "adamw"}};
+
+/// The constants of AdamW, with PyTorch's defaults.
+struct AdamOptions {
+  double beta1 = 0.9;     ///< What a step keeps of the mean of the gradient.
+  double beta2 = 0.999;   ///< What it keeps of the mean of its square.
+  double epsilon = 1e-8;  ///< Added to the root of that mean.
+
+  /// Options are equal when all their fields are.
+  bool operator==(const AdamOptions&) const = default;
+};
+
+/// How α goes on after the warm-up: it stays, or falls to 0 along half a wave of a cosine.
+enum class LrSchedule : std::uint8_t { constant, cosine };
+/// The names of the LrSchedule values.
+inline constexpr Choices<LrSchedule, 2> lr_schedule_names{"schedule", {"constant", "cosine"}};
+
+/// The settings of a run. It minimises the mean loss plus ½λ‖w‖², where λ is penalty().
 struct SolverOptions {
   SolverChoice solver = "sgd";  ///< A name that find_solver knows, or a NamedSolver.
   PrecisionPolicy precision;    ///< Used as given, whatever the solver's name suggests.
   std::size_t epochs = 10;      ///< Passes over the training batches.
   double learning_rate = 0.01;  ///< α, at the start.
   double momentum = 0;          ///< ρ.
-  double weight_decay = 0;      ///< λ.
+  double weight_decay = 0;      ///< λ. Under AdamW it is decoupled: see penalty().
   std::size_t period = 0;       ///< T, the steps from one recentering to the next; 0 for an epoch.
   std::uint64_t seed = 42;      ///< For stochastic rounding and the order of batches.
   bool shuffle = false;         ///< Visit the batches in a new order in each epoch.
@@ -102,9 +122,26 @@ struct SolverOptions {
   std::optional<PrecisionPolicy> asked_precision{};
   std::string input_advice{};                       ///< Ends the message of a Divergence::input.
   std::shared_ptr<const UpdateRule> update_rule{};  ///< Takes the place of `momentum`.
+
+  Optimizer optimizer = Optimizer::momentum;      ///< The rule, unless there is an `update_rule`.
+  AdamOptions adam{};                             ///< For Optimizer::adamw.
+  LrSchedule lr_schedule = LrSchedule::constant;  ///< Milestones multiply it.
+  std::size_t cosine_epochs = 0;  ///< The cosine reaches 0 after so many epochs; 0 for `epochs`.
+  std::size_t warmup_steps = 0;   ///< With N of them, step t < N takes (t + 1)/N of α.
+  /// As PyTorch's clip_grad_norm_: an estimate of the loss's gradient that is longer than this is
+  /// shortened to it. The penalty's part is added afterwards.
+  std::optional<double> clip_grad_norm{};
+
+  /// The objective's λ. It is 0 under a rule that shrinks the weights itself, as AdamW does, for
+  /// then the decay is in no loss and no gradient.
+  double penalty() const {
+    const bool decoupled =
+        update_rule ? update_rule->decouples_weight_decay() : optimizer == Optimizer::adamw;
+    return decoupled ? 0 : weight_decay;
+  }
 };
 
-/// α during an epoch, counted from 0.
+/// α during an epoch, counted from 0, by the milestones alone. Schedule has the rest.
 double learning_rate_at(const SolverOptions& options, std::size_t epoch);
 
 /// The precision in which SVRG without a centre sums its full gradient.

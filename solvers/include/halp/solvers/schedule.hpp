@@ -36,9 +36,7 @@ class Schedule {
   /// T, the steps from one recentering to the next.
   std::size_t period() const { return options_.period > 0 ? options_.period : batches_; }
   /// α at a step.
-  double learning_rate(std::size_t step) const {
-    return learning_rate_at(options_, step / batches_);
-  }
+  double learning_rate(std::size_t step) const;
   /// The training batch that a step takes.
   std::size_t batch_at(std::size_t step) const;
   /// The stream for one use at a step.

@@ -16,7 +16,7 @@ struct EstimateTerms {
   Expr w;                       ///< The weight, or its delta.
   std::array<Expr, 3> tensors;  ///< What Solver::update() is given, divided by any loss scale.
   Expr alpha;                   ///< α where it belongs inside the estimate, and else 1.
-  Expr lambda;                  ///< The weight decay.
+  Expr lambda;                  ///< SolverOptions::penalty().
   Expr factor;                  ///< What Solver::update() is given.
   /// Marks the end of one of the original simulator's tensor operations. SolverOptions::paper
   /// rounds there; any other run rounds only what it stores.
@@ -71,10 +71,12 @@ class Solver {
          Rate rate = Rate::in_step);
 
   /// Moves the parameters in `w`, which messages call `what`, and posts the estimate's squared
-  /// norm. The first of `tensors` is the batch's gradient, and one that is left out is zero.
+  /// norm. The first of `tensors` is the batch's gradient, and one that is left out is zero. If `w`
+  /// holds deltas, `centers` are what they are added to, in a working format.
   PendingScalars::Entry update(const Tensors& w, std::string_view what,
                                const std::array<std::span<const Tensor>, 3>& tensors,
-                               std::size_t step, double factor = 1);
+                               std::size_t step, double factor = 1,
+                               std::span<const Tensor> centers = {});
   /// EstimateTerms::alpha at a step.
   double alpha_in_estimate(std::size_t step) const;
 

@@ -17,6 +17,8 @@ struct SavedTensor {
   std::vector<double> elements;  ///< Values of the tensor's format.
   int scale = 0;                 ///< The exponent of the scale.
 
+  /// Its numbers, times `factor`.
+  std::vector<double> values(double factor = 1) const;
   /// Tensors are equal when all their fields are.
   bool operator==(const SavedTensor&) const = default;
 };

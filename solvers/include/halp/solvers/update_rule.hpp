@@ -39,12 +39,17 @@ class UpdateRule {
 
   /// The symbols of a formula, for one element of one parameter.
   struct Terms {
-    Expr g;                               ///< The gradient estimate, weight decay included.
+    Expr g;                               ///< The gradient estimate, clipped, with any penalty.
     Expr alpha;                           ///< The learning rate: multiply the step by it.
     std::array<Expr, most> state;         ///< In the order of state_names(). It starts at zero.
     std::array<Expr, most> coefficients;  ///< What coefficients() gave for this step.
     Estimate parts;                       ///< g in parts, to repeat the original simulator's sums.
     Expr (*op)(const Expr&);              ///< See EstimateTerms::op.
+    /// The weight, for step(). Under a bit-centred solver it is δ plus the narrow copy of o.
+    Expr w{};
+    Expr decay{};  ///< The weight decay, if the rule decouples it; else 0.
+    /// The updates so far, with this one. A step that dynamic loss scaling skips is none.
+    Expr count{};
   };
 
   virtual ~UpdateRule() = default;
@@ -67,6 +72,8 @@ class UpdateRule {
   /// Whether a bit-centred solver may put α inside g, as the HALP paper does, and give 1 as
   /// Terms::alpha. That suits only a rule that is linear in g: Adam would normalise α away.
   virtual bool takes_alpha_in_estimate() const { return false; }
+  /// Whether the weight decay is left out of the objective and of g, and comes as Terms::decay.
+  virtual bool decouples_weight_decay() const { return false; }
 };
 
 }  // namespace halp
