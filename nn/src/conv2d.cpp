@@ -9,11 +9,12 @@ Conv2d::Conv2d(const std::string& name, Parameters& parameters, const Conv2dOpti
       convolution_{{}, options.outputs, options.kernel, options.stride, options.padding} {
   const auto [channels, outputs, kernel, stride, padding, bias] = options;
   const std::size_t fan_in = kernel * kernel * channels;
-  // Drawn as [outputs, channels, kernel, kernel].
+  const Layout layout{.dims = {outputs, channels, kernel, kernel},
+                      .view = {kernel, kernel, channels, outputs},
+                      .axes = {3, 2, 0, 1}};
   const auto drawn = parameters.fan_in_uniform(outputs * fan_in, fan_in);
-  weight_ = parameters.add(
-      name + ".weight", {kernel, kernel, channels, outputs},
-      transpose_each(transpose_each(drawn, channels, kernel * kernel), outputs, fan_in));
+  weight_ = parameters.add(name + ".weight", {kernel, kernel, channels, outputs},
+                           layout.from_pytorch(drawn), layout);
   if (bias) {
     bias_ = parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, fan_in));
   }

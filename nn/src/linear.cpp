@@ -23,11 +23,13 @@ Linear::Linear(const std::string& name, Parameters& parameters, const Shape& exa
   if (inputs_ == 0) {
     throw InputError(fmt::format("{} cannot take examples of shape {}", name, example.text()));
   }
-  // An image's weights are drawn a channel at a time, and stored a pixel at a time as the image is.
+  // PyTorch flattens an image a channel at a time. Here it lies a pixel at a time.
   const std::size_t channels = example.rank() == 3 ? example[2] : 1;
+  Layout layout;
+  if (channels > 1) layout = {.view = {outputs, inputs_ / channels, channels}, .axes = {0, 2, 1}};
   const auto drawn = parameters.fan_in_uniform(outputs * inputs_, inputs_);
-  weight_ = parameters.add(name + ".weight", {outputs, inputs_},
-                           transpose_each(drawn, channels, inputs_ / channels));
+  weight_ =
+      parameters.add(name + ".weight", {outputs, inputs_}, layout.from_pytorch(drawn), layout);
   bias_ = parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_));
 }
 

@@ -30,7 +30,8 @@ Value zeros(Pass& pass, const Shape& shape) {
 Lstm::Lstm(const std::string& name, Parameters& parameters, std::size_t inputs, std::size_t hidden)
     : Layer(name), hidden_(hidden) {
   const auto add = [&](const char* suffix, const Shape& shape, std::size_t fan_in) {
-    return parameters.add(name + suffix, shape, parameters.fan_in_uniform(shape.size(), fan_in));
+    return parameters.add(name + suffix, shape, parameters.fan_in_uniform(shape.size(), fan_in),
+                          {.keys = {name + suffix + "_l0"}});
   };
   input_weight_ = add(".weight_ih", {4 * hidden, inputs}, inputs);
   input_bias_ = add(".bias_ih", {4 * hidden}, inputs);

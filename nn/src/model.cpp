@@ -38,6 +38,13 @@ PendingScore Model::start(Pass& pass, const Batch& batch, PendingScalars& pendin
   return score;
 }
 
+Tensor Model::output(Pass& pass, const Batch& batch) {
+  const DefaultFloatEnvironment environment;
+  pass.set_widths(batch.widths);
+  pass.set_differentiates(false);
+  return pass.current(network_.forward(pass, pass.input(batch.inputs)));
+}
+
 void require_layer(std::string_view prefix, std::span<const std::string> names) {
   const auto covered = [&](const std::string& name) { return name_covers(prefix, name); };
   if (std::ranges::any_of(names, covered)) return;

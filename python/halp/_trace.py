@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import math
 import os
@@ -14,6 +15,7 @@ import numpy as np
 from . import _core
 from ._arrays import Array, default_float_environment
 from ._core import InputError
+from ._model import TrainedModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -116,10 +118,41 @@ class Trace:
 class Run(Trace):
     """A run's trace, and the model at its end."""
 
-    #: The weights by name, in float64. Under a bit-centred solver, centre plus delta.
+    #: The weights in halp's own layouts, in float64. Under a bit-centred solver, centre plus delta.
     parameters: dict[str, Array] = field(default_factory=dict)
     #: The same for the tensors that are not trained.
     buffers: dict[str, Array] = field(default_factory=dict)
+    _model: TrainedModel = field(default_factory=lambda: TrainedModel([]))
+
+    def state_dict(self, *, numpy: bool = False) -> dict[str, Any]:
+        """Copies of the parameters and buffers, in PyTorch's names and layouts and in float64.
+
+        They are tensors for `module.load_state_dict` if PyTorch is installed, else NumPy arrays.
+
+        Args:
+            numpy: Give NumPy arrays in any case.
+        """
+        state = self._model.state_dict(self.parameters | self.buffers)
+        if numpy or importlib.util.find_spec("torch") is None:
+            return state
+        from_numpy = importlib.import_module("torch").from_numpy
+        return {key: from_numpy(values) for key, values in state.items()}
+
+    def predict(self, X: object) -> Array:
+        """The model's outputs, in float64: for a classifier, the scores before the softmax.
+
+        They are computed as those for the test set were: in the same precision and batches,
+        without dropout, and with batch norm's running statistics.
+
+        Args:
+            X: Examples, laid out as for training. Columns are dropped and standardised as they were
+                there. The transformer takes character ids [passages, characters], and the LSTM word
+                ids [steps, sequences]; both give a row of outputs for each id.
+
+        Raises:
+            InputError: For another shape, a number that is not finite, or an id that is none.
+        """
+        return self._model.predict(self.parameters | self.buffers, X)
 
 
 @default_float_environment

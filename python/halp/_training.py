@@ -12,6 +12,7 @@ from . import _core
 from ._arrays import Array, default_float_environment, dense, to_carrier
 from ._core import InputError
 from ._keywords import with_keywords
+from ._model import TrainedModel
 from ._trace import Run, load_trace, make_trace
 
 Examples = tuple[Any, Any]
@@ -33,7 +34,7 @@ def train(
     RuntimeWarning.
 
     Args:
-        dataset: A name, the path of a CSV, TSV, LIBSVM or npz file, or a pair (X, y). X is
+        dataset: A name, the path of a CSV, TSV, LIBSVM, npz or text file, or a pair (X, y). X is
             [examples, features], or for images [examples, height, width, channels]. y holds
             classes counted from 0, or for `linreg` numbers.
         test_data: With a file or a pair, another that is evaluated after each epoch.
@@ -67,9 +68,12 @@ def train(
 
     options |= {"dataset": dataset, "test_data": test_data, "trace": trace}
     settings = {name.encode(): _setting(value, name) for name, value in options.items()}
-    parameters, buffers, parts = _core.train(settings, training, test, warn, on_epoch)
+    parameters, buffers, layouts, predictor, parts = _core.train(
+        settings, training, test, warn, on_epoch
+    )
     recorded = make_trace(None, *parts) if parts else load_trace(trace or "")
-    run = Run(**vars(recorded), parameters=parameters, buffers=buffers)
+    model = TrainedModel(layouts, predictor)
+    run = Run(**vars(recorded), parameters=parameters, buffers=buffers, _model=model)
     if run.outcome == "diverged":
         warnings.warn(f"the run {run.divergence}", RuntimeWarning, stacklevel=2)
     return run

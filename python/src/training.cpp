@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "halp/emu/error.hpp"
+#include "halp/experiments/predictor.hpp"
 #include "halp/experiments/run.hpp"
 #include "sweep/one_run.hpp"
 #include "sweep/run_sweep.hpp"
@@ -18,6 +19,13 @@ namespace {
 
 using Examples = std::pair<Dense<nb::ro>, Dense<const double, nb::ndim<1>>>;
 
+Shape shape_of(const Dense<const double>& array) {
+  Shape shape = std::array<Shape, 5>{{{}, {1}, {1, 1}, {1, 1, 1}, {1, 1, 1, 1}}}.at(array.ndim());
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis)
+    shape = shape.with(axis, array.shape(axis));
+  return shape;
+}
+
 Shape example_shape(const Examples& examples) {
   const auto& inputs = examples.first;
   if (inputs.ndim() == 4) return {inputs.shape(1), inputs.shape(2), inputs.shape(3)};
@@ -25,12 +33,14 @@ Shape example_shape(const Examples& examples) {
   throw std::logic_error("inputs must have 2 or 4 dimensions");
 }
 
-ExampleArrays arrays_of(const Examples& examples) {
-  const auto& [inputs, targets] = examples;
-  const auto numbers = span_of<const double>(targets);
-  if (inputs.dtype() == nb::dtype<float>()) return {span_of<const float>(inputs), numbers};
-  if (inputs.dtype() == nb::dtype<double>()) return {span_of<const double>(inputs), numbers};
+Predictor::Numbers numbers_of(const Dense<nb::ro>& inputs) {
+  if (inputs.dtype() == nb::dtype<float>()) return span_of<const float>(inputs);
+  if (inputs.dtype() == nb::dtype<double>()) return span_of<const double>(inputs);
   throw std::logic_error("inputs must be floats or doubles");
+}
+
+ExampleArrays arrays_of(const Examples& examples) {
+  return {numbers_of(examples.first), span_of<const double>(examples.second)};
 }
 
 std::optional<ArrayData> array_data(const std::optional<Examples>& training,
@@ -162,7 +172,41 @@ nb::dict by_name(std::span<const Parameter> names, std::span<const Tensor> tenso
   return result;
 }
 
-/// Returns the parameters, the buffers and, unless it went to a file, the trace.
+/// For each parameter and buffer, its name and the fields of its Layout.
+nb::list layouts(const Model& model) {
+  nb::list rows;
+  for (const auto list : {model.parameters(), model.buffers()}) {
+    for (const auto& [name, shape, initial, layout] : list) {
+      rows.append(nb::make_tuple(text(name), layout.dims, layout.view, layout.axes, layout.keys));
+    }
+  }
+  return rows;
+}
+
+/// Returns the outputs in one dimension, and their dimensions.
+nb::tuple predict(const Predictor& predictor, const nb::dict& weights,
+                  const Dense<nb::ro>& examples) {
+  Interpreter python;
+  SavedTensors tensors;
+  for (const auto [name, value] : weights) {
+    const auto array = nb::cast<Dense<const double>>(value);
+    const std::span values = span_of<const double>(array);
+    tensors[nb::cast<std::string>(name)] = {shape_of(array), {values.begin(), values.end()}};
+  }
+  const std::vector<std::size_t> dims(examples.shape_ptr(), examples.shape_ptr() + examples.ndim());
+  const Predictor::Numbers numbers = numbers_of(examples);
+  HostArray outputs = [&] {
+    const nb::gil_scoped_release unlocked;
+    return predictor.predict(tensors, dims, numbers, [&] {
+      if (python.should_stop()) python.raise_any_error();
+    });
+  }();
+  const Shape flat{outputs.values.size()};
+  return nb::make_tuple(to_numpy(std::move(outputs.values), flat), outputs.dims);
+}
+
+/// Returns the parameters, the buffers, their layouts, the Predictor and, unless it went to a file,
+/// the trace.
 nb::tuple train_model(const nb::dict& options, const std::optional<Examples>& training,
                       const std::optional<Examples>& test, nb::handle warn, nb::handle on_epoch) {
   Callbacks python;
@@ -177,7 +221,8 @@ nb::tuple train_model(const nb::dict& options, const std::optional<Examples>& tr
   const Problem problem = result.experiment->problem();
   return nb::make_tuple(
       by_name(problem.parameters(), result.summary.parameters, problem.engine),
-      by_name(problem.buffers(), result.summary.buffers, problem.engine),
+      by_name(problem.buffers(), result.summary.buffers, problem.engine), layouts(problem.model),
+      Predictor(result.experiment->config(), result.experiment->data()),
       result.trace ? nb::object(trace_parts(std::move(*result.trace))) : nb::none());
 }
 
@@ -207,7 +252,8 @@ void define_training(nb::module_& module) {
   }
   module.attr("metrics") = rows;
   module.def("keywords", keywords);
-  // An Interpreter is the guard of these two.
+  // An Interpreter is the guard of these three.
+  nb::class_<Predictor>(module, "Predictor").def("predict", predict);
   module.def("train", train_model, "options"_a, "training"_a.none(), "test"_a.none(), "warn"_a,
              "on_epoch"_a.none());
   module.def("sweep", run_sweep);

@@ -34,6 +34,17 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string csv_text(std::string_view text) {
+  // A spreadsheet would run text that begins as a formula does, even in quotes.
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  const bool formula = first != std::string_view::npos &&
+                       std::string_view("=+-@").find(text[first]) != std::string_view::npos;
+  // One that begins with the mark gets it too, so that dropping one always gives the text back.
+  std::string field = formula || text.starts_with('\'') ? "\"'" : "\"";
+  for (const char c : text) field.append(c == '"' ? 2 : 1, c);
+  return field + '"';
+}
+
 bool is_number(const std::string& text) {
   char* end = nullptr;
   std::strtod(text.c_str(), &end);

@@ -35,6 +35,11 @@ def test_a_gpu_that_cannot_be_used_is_refused(stand_in, tmp_path, env, cause):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_adamw_with_clipping_gives_the_cpus_bits(stand_in):
+    run = f"{RUN} -m 0 -e 2 --optimizer adamw --reg 0.1 --clip-grad-norm 0.1 --lr-schedule cosine"
+    assert results(stand_in.train("--cuda", run)) == results(stand_in.train(run))
+
+
 def test_threads_are_said_to_have_no_effect(stand_in):
     run = f"train --cuda {DATA} --samples 100 -e 1"
     assert "--threads has no effect on a GPU" in stand_in.ok(run, "--threads 2").stderr

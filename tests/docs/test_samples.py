@@ -37,6 +37,8 @@ def stand_ins(tmp_path_factory):
     (root / "conll2000").mkdir()
     for name in ("train", "test"):
         (root / f"conll2000/{name}.txt").write_text("The DT\nbits NNS\nare VBP\nfew JJ\n\n" * 20)
+    (root / "tiny-shakespeare").mkdir()
+    (root / "tiny-shakespeare/input.txt").write_text("ROMEO:\nThe bits are few.\n" * 27)
     return root
 
 

@@ -7,7 +7,9 @@
 #include "halp/emu/names.hpp"
 #include "halp/experiments/conll.hpp"
 #include "halp/experiments/idx.hpp"
+#include "halp/experiments/safetensors.hpp"
 #include "npy.hpp"
+#include "readers/characters.hpp"
 #include "readers/cifar_batch.hpp"
 #include "readers/file_examples.hpp"
 #include "target.hpp"
@@ -108,6 +110,30 @@ const Target conll{"conll", [](std::string_view bytes) {
                                "a sentence has tagged words");
                      }
                    }};
+
+const Target text{
+    "text", [](std::string_view bytes) {
+      const std::u32string read = read_characters(as_file(bytes), "");
+      require(read.empty() || read.back() == U'\n', "the last line is ended");
+      require(
+          std::ranges::all_of(read, [](char32_t c) { return c > 0 && c < 0x110000 && c != U'\r'; }),
+          "characters are code points, and lines end alike");
+    }};
+
+const Target safetensors{
+    "safetensors", [](std::string_view bytes) {
+      SafetensorsFile file(as_file(bytes));
+      std::map<std::string, HostArray> arrays;
+      for (const auto& [name, entry] : file.tensors())
+        arrays[name] = {entry.dims, file.values(name)};
+      SafetensorsFile copy(as_file(to_safetensors(arrays, file.metadata()), 1));
+      const auto same = [](double a, double b) {
+        return a == b || (std::isnan(a) && std::isnan(b));
+      };
+      for (const auto& [name, array] : arrays) {
+        require(std::ranges::equal(copy.values(name), array.values, same), "a copy reads back");
+      }
+    }};
 
 const Target format{"format", [](std::string_view bytes) {
                       const Format parsed = parse_format(bytes);

@@ -11,12 +11,6 @@ namespace {
 using namespace graph;
 using Weights = const std::vector<Node>&;
 
-Dims dims_of(const Shape& shape) {
-  Dims dims;
-  for (std::size_t axis = 0; axis < shape.rank(); ++axis) dims.push_back(shape[axis]);
-  return dims;
-}
-
 /// A function of the input and of weights with these dimensions. Its output is flattened.
 Specimen of(const std::string& name, Nature nature, const Shape& input,
             const std::vector<Dims>& shapes, const std::function<Node(const Node&, Weights)>& f) {

@@ -191,6 +191,13 @@ TEST_P(EachModel, SteadyStepAllocatesNothing) {
       2, {on_site, options("lp-sgd", fp16), options("lp-svrg", mixed), options("bc-svrg", mixed),
           options("bc-svrg", in_blocks), options("bc-sgd", with_rule(fp16, DeltaRule::subtract))});
   std::ranges::copy(recipes(), std::back_inserter(runs));
+  if (!large()) {
+    SolverOptions& adamw = runs.emplace_back(options("bc-svrg", mixed));
+    adamw.optimizer = Optimizer::adamw;
+    adamw.momentum = 0;
+    adamw.lr_schedule = LrSchedule::cosine;
+    adamw.clip_grad_norm = 0.1;
+  }
   for (SolverOptions& settings : runs) {
     // By the third epoch each batch has followed both the other and an evaluation.
     settings.epochs = 3;

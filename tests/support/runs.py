@@ -1,8 +1,10 @@
 """Reads and compares what runs leave behind."""
 
+import io
 import re
 
 import h5py
+import pandas as pd
 
 SOLVERS = ["sgd", "svrg", "lp-sgd", "lp-svrg", "bc-sgd", "bc-svrg"]
 
@@ -18,6 +20,13 @@ def read_trace(path):
     with h5py.File(path, "r") as file:
         groups = {name: {key: group[key][...] for key in group} for name, group in file.items()}
         return dict(file.attrs) | groups
+
+
+def read_predictions(result):
+    """What `halp predict` printed, as a frame whose outputs are read to the bit."""
+    heading = result.stdout.partition("\n")[0].split(",")
+    exact = {name: float for name in heading if name.startswith("output")}
+    return pd.read_csv(io.StringIO(result.stdout), converters=exact)
 
 
 def logged_losses(log):

@@ -12,6 +12,7 @@ enum class Status : int { done = 0, failed = 1, bad_input = 2, diverged = 3 };
 inline Status done_if(bool succeeded) { return succeeded ? Status::done : Status::failed; }
 
 Status train_command(std::span<const std::string> arguments);
+Status predict_command(std::span<const std::string> arguments);
 Status sweep_command(std::span<const std::string> arguments);
 Status sweep_run_command(std::span<const std::string> arguments);
 Status slurm_job_command(std::span<const std::string> arguments);

@@ -53,7 +53,7 @@ class FetchReport final : public FetchObserver {
 };
 
 Status fetch_command(std::span<const std::string> arguments) {
-  const std::string choices = "mnist, fashion-mnist, cifar10 or conll2000";
+  const std::string choices = "mnist, fashion-mnist, cifar10, conll2000 or tiny-shakespeare";
   FetchOptions options{.directory = default_data_directory()};
   std::vector<std::string> names;
   CommandLine line("data fetch", "Download and verify a data set, and print its folder");

@@ -24,6 +24,7 @@ struct Command {
 
 constexpr std::array commands{
     Command{"train", "Train a model with SGD, SVRG or HALP in any format", train_command},
+    Command{"predict", "Print a trained model's outputs as CSV", predict_command},
     Command{"sweep", "Train over a grid of formats, solvers, seeds or any option", sweep_command},
     Command{"minbits", "Find the fewest bits with which a solver reaches a target",
             minbits_command},

@@ -76,6 +76,9 @@ Status train_command(std::span<const std::string> arguments) {
   Terminal terminal;
   const RunResult result = run(*spec, std::array<RunObserver*, 1>{&terminal});
   const Summary& summary = result.summary;
+  if (spec->output.weights && summary.outcome != Outcome::finished) {
+    terminal.on_warning("the run did not finish, so no weights were saved");
+  }
   if (summary.outcome == Outcome::diverged) {
     fmt::print(stderr, "halp: error: the run {}\n", summary.divergence);
     return Status::diverged;

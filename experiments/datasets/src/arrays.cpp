@@ -70,19 +70,29 @@ Dataset load_arrays(Engine& engine, const DataOptions& options) {
   Examples train = examples_of(arrays.train, arrays.example, "training");
   Examples test = examples_of(arrays.test, arrays.example, "test");
   std::vector<std::string> notes;
-  const Shape input =
-      choose_features(options, arrays.example, {"the array of inputs"}, {}, train, test, notes);
-  return load_examples(engine, options, input, std::move(train), std::move(test), std::move(notes));
+  Preparation preparation;
+  const Shape input = choose_features(options, arrays.example, {"the array of inputs"}, {}, train,
+                                      test, notes, preparation);
+  return load_examples(engine, options, input, std::move(train), std::move(test), std::move(notes),
+                       std::move(preparation));
 }
 
 Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
-                      Examples train, Examples test, std::vector<std::string> notes) {
+                      Examples train, Examples test, std::vector<std::string> notes,
+                      Preparation preparation) {
   Survey found;
-  if (options.file.standardize) {
+  if (!options.scales.empty()) {
+    if (options.scales.size() != example.size()) {
+      throw InputError(fmt::format("the examples have {} features, but the model was trained on {}",
+                                   example.size(), options.scales.size()));
+    }
+    preparation.scales = options.scales;
+    for (Examples* part : {&train, &test}) rescale(options.scales, *part);
+  } else if (options.file.standardize) {
     // A NaN is named where it stands, before it spreads over its column.
     if (Survey raw; options.arrays) survey(train, example, options, "training", raw);
     const std::vector<std::size_t> used = choose_examples(train.count, options, true);
-    standardize(options, example.size(), used, train, test);
+    preparation.scales = standardize(options, example.size(), used, train, test);
     notes.push_back(fmt::format("standardised over {} training examples", used.size()));
   }
   survey(train, example, options, "training", found);
@@ -101,6 +111,7 @@ Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& e
                             found.fits_floats ? "fp32" : "fp64");
   data.checksum = found.checksum;
   data.notes = std::move(notes);
+  data.preparation = std::move(preparation);
   return data;
 }
 

@@ -35,13 +35,15 @@ constexpr std::array named_datasets{
     NamedDataset{"fashion-mnist", Intake::images, false, load_fashion_mnist},
     NamedDataset{"cifar10", Intake::images, false, load_cifar10},
     NamedDataset{"conll2000", Intake::words, false, load_conll2000},
+    NamedDataset{"tiny-shakespeare", Intake::text, false, load_tiny_shakespeare},
     NamedDataset{"synthetic", Intake::features, true, load_synthetic},
 };
 
 NamedDataset find_dataset(const DataOptions& options) {
-  // Whether a file holds images is found when it is read.
-  if (!options.arrays && is_data_file(options.name))
-    return {"the file", Intake::images, true, load_file};
+  if (!options.arrays && is_data_file(options.name)) {
+    if (options.intake == Intake::text) return {"the file", Intake::text, false, load_text_file};
+    return {"the file", Intake::images, true, load_file};  // Reading it shows if it holds images.
+  }
   if (!options.arrays) return find_row("data set", options.name, named_datasets);
   const bool images = options.arrays->example.rank() == 3;
   return {"the array", images ? Intake::images : Intake::features, true, load_arrays};
@@ -53,7 +55,8 @@ struct IntakeText {
   std::string_view model;
 };
 constexpr std::array intake_texts{IntakeText{"vectors of numbers", "logreg"},
-                                  IntakeText{"images", "logreg"}, IntakeText{"sentences", "lstm"}};
+                                  IntakeText{"images", "logreg"}, IntakeText{"sentences", "lstm"},
+                                  IntakeText{"text", "transformer"}};
 
 const IntakeText& text_of(Intake intake) {
   return intake_texts.at(static_cast<std::size_t>(intake));
@@ -117,6 +120,19 @@ void require_valid(const DataFileOptions& options) {
   }
 }
 
+void require_valid_for_text(const DataOptions& options) {
+  if (options.context == 0) throw InputError("--context must be positive");
+  const DataFileOptions& file = options.file;
+  if (file == DataFileOptions{.test_data = file.test_data,
+                              .test_fraction = file.test_fraction,
+                              .encoding = file.encoding}) {
+    return;
+  }
+  throw InputError(
+      "of the flags for your own data, a text takes only --test-data, --test-fraction and "
+      "--encoding");
+}
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -165,6 +181,7 @@ void require_valid(const DataOptions& options) {
                 options.prediction == Prediction::classes ? options.classes.value_or(10) : 1,
                 options.edition);
   require_valid(options.file);
+  if (options.intake == Intake::text) require_valid_for_text(options);
 }
 
 Dataset load_dataset(Engine& engine, const DataOptions& options) {

@@ -62,7 +62,7 @@ void keep_only(const std::vector<std::size_t>& features, std::size_t width, Exam
 
 Shape choose_features(const DataOptions& options, const Shape& example, Columns columns,
                       std::vector<std::size_t> features, Examples& train, Examples& test,
-                      std::vector<std::string>& notes) {
+                      std::vector<std::string>& notes, Preparation& preparation) {
   const std::string& list = options.file.ignore_columns;
   if (options.edition == 1 || (example.rank() == 3 && list.empty())) return example;
   if (example.rank() == 3) throw InputError("--ignore-columns does not apply to images");
@@ -75,6 +75,7 @@ Shape choose_features(const DataOptions& options, const Shape& example, Columns 
     if (features.empty()) throw InputError("--ignore-columns leaves no column");
     if (!list.empty()) {
       for (Examples* part : {&train, &test}) keep_only(features, columns.count, *part);
+      preparation = {example, features};
       notes.push_back("columns not used: " + list);
     }
   }

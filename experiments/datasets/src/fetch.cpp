@@ -115,7 +115,7 @@ class Fetch {
 
  private:
   std::string stored_name(const SourceFile& file) const {
-    return source_.archive ? file.name : file.name + ".gz";
+    return source_.archive ? file.name : file.name + source_.suffix;
   }
 
   void stop_if_asked() const {

@@ -14,6 +14,8 @@ Dataset load_mnist(Engine& engine, const DataOptions& options);
 Dataset load_fashion_mnist(Engine& engine, const DataOptions& options);
 Dataset load_cifar10(Engine& engine, const DataOptions& options);
 Dataset load_conll2000(Engine& engine, const DataOptions& options);
+Dataset load_tiny_shakespeare(Engine& engine, const DataOptions& options);
+Dataset load_text_file(Engine& engine, const DataOptions& options);
 Dataset load_synthetic(Engine& engine, const DataOptions& options);
 Dataset load_arrays(Engine& engine, const DataOptions& options);
 Dataset load_file(Engine& engine, const DataOptions& options);
@@ -33,18 +35,22 @@ Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& ex
 /// The same for the user's numbers, which it checks, standardises if asked and keeps exactly, in
 /// doubles if need be. It sets the source, checksum and notes. Classes count from 0.
 Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& example,
-                      Examples train, Examples test, std::vector<std::string> notes);
+                      Examples train, Examples test, std::vector<std::string> notes,
+                      Preparation preparation);
 
 /// Applies --ignore-columns, and refuses a feature that identifies the rows. `features` says which
 /// of a table's columns an input holds, and is empty for other data. Returns the new shape of an
 /// input.
 Shape choose_features(const DataOptions& options, const Shape& example, Columns columns,
                       std::vector<std::size_t> features, Examples& train, Examples& test,
-                      std::vector<std::string>& notes);
+                      std::vector<std::string>& notes, Preparation& preparation);
 
-/// Gives each feature mean 0 and variance 1 over the training examples in `used`.
-void standardize(const DataOptions& options, std::size_t features, std::vector<std::size_t> used,
-                 Examples& train, Examples& test);
+/// Gives each feature mean 0 and variance 1 over the training examples in `used`, and returns how.
+std::vector<FeatureScale> standardize(const DataOptions& options, std::size_t features,
+                                      std::vector<std::size_t> used, Examples& train,
+                                      Examples& test);
+/// Does the same with scales that were found before.
+void rescale(const std::vector<FeatureScale>& scales, Examples& examples);
 
 /// The training or test examples to use, out of `count`, in order.
 std::vector<std::size_t> choose_examples(std::size_t count, const DataOptions& options,

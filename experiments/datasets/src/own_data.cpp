@@ -28,7 +28,9 @@ Examples subset(const Examples& all, std::vector<std::size_t> rows) {
 }
 
 /// Moves a share of the training examples to `test`, unless it has its own. Both keep their order.
-void hold_out(FileData& data, const DataFileOptions& options, Examples& train, Examples& test) {
+/// Returns for each whether it was moved.
+std::vector<bool> hold_out(FileData& data, const DataFileOptions& options, Examples& train,
+                           Examples& test) {
   const double fraction = options.test_fraction.value_or(0.2);
   if (!data.test.targets.empty() && options.test_fraction) {
     throw InputError("--test-fraction and the test arrays of --arrays exclude each other");
@@ -36,7 +38,7 @@ void hold_out(FileData& data, const DataFileOptions& options, Examples& train, E
   if (!data.test.targets.empty() || fraction == 0) {
     if (options.split_seed)
       data.warnings.emplace_back("--split-seed has no effect without a split");
-    return;
+    return {};
   }
   const std::size_t count = data.train.targets.size();
   if (count < 2) refuse_file(data.train.path, "has one example, which cannot be split");
@@ -47,11 +49,16 @@ void hold_out(FileData& data, const DataFileOptions& options, Examples& train, E
   const std::vector<std::size_t> ranks = random_permutation(count, RandomStream(seed).fork(1));
   std::vector<std::size_t> kept;
   std::vector<std::size_t> taken;
-  for (std::size_t row = 0; row < count; ++row) (ranks[row] < held ? taken : kept).push_back(row);
+  std::vector<bool> moved(count);
+  for (std::size_t row = 0; row < count; ++row) {
+    moved[row] = ranks[row] < held;
+    (moved[row] ? taken : kept).push_back(row);
+  }
   data.notes.push_back(fmt::format("{} of {} examples held out: --test-fraction {} --split-seed {}",
                                    held, count, fraction, seed));
   test = subset(train, std::move(taken));
   train = subset(train, std::move(kept));
+  return moved;
 }
 
 }  // namespace
@@ -87,11 +94,13 @@ Dataset load_file(Engine& engine, const DataOptions& options) try {
   Examples train = examples_of(data.train);
   Examples test = examples_of(data.test);
   data.columns.owner = fmt::format("data file '{}'", options.name);
-  const Shape input =
-      choose_features(options, example, data.columns, data.features, train, test, data.notes);
-  hold_out(data, options.file, train, test);
+  Preparation preparation;
+  const Shape input = choose_features(options, example, data.columns, data.features, train, test,
+                                      data.notes, preparation);
+  std::vector<bool> held_out = hold_out(data, options.file, train, test);
   Dataset result = load_examples(engine, options, input, std::move(train), std::move(test),
-                                 std::move(data.notes));
+                                 std::move(data.notes), std::move(preparation));
+  result.held_out = std::move(held_out);
   result.class_names = std::move(classes);
   result.warnings = std::move(data.warnings);
   return result;

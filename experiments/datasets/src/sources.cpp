@@ -55,6 +55,14 @@ const DataSource& find_source(std::string_view name) {
                             "82033cd7a72b209923a98007793e8f9de3abc1c8b79d646c50648eb949b87cea"},
                            {"test.txt", 639396,
                             "73b7b1e565fa75a1e22fe52ecdf41b6624d6f59dacb591d44252bf4d692b1628"}}},
+      DataSource{
+          .name = "tiny-shakespeare",
+          .folder = "tiny-shakespeare",
+          .homes =
+              {"https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/"},
+          .files = {{"input.txt", 1115394,
+                     "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"}},
+          .suffix = ""},
   };
   return find_row("data set", name, table);
 }

@@ -19,6 +19,10 @@ struct Statistics {
   double mean = 0;   // This and the deviation are of the scaled values.
   double deviation = 0;
   bool constant = false;
+
+  FeatureScale result() const {
+    return constant ? FeatureScale{least, 1, 1, most} : FeatureScale{mean, deviation, scale, mean};
+  }
 };
 
 /// The test examples have no say in the deviation, so nothing else bounds their values.
@@ -29,8 +33,7 @@ void apply(const std::vector<Statistics>& columns, double limit, Examples& examp
     for (std::size_t j = 0; j < input.size(); ++j) {
       const Statistics& c = columns[j];
       const double x = input[j];
-      input[j] = c.constant ? (x > c.least && x <= c.most ? 0 : x - c.least)
-                            : (x * c.scale - c.mean) / c.deviation;
+      input[j] = c.result()(x);
       if (c.constant || !(std::abs(input[j]) > limit)) continue;
       throw InputError(
           fmt::format("--standardize would turn the test value {} into {:.3g}, as feature {} only "
@@ -43,8 +46,18 @@ void apply(const std::vector<Statistics>& columns, double limit, Examples& examp
 
 }  // namespace
 
-void standardize(const DataOptions& options, std::size_t features, std::vector<std::size_t> used,
-                 Examples& train, Examples& test) {
+void rescale(const std::vector<FeatureScale>& scales, Examples& examples) {
+  examples.read = [scales, read = std::move(examples.read)](std::size_t index,
+                                                            std::span<double> input) {
+    const double target = read(index, input);
+    for (std::size_t j = 0; j < input.size(); ++j) input[j] = scales[j](input[j]);
+    return target;
+  };
+}
+
+std::vector<FeatureScale> standardize(const DataOptions& options, std::size_t features,
+                                      std::vector<std::size_t> used, Examples& train,
+                                      Examples& test) {
   std::ranges::sort(used);  // So that the sums do not depend on the shuffle.
   std::vector<Statistics> columns(features);
   std::vector<double> row(features);
@@ -79,6 +92,9 @@ void standardize(const DataOptions& options, std::size_t features, std::vector<s
   for (Statistics& c : columns) c.deviation = std::sqrt(c.deviation / n);
   apply(columns, HUGE_VAL, train);
   apply(columns, options.edition == 1 ? HUGE_VAL : 1e9, test);
+  std::vector<FeatureScale> scales(features);
+  std::ranges::transform(columns, scales.begin(), &Statistics::result);
+  return scales;
 }
 
 }  // namespace halp

@@ -1,71 +1,31 @@
 #include "halp/experiments/experiment.hpp"
 
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <algorithm>
 
 #include "halp/emu/error.hpp"
 #include "halp/nn/packing.hpp"
+#include "model_setup.hpp"
 #include "support/available_memory.hpp"
 
 namespace halp {
 namespace {
 
-/// A frozen trunk must give the same features in every pass, so it rounds to nearest.
-PrecisionPolicy trunk_policy(const SolverOptions& solver) {
-  PrecisionPolicy policy = solver.fixed_point ? solver.precision.at_center() : solver.precision;
-  policy.rounding = Rounding::near;
-  policy.roundings = {};
-  for (LayerPrecision& row : policy.layers) row.rounding = Rounding::near;
-  return policy;
-}
-
-/// Refuses dense layers that cannot fit, before any is built. It counts only what every solver
-/// holds: each weight's initial double, its value and its gradient, and a batch's activations.
-void require_room(const RunSpec& config, const Dataset& data) {
-  if (config.data.intake != Intake::features || config.own_model) return;
-  std::vector<std::size_t> widths = config.hidden.value_or(std::vector<std::size_t>());
-  widths.push_back(data.outputs);
-  const auto batch = static_cast<double>(std::min(config.data.batch_size, data.train_size));
-  auto inputs = static_cast<double>(data.example.size());
-  double weights = 0;
-  double activations = 0;
-  for (const std::size_t width : widths) {
-    weights += std::exchange(inputs, static_cast<double>(width)) * static_cast<double>(width);
-    activations += config.device == Device::cpu ? batch * static_cast<double>(width) : 0;
-  }
-  const double bytes = weights * (sizeof(double) + 2 * sizeof(float)) + activations * sizeof(float);
-  const auto available = static_cast<double>(available_memory());
-  if (bytes <= available) return;
-  throw InputError(fmt::format(
-      "{} has {:.2g} weights and needs over {:.1f} GB, but {:.1f} GB are available. Lower {}",
-      config.model, weights, bytes / 1e9, available / 1e9,
-      config.hidden ? "--hidden or --batch-size" : "--n-classes or --batch-size"));
-}
-
-Model make_model(const RunSpec& config, const Dataset& data) {
-  require_room(config, data);
-  ModelOptions options{.example = data.example,
-                       .outputs = data.outputs,
-                       .seed = static_cast<std::uint32_t>(config.solver.seed),
-                       .vocabulary = data.vocabulary,
-                       .paper = config.solver.paper};
-  if (config.hidden) options.hidden = *config.hidden;
-  if (config.resnet.fine_tune) options.fine_tune = trunk_policy(config.solver);
-  return config.named_model().make(options);
+std::optional<WeightsFile> open_initial_weights(RunSpec& config) {
+  if (!config.init_weights) return std::nullopt;
+  WeightsFile file(*config.init_weights);
+  file.adapt(config);
+  return file;
 }
 
 /// Puts a batch in the form in which this run's model reads it.
 void lay_out(Engine& engine, const RunSpec& config, Batch& batch) {
-  const Intake intake = config.data.intake;
   // The original's LSTM steps across sentences, so there the padding is not at the ends.
-  if (intake == Intake::words && !config.data.paper) batch = pack_sequences(engine, batch);
-  // Or each pixel would be a block of its own, and be rounded again for the first product.
-  if (intake == Intake::features &&
-      config.solver.precision.at(input_layer, Role::activation).format.blocks) {
-    const std::size_t examples = batch.inputs.shape()[0];
-    batch.inputs = batch.inputs.reshaped({examples, batch.inputs.size() / examples});
-  }
+  if (config.data.intake == Intake::words && !config.data.paper)
+    batch = pack_sequences(engine, batch);
+  if (takes_flat_examples(config)) batch.inputs = flat_examples(batch.inputs);
 }
 
 /// A quarter is left for the steps' own tensors, for checkpoints and for other programs.
@@ -77,10 +37,11 @@ std::size_t default_cache_limit(const Backend& backend) {
 
 Experiment::Experiment(ResolvedRun config)
     : config_(std::move(config)),
+      weights_file_(open_initial_weights(config_)),
       engine_(make_backend(config_.device, config_.threads)),
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
-      model_(make_model(config_, data_)) {
+      model_(config_.named_model().make(model_options(config_, data_))) {
   config_.data.poll = nullptr;  // It need not outlive the loading.
   std::ranges::copy(data_.warnings, std::back_inserter(config_.warnings));
   for (auto* batches : {&data_.train, &data_.test}) {
@@ -90,12 +51,50 @@ Experiment::Experiment(ResolvedRun config)
   config_.solver.cache_limit = [given = config_.cache_limit_bytes, &backend = engine_.backend()] {
     return given ? *given : default_cache_limit(backend);
   };
+  if (const std::size_t steps = config_.solver.epochs * data_.train.size();
+      config_.solver.warmup_steps > steps) {
+    config_.warnings.push_back(
+        fmt::format("the run ends after {} steps, before --warmup-steps {} is over", steps,
+                    config_.solver.warmup_steps));
+  }
+  if (weights_file_) read_initial_weights();
   try {
     if (loaded_) require_fitting(loaded_->start, problem());
   } catch (const InputError& error) {
     throw InputError(fmt::format("the checkpoint '{}' does not fit the model: {}",
                                  loaded_->path.string(), error.what()));
   }
+}
+
+// The checksum is of the numbers, whatever type the file holds them in.
+void Experiment::read_initial_weights() {
+  initial_ = weights_file_->read(model_);
+  for (const auto& [name, tensor] : initial_) {
+    const std::span bytes = std::as_bytes(std::span(tensor.elements));
+    initial_checksum_ = static_cast<std::uint32_t>(
+        crc32_z(initial_checksum_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+  }
+  const WeightsOrigin& origin = weights_file_->origin();
+  if (!origin.scales.empty() && data_.preparation.scales.empty()) {
+    config_.warnings.emplace_back("the initial weights were trained with --standardize");
+  }
+  if (!origin.class_names.empty() && !data_.class_names.empty() &&
+      origin.class_names != data_.class_names) {
+    config_.warnings.emplace_back("the initial weights were trained on classes with other names");
+  }
+  weights_file_.reset();
+}
+
+SavedTensors Experiment::weights(const Summary& summary) {
+  SavedTensors saved;
+  const auto add = [&](std::span<const Parameter> names, std::span<const Tensor> tensors) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      saved[names[i].name] = {names[i].shape, engine_.values(tensors[i])};
+    }
+  };
+  add(model_.parameters(), summary.parameters);
+  add(model_.buffers(), summary.buffers);
+  return saved;
 }
 
 Summary Experiment::train(std::span<Observer* const> observers,
@@ -105,6 +104,8 @@ Summary Experiment::train(std::span<Observer* const> observers,
     start = std::move(*resumed);
   } else if (loaded_) {
     start = loaded_->start;
+  } else if (!initial_.empty()) {
+    start = WarmStart{initial_, {}};
   }
   return halp::train(problem(), config_.solver, observers, std::move(start));
 }

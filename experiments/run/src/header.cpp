@@ -130,6 +130,26 @@ void print_precision(const RunSpec& config, const NamedSolver& solver) {
   }
 }
 
+void print_optimizer(const SolverOptions& options) {
+  if (options.optimizer == Optimizer::adamw) {
+    row("optimizer",
+        fmt::format("AdamW: betas {} and {}, epsilon {}, moments in {}; reg is in no loss",
+                    options.adam.beta1, options.adam.beta2, options.adam.epsilon,
+                    format_name(options.precision[Role::momentum].format)));
+  }
+  if (options.clip_grad_norm)
+    row("clipping", fmt::format("to a norm of {}", *options.clip_grad_norm));
+  if (options.warmup_steps > 0)
+    row("schedule", fmt::format("a warm-up of {} steps", options.warmup_steps));
+  if (options.lr_schedule == LrSchedule::cosine) {
+    row("schedule", fmt::format("a cosine, to 0 after epoch {}", options.cosine_epochs));
+  }
+  if (!options.lr_milestones.empty()) {
+    row("schedule", fmt::format("alpha times {} after epochs {}", options.lr_gamma,
+                                fmt::join(options.lr_milestones, ", ")));
+  }
+}
+
 }  // namespace
 
 void ConsoleLog::on_start(const Experiment& experiment, std::span<const EpochEvent> /*earlier*/) {
@@ -149,14 +169,17 @@ void ConsoleLog::on_start(const Experiment& experiment, std::span<const EpochEve
                   data.train_size, data.test_size, options.shuffle ? ", shuffled" : ""));
   for (const std::string& note : data.notes) row("", note);
   row("model", fmt::format("{}: {} parameters, seed {}", config.model, weights, options.seed));
+  if (config.model == "transformer") {
+    const auto [width, depth, heads, dropout] = config.transformer;
+    row("", fmt::format("context {}, width {}, depth {}, heads {}, dropout {}", config.data.context,
+                        width, depth, heads, dropout));
+  }
   row("solver", fmt::format("{}: {} epochs of {} steps, batch {}, alpha {}, momentum {}, reg {}{}",
                             solver.name, options.epochs, data.train.size(), config.data.batch_size,
                             options.learning_rate, options.momentum, options.weight_decay,
                             solver.recenters ? fmt::format(", T {}", options.period) : ""));
-  if (!options.lr_milestones.empty()) {
-    row("schedule", fmt::format("alpha times {} after epochs {}", options.lr_gamma,
-                                fmt::join(options.lr_milestones, ", ")));
-  }
+  print_optimizer(options);
+  if (config.init_weights) row("start", printable(config.init_weights->string()));
   if (config.resnet.load) {
     row("start", resnet_checkpoint_path(config.resnet, *config.resnet.load_epoch).string());
   }

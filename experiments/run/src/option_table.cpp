@@ -71,13 +71,13 @@ void add_problem(Table& t) {
   const auto model = [](const std::string& name) { return find_model(name).name; };
   t.group("Model and data");
   t.add("model", parsed(FIELD(model), model, Type::text, "NAME"),
-        "logreg, linreg, mlp, lenet, resnet or lstm")
+        "logreg, linreg, mlp, lenet, resnet, lstm or transformer")
       .always();
   t.add("hidden", parsed(FIELD(hidden), parse_counts, Type::integers, "N,N..."),
         "Widths of the hidden layers of mlp (default 256,128)");
   t.add("dataset", text(FIELD(data.name), "NAME", Type::dataset),
-        "mnist, fashion-mnist, cifar10, conll2000, synthetic, or the path of a CSV, TSV, LIBSVM or "
-        "npz file")
+        "mnist, fashion-mnist, cifar10, conll2000, tiny-shakespeare, synthetic, or the path of a "
+        "CSV, TSV, LIBSVM, npz or text file")
       .as([](Run run) { return value_of(std::filesystem::path(run.data.name)); });
   t.add("data_dir", text(FIELD(data.directory), "DIR", Type::path),
         "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)")
@@ -89,10 +89,24 @@ void add_problem(Table& t) {
       .unrecorded();
   t.add("test_limit", count(FIELD(data.test_limit)), "The same for the test examples").unrecorded();
   t.add("shuffle", flag(FIELD(shuffle)),
-        "Shuffle the examples once, and the batches in every epoch (default for your own data)")
+        "Shuffle the examples once, and the batches in every epoch (default for your own data and "
+        "for text)")
       .as([](Run run) { return run.solver.shuffle; })
       .opposite("no_shuffle");
   t.add("no_shuffle", flag(FIELD(shuffle), false), "Keep the examples in order").unrecorded();
+  t.add("init_weights", text(FIELD(init_weights), "FILE", Type::path),
+        "Start from these weights: safetensors, in PyTorch's names and layouts")
+      .ignored_by(resuming | naming | auditing);  // Their checksum stands for the file.
+
+  const auto gpt = [](Run run) { return run.model == "transformer"; };
+  t.group("Transformer");
+  t.add("context", count(FIELD(data.context)), "Characters in a passage").only_if(gpt);
+  t.add("width", count(FIELD(transformer.width)), "Numbers for each character").only_if(gpt);
+  t.add("depth", count(FIELD(transformer.depth)), "Blocks").only_if(gpt);
+  t.add("heads", count(FIELD(transformer.heads)), "Heads of each attention").only_if(gpt);
+  t.add("dropout", number(FIELD(transformer.dropout), parse_non_negative),
+        "The share of values to drop in training")
+      .only_if(gpt);
 
   const auto made_up = [](Run run) { return run.data.name == "synthetic"; };
   t.group("Synthetic data");
@@ -127,7 +141,7 @@ void add_own_data(Table& t) {
   t.add("test_data", text(FIELD(data.file.test_data), "FILE", Type::path),
         "Test on this file, instead of on a split");
   t.add("test_fraction", number(FIELD(data.file.test_fraction), parse_non_negative),
-        "The share of the examples to hold out (default 0.2)");
+        "The share of the examples to hold out (default 0.2; of a text, 0.1)");
   t.add("split_seed", parsed(FIELD(data.file.split_seed), parse_seed, Type::integer, "S"),
         "Picks the examples that are held out (default 0)");
   t.add("text_labels", flag(FIELD(data.file.text_labels)),
@@ -167,8 +181,29 @@ void add_solver(Table& t) {
       .always();
   t.add("lr_gamma", number(FIELD(solver.lr_gamma), parse_positive), "The factor at each milestone")
       .only_if([](Run run) { return !run.solver.lr_milestones.empty(); });
+  t.add("lr_schedule", choice(FIELD(solver.lr_schedule), lr_schedule_names, "S"),
+        "constant, or cosine for a rate that falls to 0");
+  t.add("cosine_epochs", count(FIELD(solver.cosine_epochs)),
+        "The epochs until it is 0 (default: all the run's)");
+  t.add("warmup_steps", count(FIELD(solver.warmup_steps), 0),
+        "Raise the rate linearly over the first N steps");
+  t.add("clip_grad_norm", number(FIELD(solver.clip_grad_norm), parse_positive),
+        "Shorten any gradient that is longer than X");
+  const auto adamw = [](Run run) { return run.solver.optimizer == Optimizer::adamw; };
+  t.add("optimizer", choice(FIELD(solver.optimizer), optimizer_names, "NAME"), "momentum or adamw");
+  t.add("adam_beta1", number(FIELD(solver.adam.beta1), parse_non_negative),
+        "AdamW's decay of the gradient's mean")
+      .only_if(adamw);
+  t.add("adam_beta2", number(FIELD(solver.adam.beta2), parse_non_negative),
+        "The same for its square")
+      .only_if(adamw);
+  t.add("adam_epsilon", number(FIELD(solver.adam.epsilon), parse_positive),
+        "Added to the root of that")
+      .only_if(adamw);
   t.add("momentum,m", number(FIELD(solver.momentum), parse_non_negative), "Momentum").always();
-  t.add("reg", number(FIELD(solver.weight_decay), parse_non_negative), "Weight decay").always();
+  t.add("reg", number(FIELD(solver.weight_decay), parse_non_negative),
+        "Weight decay: a penalty in the loss, or under adamw decoupled from it")
+      .always();
   t.add("T", count(FIELD(solver.period)), "Steps between recenterings (default: one epoch)");
   t.add("seed,s", count(FIELD(solver.seed), 0), "For weights, shuffling and stochastic rounding")
       .always();
@@ -323,7 +358,10 @@ void add_output(Table& t) {
       .unrecorded();
   t.add("trace_every", count(FIELD(output.watch.every)), "Take those two at every Nth recentering")
       .unrecorded();
-  t.add("force", flag(FIELD(output.force)), "Replace a trace or checkpoints that exist")
+  t.add("save_weights", text(FIELD(output.weights), "FILE", Type::path),
+        "Write the last weights: safetensors, in PyTorch's names and layouts")
+      .not_for_sweeps();
+  t.add("force", flag(FIELD(output.force)), "Replace a trace, weights or checkpoints that exist")
       .not_for_sweeps();
   t.add("full_grad_norm", flag(FIELD(solver.full_gradient_norm)),
         "Report the objective's gradient norm, in fp64, after each epoch")

@@ -31,6 +31,7 @@ const std::map<std::string_view, unsigned>& facts() {
       {"reduces_variance", all},
       {"update_rule", 0},
       {"resnet_load_ckpt_checksum", auditing},  // A snapshot holds every weight.
+      {"init_weights_checksum", auditing},
   };
   return table;
 }
@@ -103,8 +104,14 @@ RunSpec restore_options(const Json& config, const Json& restored) try {
         value.is_boolean() ? option->with_truth(value) : option->with(text_of(value));
     if (setting) settings.push_back(*setting);
   }
-  return make_spec(settings);
+  RunSpec spec = make_spec(settings);
+  if (spec.named_model().intake == Intake::text) {  // Initial weights may have chosen its ids.
+    spec.data.alphabet = config.value("class_names", spec.data.alphabet);
+  }
+  return spec;
 } catch (const InputError& error) {
+  cannot_rebuild(config, error.what());
+} catch (const Json::exception& error) {
   cannot_rebuild(config, error.what());
 }
 
@@ -168,6 +175,7 @@ std::string Experiment::describe(const ResolvedRun& run) const {
   // A checkpoint holds the whole record in one attribute, of under 64 KiB.
   const Json names = data_.class_names;
   if (!names.empty() && dump(names).size() <= 1U << 15) json["class_names"] = names;
+  if (run.init_weights) json["init_weights_checksum"] = checksum_text(initial_checksum_);
   if (loaded_) json["resnet_load_ckpt_checksum"] = checksum_text(loaded_->checksum);
   return dump(json);
 }

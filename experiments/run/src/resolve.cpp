@@ -76,10 +76,52 @@ void resolve_hidden(RunSpec& config, std::vector<std::string>& warnings) {
   }
 }
 
+void resolve_transformer(RunSpec& config, std::vector<std::string>& warnings) {
+  const TransformerOptions& size = config.transformer;
+  if (config.data.intake != Intake::text) {
+    const std::size_t usual = DataOptions().context;
+    const bool has_context = std::exchange(config.data.context, usual) != usual;
+    if (std::exchange(config.transformer, {}) != TransformerOptions() || has_context) {
+      warnings.push_back(
+          fmt::format("the flags for the transformer have no effect on {}", config.model));
+    }
+    return;
+  }
+  constexpr std::size_t deepest = 1024;
+  if (size.depth > deepest) {
+    throw InputError(fmt::format("--depth is {}, but must be at most {}", size.depth, deepest));
+  }
+  if (size.heads == 0 || size.width % size.heads != 0) {
+    throw InputError(
+        fmt::format("--heads is {}, but must divide --width, which is {}", size.heads, size.width));
+  }
+  if (!(size.dropout >= 0 && size.dropout < 1)) {
+    throw InputError(fmt::format("--dropout is {}, but must be from 0 to below 1", size.dropout));
+  }
+}
+
+void resolve_optimizer(SolverOptions& options, std::vector<std::string>& warnings) {
+  if (options.lr_milestones.empty() && options.lr_gamma != SolverOptions().lr_gamma) {
+    warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
+  }
+  if (options.optimizer != Optimizer::adamw && std::exchange(options.adam, {}) != AdamOptions()) {
+    warnings.emplace_back("the flags for AdamW have no effect without --optimizer adamw");
+  }
+  // The cosine's length is recorded, as it bears on every step, while the run's own does not.
+  if (options.lr_schedule == LrSchedule::cosine) {
+    if (options.cosine_epochs == 0) options.cosine_epochs = options.epochs;
+  } else if (std::exchange(options.cosine_epochs, 0) != 0) {
+    warnings.emplace_back("--cosine-epochs has no effect without --lr-schedule cosine");
+  }
+}
+
 void resolve_resnet(RunSpec& config, std::vector<std::string>& warnings) {
   ResnetOptions& resnet = config.resnet;
   if (resnet.save && resnet.load) {
     throw InputError("--resnet-save-ckpt and --resnet-load-ckpt exclude each other");
+  }
+  if (resnet.load && config.init_weights) {
+    throw InputError("--resnet-load-ckpt and --init-weights exclude each other");
   }
   if ((resnet.save || resnet.load || resnet.fine_tune) && config.model != "resnet") {
     const char* flag = resnet.load ? "load-ckpt" : "fine-tune";
@@ -95,7 +137,7 @@ void resolve_resnet(RunSpec& config, std::vector<std::string>& warnings) {
           "--resnet-save-ckpt-epochs has no effect without --resnet-save-ckpt");
   warn_if(resnet.load_epoch && !resnet.load,
           "--resnet-load-ckpt-epoch-id has no effect without --resnet-load-ckpt");
-  warn_if(resnet.fine_tune && !resnet.load,
+  warn_if(resnet.fine_tune && !resnet.load && !config.init_weights,
           "--resnet-fine-tune without --resnet-load-ckpt trains on a random trunk");
   if (resnet.save || resnet.load) resnet.folder = resnet.folder.value_or(".");
   if (resnet.load) resnet.load_epoch = resnet.load_epoch.value_or(0);
@@ -135,8 +177,9 @@ void resolve(RunSpec& config, std::vector<std::string>& warnings) {
                                  current_edition));
   }
   const bool own_data = config.data.arrays || is_data_file(config.data.name);
-  config.solver.shuffle =
-      config.shuffle.value_or(config.solver.shuffle || (own_data && config.edition > 1));
+  // In order, a batch of a text would be one scene.
+  const bool mixed = (own_data && config.edition > 1) || model.intake == Intake::text;
+  config.solver.shuffle = config.shuffle.value_or(config.solver.shuffle || mixed);
   if (config.solver.shuffle) config.data.shuffle_seed = config.solver.seed;
   if (config.solver.seed > std::numeric_limits<std::uint32_t>::max()) {
     throw InputError(fmt::format("--seed is {}, but must be below 2^32", config.solver.seed));
@@ -158,10 +201,9 @@ void resolve(RunSpec& config, std::vector<std::string>& warnings) {
     warnings.push_back(fmt::format("--train-accuracy has no effect on {}", config.model));
   }
   resolve_hidden(config, warnings);
+  resolve_transformer(config, warnings);
   resolve_resnet(config, warnings);
-  if (config.solver.lr_milestones.empty() && config.solver.lr_gamma != SolverOptions().lr_gamma) {
-    warnings.emplace_back("--lr-gamma has no effect without --lr-milestones");
-  }
+  resolve_optimizer(config.solver, warnings);
   if (config.device == Device::cuda && config.threads != 0) {
     warnings.emplace_back("--threads has no effect on a GPU");
   }

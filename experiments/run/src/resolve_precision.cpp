@@ -19,6 +19,12 @@ std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
 Model smallest_model(const RunSpec& config) {
   ModelOptions options{.example = {32, 32, 1}, .outputs = 1, .vocabulary = 1};
   if (config.hidden) options.hidden.assign(config.hidden->size(), 1);
+  if (config.data.intake == Intake::text) {
+    options = {.example = {2},
+               .outputs = 2,
+               .vocabulary = 2,
+               .transformer = {4, config.transformer.depth, 2, config.transformer.dropout}};
+  }
   if (config.resnet.fine_tune) options.fine_tune.emplace();
   return config.named_model().make(options);
 }
@@ -331,7 +337,9 @@ class Resolver {
         !find_format([](const Format& f) { return f.subnormals == Subnormals::flush; })) {
       warn("intB has no subnormal numbers, so --flush-to-zero has no effect");
     }
-    if (config_.solver.momentum == 0 && !config_.solver.update_rule && asks_for_momenta()) {
+    const SolverOptions& options = config_.solver;
+    if (options.momentum == 0 && options.optimizer == Optimizer::momentum && !options.update_rule &&
+        asks_for_momenta()) {
       warn("without --momentum there are no momenta, so their format and rounding have no effect");
     }
   }

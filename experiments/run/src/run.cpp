@@ -84,6 +84,7 @@ RunResult run(RunSpec spec, RunObservers observers) {
   }
 
   result.summary = experiment.train(all, std::move(resumed));
+  files.finish(experiment, result.summary);
   if (rows) result.trace = make_trace(*rows, experiment.describe(), result.summary);
   return result;
 }

@@ -15,14 +15,15 @@ IfExists trace_rule(const RunOutput& output, const std::optional<CheckpointFolde
   return folder && folder->expects_trace(*output.trace) ? IfExists::rebuild : IfExists::replace;
 }
 
-InputError name_is_needed(const fs::path& trace, std::string_view flag) {
+InputError name_is_needed(const fs::path& file, std::string_view flag,
+                          std::string_view what = "trace") {
   return InputError(
-      fmt::format("cannot write the trace '{}': {} needs that name", trace.string(), flag));
+      fmt::format("cannot write the {} '{}': {} needs that name", what, file.string(), flag));
 }
 
 /// An input is never replaced, whatever its kind and under whichever of its names.
 void require_no_input(const fs::path& output, const RunSpec& config) {
-  std::vector<fs::path> inputs{config.data.file.test_data};
+  std::vector<fs::path> inputs{config.data.file.test_data, config.init_weights.value_or("")};
   if (is_data_file(config.data.name)) inputs.emplace_back(config.data.name);
   if (config.resnet.load) {
     inputs.push_back(resnet_checkpoint_path(config.resnet, config.resnet.load_epoch.value()));
@@ -38,7 +39,7 @@ void require_no_input(const fs::path& output, const RunSpec& config) {
 }  // namespace
 
 RunFiles::RunFiles(RunSpec spec) : output_(spec.output) {
-  if (!output_.checkpoint_dir && !output_.trace) return;
+  if (!output_.checkpoint_dir && !output_.trace && !output_.weights) return;
   // Bad options are to leave no folder behind. What is resumed may be of the laxest edition.
   if (output_.resume) spec.edition = spec.edition.value_or(1);
   const ResolvedRun config(std::move(spec));
@@ -47,12 +48,29 @@ RunFiles::RunFiles(RunSpec spec) : output_(spec.output) {
     folder_.emplace(*output_.checkpoint_dir, output_.resume ? IfSaved::resume : fresh);
     require_no_input(folder_->path(), config);
   }
+  if (output_.weights) check_weights(config);
   if (!output_.trace) return;
   require_no_input(*output_.trace, config);
   if (folder_ && folder_->uses(*output_.trace)) {
     throw name_is_needed(*output_.trace, "--checkpoint-dir");
   }
   trace_place_ = require_writable_trace(*output_.trace, trace_rule(output_, folder_));
+}
+
+void RunFiles::check_weights(const RunSpec& config) {
+  const fs::path& path = output_.weights.value();
+  require_no_input(path, config);
+  weights_.emplace(output_);
+  if (folder_ && folder_->uses(path)) throw name_is_needed(path, "--checkpoint-dir", "weights");
+  if (std::error_code ignored;
+      output_.trace && fs::weakly_canonical(fs::absolute(*output_.trace), ignored) ==
+                           fs::weakly_canonical(fs::absolute(path))) {
+    throw name_is_needed(path, "--trace", "weights");
+  }
+}
+
+void RunFiles::finish(Experiment& experiment, const Summary& summary) const {
+  if (weights_ && summary.outcome == Outcome::finished) weights_->save(experiment, summary);
 }
 
 std::optional<SolverState> RunFiles::open(Experiment& experiment,
@@ -69,6 +87,7 @@ std::optional<SolverState> RunFiles::open(Experiment& experiment,
                     "--force to replace it",
                     output_.trace->string()));
   }
+  if (weights_) weights_->require_own(experiment);
   // This comes before the folder, lest a run that is killed between the two never save its model.
   if (const ResnetOptions& resnet = experiment.config().resnet; resnet.save) {
     const IfSaved gentle = output_.resume ? IfSaved::resume : IfSaved::refuse;
@@ -76,6 +95,9 @@ std::optional<SolverState> RunFiles::open(Experiment& experiment,
                                          output_.force ? IfSaved::replace : gentle));
     if (output_.trace && resnet_->uses(*output_.trace)) {
       throw name_is_needed(*output_.trace, "--resnet-save-ckpt");
+    }
+    if (output_.weights && resnet_->uses(*output_.weights)) {
+      throw name_is_needed(*output_.weights, "--resnet-save-ckpt", "weights");
     }
     if (resumed) resnet_->catch_up(*resumed);
   }

@@ -1,8 +1,9 @@
-// The files that a run writes: its trace and its checkpoints.
+// The files that a run writes: its trace, its checkpoints and its weights.
 #pragma once
 
 #include "halp/analysis/trace.hpp"
 #include "halp/experiments/run.hpp"
+#include "weights_saver.hpp"
 
 namespace halp {
 
@@ -21,14 +22,19 @@ class RunFiles {
   std::optional<SolverState> open(Experiment& experiment, std::vector<Observer*>& observers);
   /// Says what resuming found, for a run of so many epochs.
   void report_start(RunObserver& observer, std::size_t epochs) const;
+  /// Saves the weights of a run that has finished, if they are wanted.
+  void finish(Experiment& experiment, const Summary& summary) const;
   /// The trace up to the last checkpoint.
   const TraceRows& saved_rows() const { return folder_ ? folder_->rows() : no_rows_; }
 
  private:
+  void check_weights(const RunSpec& config);
+
   RunOutput output_;
   TraceRows no_rows_;
   std::optional<CheckpointFolder> folder_;
   std::optional<ResnetSaver> resnet_;
+  std::optional<WeightsSaver> weights_;
   std::optional<TracePlace> trace_place_;
   std::optional<TraceWriter> trace_;
   std::size_t epochs_done_ = 0;

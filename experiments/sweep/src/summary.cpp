@@ -17,19 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A spreadsheet would run text that begins as a formula does, even in quotes.
-bool could_be_formula(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n");
-  return first != std::string_view::npos &&
-         std::string_view("=+-@").find(text[first]) != std::string_view::npos;
-}
-
 std::string csv_field(const Cell& cell) {
-  if (cell.kind != Cell::text) return cell.value;
-  // One that begins with the mark gets it too, so that dropping one always gives the text back.
-  std::string field = could_be_formula(cell.value) || cell.value.starts_with('\'') ? "\"'" : "\"";
-  for (const char c : cell.value) field.append(c == '"' ? 2 : 1, c);
-  return field + '"';
+  return cell.kind == Cell::text ? csv_text(cell.value) : cell.value;
 }
 
 std::string summary_csv(const Plan& plan, std::span<const RunRecord> results) {

@@ -101,8 +101,9 @@ std::span<const double> Node::numbers() const {
 
 Weight add_weight(Parameters& parameters, std::string name, Dims dims, std::vector<double> initial,
                   bool trained) {
-  const Slot slot = trained ? parameters.add(name, shape_of(dims), std::move(initial))
-                            : parameters.add_buffer(name, shape_of(dims), std::move(initial));
+  const Slot slot = trained
+                        ? parameters.add(name, shape_of(dims), std::move(initial), {dims})
+                        : parameters.add_buffer(name, shape_of(dims), std::move(initial), {dims});
   return {slot, std::move(name), std::move(dims)};
 }
 

@@ -12,6 +12,9 @@ namespace halp {
 std::string counted(std::size_t count, std::string_view noun);
 /// The parts between the separators. Empty text is one empty part.
 std::vector<std::string> split(std::string_view text, char separator);
+/// Text as a field of a CSV file: in quotes, and after a ' if a spreadsheet would take it for a
+/// formula.
+std::string csv_text(std::string_view text);
 
 /// Whether parse_number takes it.
 bool is_number(const std::string& text);

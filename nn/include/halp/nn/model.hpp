@@ -56,6 +56,8 @@ class Model {
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
   /// The same, without waiting for the device.
   PendingScore start(Pass& pass, const Batch& batch, PendingScalars& pending, Wanted wanted = {});
+  /// The network's output, in a pass that has just begun. The batch needs no targets.
+  Tensor output(Pass& pass, const Batch& batch);
 
  private:
   Parameters parameters_;

@@ -12,11 +12,33 @@
 
 namespace halp {
 
+/// The dimensions of a shape, as a list.
+std::vector<std::size_t> dims_of(const Shape& shape);
+
+/// How PyTorch holds a tensor, which halp may store in another order. In NumPy's terms it is
+///
+///     values.reshape(view).transpose(axes).reshape(dims)
+///
+/// where `values` are as halp stores them. Without `axes` the order is the same.
+struct Layout {
+  std::vector<std::size_t> dims{};  ///< Its dimensions there. By default they are its shape.
+  std::vector<std::size_t> view{};  ///< The stored values as an array.
+  std::vector<std::size_t> axes{};  ///< The axes of that array, in PyTorch's order.
+  /// Its keys in a state_dict: by default its name. A weight that layers share has several.
+  std::vector<std::string> keys{};
+
+  /// Stored values in PyTorch's order.
+  std::vector<double> to_pytorch(std::span<const double> stored) const;
+  /// The inverse.
+  std::vector<double> from_pytorch(std::span<const double> values) const;
+};
+
 /// One trainable tensor. The solver holds its values.
 struct Parameter {
   std::string name;             ///< Such as "linear.weight".
   Shape shape;                  ///< Its dimensions.
   std::vector<double> initial;  ///< Where training starts.
+  Layout layout{};              ///< For weights that come in or go out. Parameters fills it in.
 };
 
 /// The parameters of a model, in the order in which its layers were made.
@@ -29,9 +51,14 @@ class Parameters {
   explicit Parameters(std::uint32_t seed) : generator_(seed) {}
 
   /// Adds a parameter, or while frozen a buffer. \throws InputError if the sizes differ.
-  Slot add(std::string name, const Shape& shape, std::vector<double> initial);
+  Slot add(std::string name, const Shape& shape, std::vector<double> initial, Layout layout = {});
   /// Adds a tensor that is not trained. \throws InputError if the sizes differ.
-  Slot add_buffer(std::string name, const Shape& shape, std::vector<double> initial);
+  Slot add_buffer(std::string name, const Shape& shape, std::vector<double> initial,
+                  Layout layout = {});
+  /// Gives a tensor one more of Layout::keys.
+  void add_key(Slot slot, std::string key) {
+    (slot.trained ? list_ : buffers_).at(slot.index).layout.keys.push_back(std::move(key));
+  }
   /// Says whether the parameters that are added from now on are to stay as they start.
   void freeze(bool frozen) { frozen_ = frozen; }
 
@@ -53,10 +80,5 @@ class Parameters {
   std::vector<Parameter> buffers_;
   bool frozen_ = false;
 };
-
-/// Consecutive matrices of `rows` by `columns`, each transposed: for storing weights in another
-/// layout than that in which they are drawn.
-std::vector<double> transpose_each(std::span<const double> values, std::size_t rows,
-                                   std::size_t columns);
 
 }  // namespace halp

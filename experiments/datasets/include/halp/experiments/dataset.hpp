@@ -45,6 +45,26 @@ struct ArrayData {
   ExampleArrays test;   ///< May be empty.
 };
 
+/// What --standardize does to one feature: x ↦ (x·scale - mean) / deviation.
+struct FeatureScale {
+  double mean;       ///< Of x·scale. For a constant feature, its least value.
+  double deviation;  ///< Of x·scale. For a constant feature, 1.
+  double scale;      ///< A power of two that keeps sums and squares within range.
+  double top;        ///< Values from `mean` to this differ only by rounding, and all become 0.
+
+  /// The standardised value.
+  double operator()(double x) const {
+    return x > mean && x <= top ? 0 : (x * scale - mean) / deviation;
+  }
+};
+
+/// What was done to the user's examples, and so must be done to any others that the model is given.
+struct Preparation {
+  std::optional<Shape> given;        ///< The shape of one example, if columns were then dropped.
+  std::vector<std::size_t> kept;     ///< The columns that were not.
+  std::vector<FeatureScale> scales;  ///< For each feature, if they were standardised.
+};
+
 /// The edition of the defaults that new runs get. A run that was stored under an earlier one is
 /// resumed and audited under that, so that it keeps its bits. CHANGELOG.md lists the differences.
 inline constexpr int current_edition = 2;
@@ -69,28 +89,38 @@ struct DataOptions {
   DataFileOptions file;                ///< For a file. Arrays take `standardize` and the columns.
   /// If set, it is called about 50 times a second while loading, and may throw to abandon the load.
   std::function<void()> poll;
+
+  std::size_t context = 64;  ///< For Intake::text: the characters of a passage.
+  /// The same: the character of each id, if a model's weights fix that. By default the text's own.
+  std::vector<std::string> alphabet{};
+  std::vector<FeatureScale> scales{};  ///< If given, own data are standardised with these.
 };
 
 /// A data set on an engine.
 ///
-/// A batch of images is [examples, height, width, channels]. For text an example is a sentence, and
-/// a batch is word ids in [steps, sequences], padded with id 0 to its longest sentence. The steps
-/// are the words of a sentence or, with DataOptions::paper, the sentences. The targets are
+/// A batch of images is [examples, height, width, channels]. For words an example is a sentence,
+/// and a batch is word ids in [steps, sequences], padded with id 0 to its longest sentence. The
+/// steps are the words of a sentence or, with DataOptions::paper, the sentences. The targets are
 /// [steps · sequences, 1] in the same order, -1 at padding, and Batch::count is the real tokens.
+/// For text an example is a passage: a batch is character ids in [passages, context], and the
+/// targets, [passages · context, 1], are the characters that follow them.
 struct Dataset {
   std::vector<Batch> train;      ///< One epoch.
   std::vector<Batch> test;       ///< Held out.
   std::size_t train_size = 0;    ///< The examples in `train`.
   std::size_t test_size = 0;     ///< The examples in `test`.
-  Shape example;                 ///< The shape of one input: for text, of one word id.
+  Shape example;                 ///< The shape of one input: for words, of one id.
   std::size_t outputs = 0;       ///< What a model must give for each target.
-  std::size_t vocabulary = 0;    ///< For text: how many word ids there are, padding included.
+  std::size_t vocabulary = 0;    ///< For words or text: how many ids there are, with any padding.
   std::string source;            ///< Where it came from, for people. It names no folder.
   std::uint32_t checksum = 0;    ///< The CRC-32 of its files, decompressed, or of its numbers.
   std::filesystem::path folder;  ///< Of a named data set. It is shown, but never stored.
-  std::vector<std::string> class_names;  ///< For a data file: the label of each class.
+  std::vector<std::string> class_names;  ///< For a data file or a text: the name of each class.
   std::vector<std::string> notes;        ///< How own data was read. It quotes only names.
   std::vector<std::string> warnings;     ///< What the user may not have meant.
+  Preparation preparation{};             ///< Of own data.
+  std::vector<bool>
+      held_out{};  ///< For each row of a file that was split: whether it is in `test`.
 };
 
 /// Whether a DataOptions::name is a path: it is no data set's name, and has a slash or a dot or is

@@ -25,9 +25,10 @@ struct DataSource {
   std::string name;                ///< As given to `--dataset`.
   std::string folder;              ///< Its folder within the data directory.
   std::vector<std::string> homes;  ///< The URLs of folders that offer it, tried in turn.
-  std::vector<SourceFile> files;   ///< Each is offered as `NAME.gz`, unless there is an archive.
+  std::vector<SourceFile> files;   ///< Each is offered by itself, unless there is an archive.
   /// The name of a tar.gz that has each file as `FOLDER/NAME`.
   std::optional<std::string> archive;
+  std::string suffix = ".gz";  ///< What follows the name of a file that is offered by itself.
 };
 
 /// The public source of a data set. \throws InputError with the nearest name if there is none.

@@ -4,6 +4,7 @@
 
 #include "halp/experiments/resnet_checkpoints.hpp"
 #include "halp/experiments/run_spec.hpp"
+#include "halp/experiments/weights_file.hpp"
 #include "halp/solvers/train.hpp"
 
 namespace halp {
@@ -30,12 +31,19 @@ class Experiment {
   /// The same for another resolved run, of the same model on the same data, without loading them.
   std::string describe(const ResolvedRun& run) const;
 
-  /// Trains: on from a state that the same run saved, or else from the ResNet that was loaded or
-  /// the initial values.
+  /// Trains: on from a state that the same run saved, or else from the weights or the ResNet that
+  /// were loaded, or the initial values.
   Summary train(std::span<Observer* const> observers = {}, std::optional<SolverState> resumed = {});
+  /// The parameters and buffers that train() returned, on the host.
+  SavedTensors weights(const Summary& summary);
 
  private:
+  void read_initial_weights();
+
   ResolvedRun config_;
+  std::optional<WeightsFile> weights_file_;  // Open only while the experiment is made.
+  SavedTensors initial_;                     // From that.
+  std::uint32_t initial_checksum_ = 0;
   Engine engine_;
   std::optional<LoadedResnet> loaded_;
   Dataset data_;

@@ -29,11 +29,12 @@ struct RunOutput {
   std::optional<std::filesystem::path> trace;           ///< An HDF5 trace.
   std::optional<std::filesystem::path> checkpoint_dir;  ///< The run is saved here after each epoch.
   bool resume = false;                                  ///< Go on from the last one saved there.
-  bool force = false;       ///< Replace a trace or checkpoints that exist.
+  bool force = false;       ///< Replace a trace, weights or checkpoints that exist.
   bool json = false;        ///< Print one JSON object for each epoch.
   bool log_steps = false;   ///< Print the original simulator's log.
   bool keep_trace = false;  ///< Return a trace in RunResult::trace.
   Watch watch{};            ///< What a trace is to hold beyond its default.
+  std::optional<std::filesystem::path> weights{};  ///< A safetensors file, if the run finishes.
 };
 
 /// \throws InputError for outputs that conflict, or that lack another.
@@ -58,6 +59,8 @@ struct RunSpec {
   std::optional<int> edition;  ///< By default a resumed checkpoint's, or else current_edition.
   RunOutput output{};          ///< Where the results go.
   std::optional<NamedModel> own_model{};  ///< Takes the place of `model`.
+  TransformerOptions transformer{};       ///< For that model. Its context is among `data`.
+  std::optional<std::filesystem::path> init_weights{};  ///< A safetensors file to start from.
 
   /// The model that is meant.
   const NamedModel& named_model() const { return own_model ? *own_model : find_model(model); }
