@@ -40,6 +40,22 @@ def test_the_test_loss_is_that_of_the_last_tenth(program):
             run.predict(bad)
 
 
+def test_ten_steps_equal_pytorchs():
+    torch = pytest.importorskip("torch")
+    from torch_transformer import Transformer
+
+    ids = torch.tensor([sorted(set(TEXT)).index(c) for c in TEXT])
+    module = Transformer(len(set(TEXT)), context=8, width=8, depth=2, heads=2).double()
+    options = TINY | {"depth": 2, "format": "fp64", "train_limit": 80, "shuffle": False}
+    module.load_state_dict(halp.train(**options, alpha=1e-300).state_dict())
+    optimizer = torch.optim.AdamW(module.parameters(), 0.01, weight_decay=0.1)
+    for start in 2 * list(range(0, 640, 128)):
+        module.step(optimizer, ids[start : start + 129])
+    ours = halp.train(**options, alpha=0.01, reg=0.1).state_dict()
+    for name, theirs in module.state_dict().items():
+        np.testing.assert_allclose(ours[name], theirs, rtol=0, atol=1e-10, err_msg=name)
+
+
 @pytest.mark.parametrize(
     "recipe",
     [
