@@ -165,6 +165,64 @@ def test_the_program_predicts_every_row_as_python_does(program):
     assert list(found.prediction) == list(np.array(["'=1+1", "b", "c"])[outputs[Y > 0].argmax(1)])
 
 
+@pytest.mark.parametrize("model", ["logreg", "linreg"])
+def test_new_rows_need_no_labels_and_their_columns_are_found_by_name(program, model):
+    rows = pd.DataFrame(X, columns=list("pqrs")).assign(kind=Y, id=range(30))
+    rows.to_csv("all.csv", index=False)
+    options = {"label_column": "kind", "ignore_columns": "id,r", "standardize": True}
+    run = halp.train(dataset="all.csv", model=model, format="fp64", **options, save_weights="w")
+    outputs = run.predict(X[:, [0, 1, 3]])
+
+    def check(table, labelled, flags="", **saving):
+        table.to_csv("new.csv", **{"index": False} | saving)
+        found = read_predictions(program.ok("predict --weights w --dataset new.csv", flags))
+        np.testing.assert_equal(found.filter(like="output").to_numpy(), outputs[table.index])
+        assert list(found.get("target", [])) == (list(table.kind) if labelled else [])
+
+    check(rows[list("pqs")], False)
+    check(rows[list("pqs")], False, header=False)
+    check(rows[list("srqp")], False, index=True)
+    check(rows[list("pqs")][:1], False)
+    check(rows.assign(kind=""), False, "--ignore-columns kind")
+    check(rows[["kind", "id", *"srqp"]], True)
+    check(rows[Y == 1], True)
+    check(rows[:1], True)
+    gap = rows[[*"pqs", "kind"]].copy()
+    gap.loc[0, "q"] = np.nan
+    for table, header, cause in [
+        (rows[["p", "s", "kind"]], True, "lacks the model's feature 'q'"),
+        (gap, False, "is missing"),
+    ]:
+        table.to_csv("new.csv", index=False, header=header)
+        result = program("predict --weights w --dataset new.csv")
+        assert (result.status, result.stdout) == (2, "")
+        assert cause in result.stderr
+
+
+def test_weights_from_elsewhere_predict_with_the_numbers_of_their_classes(program, tmp_path):
+    (tmp_path / "w").write_bytes(file_of(GOOD | {"linear.bias": [0, 1, 0]}))
+    rows = pd.DataFrame(X, columns=list("pqrs"))
+    command = "predict --weights w --dataset new.csv -c 3"
+    for table in (rows.assign(label=Y)[Y > 0], rows):
+        table.to_csv("new.csv", index=False)
+        assert list(read_predictions(program.ok(command)).prediction) == [1] * len(table)
+    assert "no means and deviations" in program(command, "--standardize").stderr
+
+
+def test_outputs_that_are_nan_predict_no_class(program, tmp_path):
+    (tmp_path / "w").write_bytes(file_of(GOOD))
+    (tmp_path / "new.csv").write_text("p,q,r,s\n1e6,-1e6,0,0\n1,2,4,8\n")
+    result = program.ok("predict --weights w --dataset new.csv -c 3 --solver lp-sgd --format fp16")
+    assert list(read_predictions(result).prediction.isna()) == [True, False]
+
+
+@pytest.mark.parametrize(("before", "cause"), [(True, "other means"), (False, "without --stand")])
+def test_initial_weights_of_another_standardisation_give_a_warning(before, cause):
+    halp.train(dataset=(X, Y), n_epochs=1, standardize=before, save_weights="w")
+    with pytest.warns(Warning, match=cause):
+        halp.train(dataset=(X + 1, Y), n_epochs=1, standardize=True, init_weights="w")
+
+
 def test_the_program_predicts_the_test_set_of_a_regression(program):
     flags = "--dataset synthetic --samples 40 --features 4"
     (row,) = program.train(flags, "--model linreg -e 1 --save-weights w")

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "commands.hpp"
 #include "halp/analysis/printable.hpp"
@@ -10,6 +12,7 @@
 #include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/experiments/predictor.hpp"
+#include "halp/experiments/rows_to_predict.hpp"
 #include "run/reports.hpp"
 #include "run_flags.hpp"
 
@@ -47,14 +50,39 @@ ResolvedRun resolve(const Settings& given, const WeightsFile& file) {
   return run;
 }
 
+/// The names that the weights note, and the width of a built-in model's first layer.
+ModelColumns columns_of(const WeightsFile& file, const std::filesystem::path& path) try {
+  ModelColumns model;
+  const auto run = nlohmann::json::parse(file.origin().run, nullptr, false);
+  if (run.contains("columns")) {
+    run["columns"].at("features").get_to(model.features);
+    run["columns"].at("label").get_to(model.label);
+  }
+  const SafetensorsFile header(path);
+  for (const auto& [key, entry] : header.tensors()) {
+    if ((key == "linear.weight" || key == "fc1.weight") && entry.dims.size() == 2)
+      model.inputs = entry.dims[1];
+  }
+  return model;
+} catch (const nlohmann::json::exception&) {
+  file.fail("is damaged: the names of its columns cannot be read");
+}
+
+/// The weights' own. Otherwise the data's, which stand for the outputs only if all are there.
+std::vector<std::string> output_names(const Dataset& data, const WeightsOrigin& origin) {
+  const bool all_in_data = origin.run.empty() && data.class_names.size() == data.outputs;
+  return all_in_data ? data.class_names : origin.class_names;
+}
+
 /// The lines of the CSV.
 class Table {
  public:
-  Table(const ResolvedRun& run, const Dataset& data, const WeightsOrigin& origin)
-      : data_(data),
+  Table(const ResolvedRun& run, const RowsToPredict& rows, const WeightsOrigin& origin)
+      : data_(rows.data),
+        labelled_(rows.labelled),
         classes_(run.data.prediction == Prediction::classes),
         steps_first_(run.data.intake == Intake::words && !run.data.paper),
-        names_(origin.class_names.empty() ? data.class_names : origin.class_names) {}
+        names_(output_names(data_, origin)) {}
 
   /// For each example of a batch, what follows its number on each of its lines: a sequence has one
   /// for each position.
@@ -72,13 +100,14 @@ class Table {
           lines[steps_first_ ? row % examples : row / (rows / examples)];
       const std::span y = std::span(outputs.values).subspan(row * width, width);
       std::string line = has_positions_ ? fmt::format("{},", own.size()) : "";
+      if (has_target()) {
+        line += classes_ ? name(data_.class_names, static_cast<std::size_t>(targets[row])) + ","
+                         : fmt::format("{},", targets[row]);
+      }
       if (classes_) {
         const auto best = static_cast<std::size_t>(std::ranges::max_element(y) - y.begin());
-        line +=
-            fmt::format("{},{},", name(data_.class_names, static_cast<std::size_t>(targets[row])),
-                        name(names_, best));
-      } else if (has_target()) {
-        line += fmt::format("{},", targets[row]);
+        const bool nan = std::ranges::any_of(y, [](double x) { return std::isnan(x); });
+        line += (nan ? "" : name(names_, best)) + ",";
       }
       own.push_back(fmt::format("{}{}", line, fmt::join(y, ",")));
     }
@@ -86,7 +115,9 @@ class Table {
   }
 
  private:
-  bool has_target() const { return classes_ || data_.train[0].targets.shape().columns() == 1; }
+  bool has_target() const {
+    return labelled_ && (classes_ || data_.train[0].targets.shape().columns() == 1);
+  }
 
   static std::string name(const std::vector<std::string>& names, std::size_t index) {
     if (index >= names.size()) return std::to_string(index);
@@ -103,9 +134,10 @@ class Table {
   }
 
   const Dataset& data_;
+  bool labelled_;
   bool classes_;
   bool steps_first_;
-  const std::vector<std::string>& names_;
+  std::vector<std::string> names_;
   bool has_heading_ = false;
   bool has_positions_ = false;
 };
@@ -165,7 +197,11 @@ Status predict_command(std::span<const std::string> arguments) {
   WeightsFile file(path);
   const ResolvedRun run = resolve(settings, file);
   Engine engine(make_backend(run.device, run.threads));
-  const Dataset data = load_dataset(engine, run.data);
+  const RowsToPredict rows = load_to_predict(engine, run.data, columns_of(file, path));
+  const Dataset& data = rows.data;
+  if (!rows.labelled && run.data.file.standardize && run.data.scales.empty()) {
+    file.fail("has no means and deviations for --standardize, and those of new rows would differ");
+  }
   if (!run.data.scales.empty() && data.preparation.scales.empty()) {
     file.fail(fmt::format("was trained on a standardised file or array, not on {}", run.data.name));
   }
@@ -179,11 +215,13 @@ Status predict_command(std::span<const std::string> arguments) {
   for (const auto* warnings : {&run.warnings, &data.warnings}) {
     for (const std::string& warning : *warnings) log.on_warning(warning);
   }
-  log.on_note(fmt::format("{} with weights in {} and activations in {}", printable(run.model),
+  for (const std::string& note : data.notes) log.on_note(note);
+  log.on_note(fmt::format("{} on {}, with weights in {} and activations in {}",
+                          printable(run.model), printable(run.data.name),
                           format_name(predictor.precision[Role::weight].format),
                           format_name(predictor.precision[Role::activation].format)));
 
-  Table table(run, data, file.origin());
+  Table table(run, rows, file.origin());
   Examples shown(predictor, engine, weights, data.test.empty() ? data.train : data.test, table);
   if (data.held_out.empty()) {
     for (std::size_t i = 0; shown.print_next(std::to_string(i));) ++i;

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/float_environment.hpp"
+#include "halp/experiments/rows_to_predict.hpp"
 #include "halp/numerics/permutation.hpp"
 #include "loaders.hpp"
 #include "readers/file_examples.hpp"
@@ -61,11 +63,10 @@ std::vector<bool> hold_out(FileData& data, const DataFileOptions& options, Examp
   return moved;
 }
 
-}  // namespace
-
-Dataset load_file(Engine& engine, const DataOptions& options) try {
+RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelColumns* model) try {
   const bool classifier = options.prediction == Prediction::classes;
-  const FileRequest request{options.name, options.file, classifier, options.edition, options.poll};
+  FileRequest request{options.name, options.file, classifier, options.edition, options.poll};
+  request.model = model;
   FileData data = read_data_files(request);
   const std::vector<std::size_t>& lengths = data.example;
   const Shape example =
@@ -81,7 +82,7 @@ Dataset load_file(Engine& engine, const DataOptions& options) try {
                                           lengths[0], lengths[1], lengths[2]));
   }
   std::vector<std::string> classes;
-  if (classifier) {
+  if (classifier && data.labelled) {
     classes = number_classes(data, request, options.classes.value_or(0));
     data.notes.push_back(fmt::format("{} classes: {}", classes.size(), quote_all(classes)));
   }
@@ -95,17 +96,37 @@ Dataset load_file(Engine& engine, const DataOptions& options) try {
   Examples test = examples_of(data.test);
   data.columns.owner = fmt::format("data file '{}'", options.name);
   Preparation preparation;
-  const Shape input = choose_features(options, example, data.columns, data.features, train, test,
-                                      data.notes, preparation);
-  std::vector<bool> held_out = hold_out(data, options.file, train, test);
+  // Columns that a model names are its features, whatever they look like.
+  const bool named = model != nullptr && !model->features.empty() && !data.columns.names.empty();
+  const Shape input = named ? example
+                            : choose_features(options, example, data.columns, data.features, train,
+                                              test, data.notes, preparation);
+  std::vector<bool> held_out;
+  if (model == nullptr || (data.labelled && examples > 1))
+    held_out = hold_out(data, options.file, train, test);
   Dataset result = load_examples(engine, options, input, std::move(train), std::move(test),
                                  std::move(data.notes), std::move(preparation));
   result.held_out = std::move(held_out);
   result.class_names = std::move(classes);
   result.warnings = std::move(data.warnings);
-  return result;
+  return {std::move(result), data.labelled};
 } catch (const std::bad_alloc&) {
   refuse_file(options.name, "is too large for the memory that is free");
+}
+
+}  // namespace
+
+Dataset load_file(Engine& engine, const DataOptions& options) {
+  return load_rows(engine, options, nullptr).data;
+}
+
+RowsToPredict load_to_predict(Engine& engine, DataOptions options, const ModelColumns& model) {
+  if (!is_data_file(options.name) || options.intake == Intake::text)
+    return {load_dataset(engine, options)};
+  const DefaultFloatEnvironment environment;
+  require_valid(options);
+  if (!options.poll) options.poll = [] {};
+  return load_rows(engine, options, &model);
 }
 
 }  // namespace halp

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "csv_layout.hpp"
 #include "number_text.hpp"
@@ -219,9 +220,11 @@ class CsvTable {
     look_for_total(record);
     last_line_ = record.line;
     for (const std::size_t column : layout_.features) values_->push_back(number(record, column));
-    const std::string_view label = record[layout_.label];
+    const std::string_view label = layout_.labelled() ? record[layout_.label] : std::string_view();
     const auto place = [&] { return place_text(record.line, layout_.label + 1); };
-    if (!request_.classes) {
+    if (!layout_.labelled()) {
+      examples.targets.push_back(0);
+    } else if (!request_.classes) {
       examples.targets.push_back(number(record, layout_.label));
     } else if (const auto value = request_.options.text_labels
                                       ? std::nullopt
@@ -264,11 +267,11 @@ class CsvTable {
 
   void describe(DecimalMark mark, std::string_view which, FileData& data) const {
     data.notes.push_back(fmt::format(
-        "{} with delimiter {}, decimal {}, {}; labels in {}", which,
-        delimiter_names.name(delimiter_), decimal_mark_names.name(mark),
+        "{} with delimiter {}, decimal {}, {}; {}", which, delimiter_names.name(delimiter_),
+        decimal_mark_names.name(mark),
         fmt::format("{} line {}", layout_.names.empty() ? "no header, from" : "header on",
                     layout_.line),
-        layout_.text(layout_.label)));
+        layout_.labelled() ? "labels in " + layout_.text(layout_.label) : "no labels"));
     std::vector<std::string> ignored;
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
       if (layout_.uses[c] != Layout::Use::ignored) continue;
@@ -296,6 +299,14 @@ class CsvTable {
 
 }  // namespace
 
+ModelColumns read_column_names(TextReader& table, const FileRequest& request) {
+  const Layout layout = CsvTable(table, request, nullptr).layout();
+  if (std::set(layout.names.begin(), layout.names.end()).size() < layout.count) return {};
+  ModelColumns model{.inputs = layout.features.size(), .label = layout.names[layout.label]};
+  for (const std::size_t column : layout.features) model.features.push_back(layout.names[column]);
+  return model;
+}
+
 FileData read_csv(TextReader& train, TextReader* test, const FileRequest& request) {
   FileData data{.format = DataFormat::csv};
   CsvTable table(train, request, nullptr);
@@ -305,6 +316,7 @@ FileData read_csv(TextReader& train, TextReader* test, const FileRequest& reques
   data.example = {table.layout().features.size()};
   data.columns = static_cast<const Columns&>(table.layout());
   data.features = table.layout().features;
+  data.labelled = table.layout().labelled();
   return data;
 }
 

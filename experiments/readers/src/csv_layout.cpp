@@ -252,11 +252,12 @@ class ColumnChooser {
  public:
   ColumnChooser(Layout& layout, TextReader& text) : layout_(layout), text_(text) {}
 
-  void choose(const DataFileOptions& options) {
+  void choose(const DataFileOptions& options, const ModelColumns* model) {
     const std::vector<bool> ignored = layout_.select(options.ignore_columns, "--ignore-columns");
     for (std::size_t c = 0; c < layout_.count; ++c) {
       if (ignored[c]) layout_.uses[c] = Use::ignored;
     }
+    if (model != nullptr && choose_for(*model, options)) return;
     layout_.label = options.label_column.empty()
                         ? usual_label()
                         : layout_.require(options.label_column, "--label-column");
@@ -310,6 +311,42 @@ class ColumnChooser {
  private:
   [[noreturn]] void fail(std::size_t column, std::string_view cause) const {
     text_.fail(layout_.line, column + 1, cause);
+  }
+
+  /// Takes the model's features by their names or, if the table is just as wide, by their places.
+  /// Returns false if neither can be done.
+  bool choose_for(const ModelColumns& model, const DataFileOptions& options) {
+    const auto named = [this](const std::string& name) {
+      return layout_.only([&](std::size_t c) {
+        return layout_.uses[c] == Use::feature && layout_.names[c] == name;
+      });
+    };
+    std::optional<std::size_t> label;
+    if (!options.label_column.empty())
+      label = layout_.require(options.label_column, "--label-column");
+    if (!model.features.empty() && !layout_.names.empty()) {
+      for (const std::string& name : model.features) {
+        const auto column = named(name);
+        if (!column) fail(0, fmt::format("the header lacks the model's feature {}", quote(name)));
+        layout_.features.push_back(*column);
+      }
+      if (!label) label = named(model.label);
+    } else {
+      if (label || std::ranges::any_of(layout_.names, is_label_name) ||
+          std::cmp_not_equal(std::ranges::count(layout_.uses, Use::feature), model.inputs)) {
+        return false;
+      }
+      for (std::size_t c = 0; c < layout_.count; ++c) {
+        if (layout_.uses[c] == Use::feature) layout_.features.push_back(c);
+      }
+    }
+    if (!label && !options.test_data.empty()) fail(0, "there are no labels: leave out --test-data");
+    std::ranges::replace(layout_.uses, Use::feature, Use::ignored);
+    if (!layout_.names.empty() && layout_.uses[0] == Use::blank) layout_.uses[0] = Use::ignored;
+    for (const std::size_t column : layout_.features) layout_.uses[column] = Use::feature;
+    layout_.label = label.value_or(layout_.count);
+    if (label) layout_.uses[*label] = Use::label;
+    return true;
   }
 
   void follow_places(const Layout& training) {
@@ -402,7 +439,7 @@ Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest
   if (training != nullptr) {
     chooser.follow(*training);
   } else {
-    chooser.choose(options);
+    chooser.choose(options, request.model);
   }
   return layout;
 }

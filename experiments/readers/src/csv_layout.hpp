@@ -15,7 +15,9 @@ struct Layout : Columns {
   std::size_t line = 0;  ///< Of the table's first row, which may be its header.
   std::vector<Use> uses;
   std::vector<std::size_t> features;  ///< The columns of an input, in its order.
-  std::size_t label = 0;
+  std::size_t label = 0;              ///< `count` if there is none.
+
+  bool labelled() const { return label < count; }
 };
 
 /// Takes any titles and header off `head`, the first records of a file, and leaves at least one.

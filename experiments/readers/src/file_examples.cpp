@@ -175,6 +175,11 @@ FileData read_data_files(const FileRequest& request) {
   return data;
 }
 
+ModelColumns read_column_names(const FileRequest& request) {
+  OpenFile file(request.path, request);
+  return file.format == DataFormat::csv ? read_column_names(*file.text, request) : ModelColumns();
+}
+
 std::vector<std::string> number_classes(FileData& data, const FileRequest& request,
                                         std::size_t outputs) {
   const bool text_labels = request.options.text_labels;
@@ -216,7 +221,7 @@ std::vector<std::string> number_classes(FileData& data, const FileRequest& reque
       classes[key] = names.size();
       names.push_back(key.first ? std::to_string(*key.first) : label->text);
     }
-    if (names.size() < 2) {
+    if (names.size() < 2 && request.model == nullptr) {
       refuse(*file, file->labels.front(),
              "is that of every example, but a classifier needs two classes. See --label-column");
     }

@@ -77,6 +77,12 @@ void Experiment::read_initial_weights() {
   const WeightsOrigin& origin = weights_file_->origin();
   if (!origin.scales.empty() && data_.preparation.scales.empty()) {
     config_.warnings.emplace_back("the initial weights were trained with --standardize");
+  } else if (!origin.run.empty() && !std::ranges::equal(origin.scales, data_.preparation.scales, {},
+                                                        &FeatureScale::mean, &FeatureScale::mean)) {
+    config_.warnings.emplace_back(
+        origin.scales.empty()
+            ? "the initial weights were trained without --standardize"
+            : "the initial weights were trained with other means and deviations than these data's");
   }
   if (!origin.class_names.empty() && !data_.class_names.empty() &&
       origin.class_names != data_.class_names) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halp/experiments/data_file.hpp"
+#include "halp/experiments/model_columns.hpp"
 #include "readers/columns.hpp"
 
 namespace halp {
@@ -48,6 +49,7 @@ struct FileData {
   FileExamples test;                  ///< May be empty.
   std::vector<std::string> notes;     ///< How the files were read, for people.
   std::vector<std::string> warnings;
+  bool labelled = true;  ///< If not, every target is 0. See FileRequest::model.
 };
 
 /// What to read.
@@ -57,10 +59,16 @@ struct FileRequest {
   bool classes = true;  ///< Whether the targets are classes, or else numbers.
   int edition = 2;      ///< As in DataOptions.
   std::function<void()> poll = [] {};
+  /// For predicting. A table gives these columns, and needs neither labels nor two classes.
+  const ModelColumns* model = nullptr;
 };
 
 /// Reads the file, and any test file. \throws InputError naming the file and the place in it.
 FileData read_data_files(const FileRequest& request);
+
+/// The names in a table's header, for which only its first rows are read. Other files have none.
+ModelColumns read_column_names(const FileRequest& request);
+ModelColumns read_column_names(TextReader& table, const FileRequest& request);
 
 /// `test` may be null.
 FileData read_csv(TextReader& train, TextReader* test, const FileRequest& request);
