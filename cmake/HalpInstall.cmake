@@ -33,7 +33,7 @@ configure_file(cmake/halp-config.cmake.in package/halp-config.cmake @ONLY)
 write_basic_package_version_file(package/halp-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/halp-config.cmake
               ${PROJECT_BINARY_DIR}/package/halp-config-version.cmake
-              cmake/FindStemmer.cmake
+              cmake/FindOnnxProto.cmake cmake/FindStemmer.cmake
         DESTINATION ${package_folder} COMPONENT halp_development)
 install(FILES LICENSE TYPE DOC COMPONENT halp_development)
 

@@ -5,6 +5,7 @@ find_package(CURL 7.62 REQUIRED)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OnnxProto REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Stemmer REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
@@ -25,11 +26,11 @@ function(halp_add_jobs target)
 endfunction()
 
 halp_layer(experiments)
-halp_add_jobs(halp_experiments readers datasets run selftest)
+halp_add_jobs(halp_experiments readers onnx datasets run selftest)
 target_link_libraries(halp_experiments
   PUBLIC halp::analysis
   PRIVATE halp::support $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> CURL::libcurl ICU::uc
-          LibArchive::LibArchive OpenSSL::Crypto Stemmer::stemmer ZLIB::ZLIB)
+          LibArchive::LibArchive OnnxProto::onnx_proto OpenSSL::Crypto Stemmer::stemmer ZLIB::ZLIB)
 set_property(SOURCE run/src/record.cpp PROPERTY
   COMPILE_DEFINITIONS "HALP_VERSION=\"${PROJECT_VERSION}\"")
 

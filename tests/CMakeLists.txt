@@ -14,7 +14,7 @@ function(halp_test layer)
   gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 
-foreach(layer emu numerics nn solvers analysis experiments docs fuzz)
+foreach(layer emu numerics nn solvers analysis experiments onnx docs fuzz)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})
   endif()

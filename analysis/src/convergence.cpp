@@ -52,7 +52,7 @@ bool is_at_optimum(const EndPoint& end, double curvature) {
 bool gradient_misleads(const Trace& trace, const RunSettings& settings, const EndPoint& end) {
   if (settings.penalty() > 0) return false;
   // A wrongly classed example has a loss of ln 2 at least. With none, there is no optimum.
-  const bool separated = settings.text("model") != "linreg" &&
+  const bool separated = settings.text("model") != "linreg" && settings.text("loss") != "mse" &&
                          end.loss * settings.number("train_size") < std::numbers::ln2;
   // Along a bias the curvature is at most 1, so steps that add up to less cannot have fitted it.
   const double travel = settings.number("alpha") * static_cast<double>(trace.steps.rows());

@@ -40,7 +40,11 @@ void require_summable(const PrecisionPolicy& policy) {
 }  // namespace
 
 bool name_covers(std::string_view prefix, std::string_view name) {
-  if (prefix.empty() || !name.starts_with(prefix)) return false;
+  // --layer ignores case, and a user's modules may have capitals.
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  if (prefix.empty() ||
+      !std::ranges::equal(prefix, name.substr(0, prefix.size()), {}, lower, lower))
+    return false;
   if (name.size() == prefix.size()) return true;
   const auto last = static_cast<unsigned char>(prefix.back());
   const auto next = static_cast<unsigned char>(name[prefix.size()]);

@@ -17,6 +17,7 @@ from ._arithmetic import FormatInfo, format_info, matmul, round
 from ._array import Array, Flags, array
 from ._codes import decode, encode, nextafter, ulp
 from ._core import InputError, __version__
+from ._module import export_onnx
 from ._seeds import seed
 from ._sweep import Sweep, load_sweep
 from ._sweeping import sweep
@@ -38,6 +39,7 @@ __all__ = [
     "array",
     "decode",
     "encode",
+    "export_onnx",
     "format_info",
     "load_sweep",
     "load_trace",

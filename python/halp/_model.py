@@ -18,6 +18,8 @@ class TrainedModel:
 
     #: For each tensor, its name and the fields of the C++ `Layout`: dims, view, axes and keys.
     layouts: list[tuple[str, list[int], list[int], list[int], list[str]]]
+    #: For each key of the PyTorch module that it came from: a weight's name, or fixed values.
+    sources: dict[str, str | Array] | None = None
     predictor: _core.Predictor | None = None
 
     def state_dict(self, weights: dict[str, Array]) -> dict[str, Array]:
@@ -25,7 +27,11 @@ class TrainedModel:
         for name, dims, view, axes, keys in self.layouts:
             values = weights[name].reshape(view).transpose(axes) if axes else weights[name]
             state |= {key: values.reshape(dims).copy() for key in keys}
-        return state
+        if self.sources is None:
+            return state
+        return {
+            key: (state[x] if isinstance(x, str) else x).copy() for key, x in self.sources.items()
+        }
 
     def predict(self, weights: dict[str, Array], examples: object) -> Array:
         if self.predictor is None:
@@ -36,7 +42,7 @@ class TrainedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The predictor refers to compiled code, so pickling leaves it behind."""
-        return TrainedModel, (self.layouts,)
+        return TrainedModel, (self.layouts, self.sources)
 
     def __deepcopy__(self, memo: object) -> TrainedModel:
         return self

@@ -72,6 +72,8 @@ def _toml(value: object, key: str) -> str:
     """A value as a sweep file has it."""
     if key == "dataset" and isinstance(value, np.ndarray) and value.dtype.kind not in "UO":
         raise InputError("a sweep's dataset is a name or a file: save arrays with numpy.savez")
+    if key == "model" and callable(value):
+        raise InputError("a sweep's model is a name or a file: save a module with halp.export_onnx")
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if value is None and key in ("shuffle", "header"):  # For any other, false is the default.

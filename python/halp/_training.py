@@ -13,6 +13,7 @@ from ._arrays import Array, default_float_environment, dense, to_carrier
 from ._core import InputError
 from ._keywords import with_keywords
 from ._model import TrainedModel
+from ._module import convert
 from ._trace import Run, load_trace, make_trace
 
 Examples = tuple[Any, Any]
@@ -36,7 +37,8 @@ def train(
     Args:
         dataset: A name, the path of a CSV, TSV, LIBSVM, npz or text file, or a pair (X, y). X is
             [examples, features], or for images [examples, height, width, channels]. y holds
-            classes counted from 0, or for `linreg` numbers.
+            classes counted from 0, or for `linreg` numbers. For a `model` of your own, which is an
+            ONNX file or a `torch.nn.Module`, X and y are laid out as it and its `loss` take them.
         test_data: With a file or a pair, another that is evaluated after each epoch.
         trace: Where to keep the HDF5 trace.
         on_epoch: Called after each epoch with its row of `Trace.epochs`.
@@ -46,11 +48,18 @@ def train(
     Raises:
         InputError: For a bad option, file or array.
     """
-    training = test = None
+    training = test = inputs = None
+    module = options.pop("model") if callable(options.get("model")) else None
+    own = module is not None or _text(options.get("model") or "", "model").lower().endswith(".onnx")
     if isinstance(dataset, tuple | list):
-        training, dataset = _examples(dataset, "dataset"), None
-        test = None if test_data is None else _examples(test_data, "test_data")
-        test_data = None
+        training = _examples(dataset, "dataset", own)
+        test = None if test_data is None else _examples(test_data, "test_data", own)
+        inputs, dataset, test_data = dataset[0], None, None
+    elif module is not None:
+        raise InputError(
+            "a module needs dataset=(X, y). For a named data set or a file, save the module with "
+            "halp.export_onnx, and give that file as the model"
+        )
     elif dataset is not None and not isinstance(dataset, str | os.PathLike):
         kind = type(dataset).__name__
         raise InputError(f"dataset must be a path, a name or a pair (X, y), not {kind}")
@@ -68,21 +77,31 @@ def train(
 
     options |= {"dataset": dataset, "test_data": test_data, "trace": trace}
     settings = {name.encode(): _setting(value, name) for name, value in options.items()}
-    parameters, buffers, layouts, predictor, parts = _core.train(
-        settings, training, test, warn, on_epoch
+    exported = state = None
+    if module is not None:
+        exported, state = convert(module, inputs, _core.batch_size(settings))
+    steps, parameters, buffers, layouts, predictor, parts = _core.train(
+        settings, exported, training, test, warn, on_epoch
     )
     recorded = make_trace(None, *parts) if parts else load_trace(trace or "")
-    model = TrainedModel(layouts, predictor)
+    model = TrainedModel(layouts, state.after(steps) if state else None, predictor)
     run = Run(**vars(recorded), parameters=parameters, buffers=buffers, _model=model)
     if run.outcome == "diverged":
         warnings.warn(f"the run {run.divergence}", RuntimeWarning, stacklevel=2)
     return run
 
 
-def _examples(pair: object, name: str) -> tuple[Array, Array]:
+def _examples(pair: object, name: str, as_given: bool) -> tuple[Array, Array]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"{name} must be a pair (X, y)")
     inputs, targets = to_carrier(pair[0], f"X of {name}"), to_carrier(pair[1], f"y of {name}")
+    if as_given:
+        if inputs.ndim == 0 or inputs.shape[:1] != targets.shape[:1] or 0 in targets.shape[1:]:
+            raise InputError(
+                f"X and y of {name} have the shapes {inputs.shape} and {targets.shape}, but the "
+                "first axis of both must count the examples"
+            )
+        return dense(inputs), dense(targets, np.float64)
     if not 2 <= inputs.ndim <= 4:
         raise InputError(
             f"X of {name} has the shape {inputs.shape}, but must be [examples, features] or "

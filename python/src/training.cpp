@@ -17,7 +17,7 @@ using namespace nb::literals;
 namespace halp::python {
 namespace {
 
-using Examples = std::pair<Dense<nb::ro>, Dense<const double, nb::ndim<1>>>;
+using Examples = std::pair<Dense<nb::ro>, Dense<const double>>;
 
 Shape shape_of(const Dense<const double>& array) {
   Shape shape = std::array<Shape, 5>{{{}, {1}, {1, 1}, {1, 1, 1}, {1, 1, 1, 1}}}.at(array.ndim());
@@ -26,11 +26,16 @@ Shape shape_of(const Dense<const double>& array) {
   return shape;
 }
 
-Shape example_shape(const Examples& examples) {
-  const auto& inputs = examples.first;
-  if (inputs.ndim() == 4) return {inputs.shape(1), inputs.shape(2), inputs.shape(3)};
-  if (inputs.ndim() == 2) return {inputs.shape(1)};
-  throw std::logic_error("inputs must have 2 or 4 dimensions");
+template <class Array>
+graph::Dims dims_of(const Array& array) {
+  return {array.shape_ptr(), array.shape_ptr() + array.ndim()};
+}
+
+/// The shape of what lies along the first axis.
+template <class Array>
+Shape entry_shape(const Array& array) {
+  const graph::Dims dims = dims_of(array);
+  return example_shape(std::span(dims).subspan(1));
 }
 
 Predictor::Numbers numbers_of(const Dense<nb::ro>& inputs) {
@@ -46,12 +51,14 @@ ExampleArrays arrays_of(const Examples& examples) {
 std::optional<ArrayData> array_data(const std::optional<Examples>& training,
                                     const std::optional<Examples>& test) {
   if (!training) return std::nullopt;
-  const Shape example = example_shape(*training);
-  if (test && example_shape(*test) != example) {
-    throw InputError(fmt::format("a test example has the shape {}, but a training example {}",
-                                 example_shape(*test).text(), example.text()));
-  }
-  return ArrayData{example, arrays_of(*training), test ? arrays_of(*test) : ExampleArrays()};
+  const auto common = [&](auto Examples::*part, const char* what) {
+    const Shape shape = entry_shape(*training.*part);
+    if (!test || entry_shape(*test.*part) == shape) return shape;
+    throw InputError(fmt::format("a test {0} has the shape {1}, but a training {0} {2}", what,
+                                 entry_shape(*test.*part).text(), shape.text()));
+  };
+  return ArrayData{common(&Examples::first, "example"), arrays_of(*training),
+                   test ? arrays_of(*test) : ExampleArrays(), common(&Examples::second, "target")};
 }
 
 /// Calls into Python from a run. The first exception stops the run, and waits for its files to
@@ -126,6 +133,7 @@ const char* annotation(Option::Type type) {
     case Option::Type::integers: return "int | str | Sequence[int]";
     case Option::Type::name:
     case Option::Type::names: return "int | str | Sequence[int | str]";
+    case Option::Type::model: return "str | PathLike[str] | Callable[..., Any]";
     case Option::Type::overrides: return "str | Sequence[str]";
     default: return "str | PathLike[str]";
   }
@@ -193,7 +201,7 @@ nb::tuple predict(const Predictor& predictor, const nb::dict& weights,
     const std::span values = span_of<const double>(array);
     tensors[nb::cast<std::string>(name)] = {shape_of(array), {values.begin(), values.end()}};
   }
-  const std::vector<std::size_t> dims(examples.shape_ptr(), examples.shape_ptr() + examples.ndim());
+  const graph::Dims dims = dims_of(examples);
   const Predictor::Numbers numbers = numbers_of(examples);
   HostArray outputs = [&] {
     const nb::gil_scoped_release unlocked;
@@ -205,14 +213,41 @@ nb::tuple predict(const Predictor& predictor, const nb::dict& weights,
   return nb::make_tuple(to_numpy(std::move(outputs.values), flat), outputs.dims);
 }
 
-/// Returns the parameters, the buffers, their layouts, the Predictor and, unless it went to a file,
-/// the trace.
-nb::tuple train_model(const nb::dict& options, const std::optional<Examples>& training,
-                      const std::optional<Examples>& test, nb::handle warn, nb::handle on_epoch) {
+OnnxModel exported_module(const nb::bytes& content) {
+  return {{content.c_str(), content.size()}, "the module"};
+}
+
+/// The fields of an OnnxProbe, with every tensor in one dimension.
+nb::tuple probe(const nb::bytes& content, const Dense<const double>& x,
+                const Dense<const double>& dy) {
+  const OnnxProbe found = exported_module(content).probe(dims_of(x), span_of<const double>(x),
+                                                         span_of<const double>(dy));
+  const auto flat = [](std::vector<double> values) {
+    const Shape shape{values.size()};
+    return to_numpy(std::move(values), shape);
+  };
+  const auto each = [&](const OnnxProbe::Named& tensors) {
+    nb::dict result;
+    for (const auto& [name, values] : tensors) result[text(name)] = flat(values);
+    return result;
+  };
+  return nb::make_tuple(flat(found.evaluation), flat(found.training), each(found.gradients),
+                        each(found.buffers));
+}
+
+/// Returns the steps, the parameters, the buffers, their layouts, the Predictor and, unless it went
+/// to a file, the trace.
+nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& exported,
+                      const std::optional<Examples>& training, const std::optional<Examples>& test,
+                      nb::handle warn, nb::handle on_epoch) {
   Callbacks python;
   python.warn = warn;
   python.epoch_ended = on_epoch;
   RunSpec spec = spec_of(options);
+  if (exported) {
+    spec.model = "module";
+    spec.onnx = exported_module(*exported);
+  }
   spec.data.arrays = array_data(training, test);
   if (training) spec.data.name = "arrays";
   spec.output.keep_trace = !spec.output.trace;
@@ -220,6 +255,7 @@ nb::tuple train_model(const nb::dict& options, const std::optional<Examples>& tr
   python.raise_any_error();
   const Problem problem = result.experiment->problem();
   return nb::make_tuple(
+      result.summary.steps,
       by_name(problem.parameters(), result.summary.parameters, problem.engine),
       by_name(problem.buffers(), result.summary.buffers, problem.engine), layouts(problem.model),
       Predictor(result.experiment->config(), result.experiment->data()),
@@ -252,10 +288,13 @@ void define_training(nb::module_& module) {
   }
   module.attr("metrics") = rows;
   module.def("keywords", keywords);
+  module.def("probe", probe);
+  module.def("batch_size",
+             [](const nb::dict& options) { return spec_of(options).data.batch_size; });
   // An Interpreter is the guard of these three.
   nb::class_<Predictor>(module, "Predictor").def("predict", predict);
-  module.def("train", train_model, "options"_a, "training"_a.none(), "test"_a.none(), "warn"_a,
-             "on_epoch"_a.none());
+  module.def("train", train_model, "options"_a, "exported"_a.none(), "training"_a.none(),
+             "test"_a.none(), "warn"_a, "on_epoch"_a.none());
   module.def("sweep", run_sweep);
   module.def("run_in_child", [](const nb::list& words) { sweep::run_in_child(strings_of(words)); });
 }

@@ -156,7 +156,7 @@ std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> a
   if (config.precision.no_rounding) {
     throw InputError("--rounding void does not round, so every format would be the same");
   }
-  if (request.target.accuracy && find_model(config.model).prediction != Prediction::classes) {
+  if (request.target.accuracy && config.named_model().prediction != Prediction::classes) {
     throw InputError(config.model + " has no accuracy: use --target-grad-norm");
   }
   if (request.target.grad_norm) request.settings.push_back(make_setting("full_grad_norm"));

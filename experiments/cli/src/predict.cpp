@@ -32,8 +32,12 @@ ResolvedRun resolve(const Settings& given, const WeightsFile& file) {
   };
   const WeightsOrigin& origin = file.origin();
   Settings settings = given;
-  if (!origin.model.empty() &&
-      (!has("model") || make_spec(given).model == origin.model.at("model"))) {
+  if (origin.model.contains("loss")) {
+    if (!has("model"))
+      file.fail("belongs to a model of your own: name that with --model FILE.onnx");
+    if (!has("loss")) settings.push_back(make_setting("loss", origin.model.at("loss")));
+  } else if (!origin.model.empty() &&
+             (!has("model") || make_spec(given).model == origin.model.at("model"))) {
     for (const auto& [name, value] : origin.model) {
       if (!has(name) && !(name == "n_classes" && value == "1"))
         settings.push_back(make_setting(name, value));

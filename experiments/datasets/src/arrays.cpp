@@ -16,30 +16,38 @@ namespace {
 struct Survey {
   bool fits_floats = true;
   std::size_t classes = 2;
+  std::pair<double, double> id_range{};
   std::uint32_t checksum = 0;  // Of the numbers as doubles, so the caller's type takes no part.
 };
 
-Examples examples_of(const ExampleArrays& arrays, const Shape& example, std::string_view which) {
+Examples examples_of(const ExampleArrays& arrays, const ArrayData& data, std::string_view which) {
   const std::size_t numbers = std::visit([](auto inputs) { return inputs.size(); }, arrays.inputs);
-  if (numbers != arrays.targets.size() * example.size()) {
+  const std::size_t width = data.target.size();
+  if (numbers * width != arrays.targets.size() * data.example.size()) {
     throw InputError(fmt::format("the {} data has {} inputs, but {} targets", which,
-                                 numbers / example.size(), arrays.targets.size()));
+                                 numbers / data.example.size(), arrays.targets.size() / width));
   }
-  return {arrays.targets.size(), [&arrays](std::size_t index, std::span<double> input) {
-            const auto copy = [&](auto inputs) {
-              std::copy_n(&inputs[index * input.size()], input.size(), input.begin());
-            };
-            std::visit(copy, arrays.inputs);
-            return arrays.targets[index];
-          }};
+  const auto read = [&arrays, width](std::size_t index, std::span<double> input) {
+    const auto copy = [&](auto inputs) {
+      std::copy_n(&inputs[index * input.size()], input.size(), input.begin());
+    };
+    std::visit(copy, arrays.inputs);
+    return width > 1 ? static_cast<double>(index) : arrays.targets[index];
+  };
+  return {.count = arrays.targets.size() / width,
+          .read = read,
+          .target = data.target,
+          .target_rows = arrays.targets};
 }
 
 void survey(const Examples& examples, const Shape& example, const DataOptions& options,
             std::string_view which, Survey& found) {
-  std::vector<double> row(example.size() + 1);
+  std::vector<double> row(example.size() + examples.target.size());
+  const std::span input = std::span(row).first(example.size());
+  const std::span targets = std::span(row).subspan(example.size());
   for (std::size_t i = 0; i < examples.count; ++i) {
     options.poll();
-    const double target = row.back() = examples.read(i, std::span(row).first(row.size() - 1));
+    examples.read_all(i, input, targets);
     for (const double x : row) {
       if (!std::isfinite(x)) {
         throw InputError(
@@ -49,26 +57,51 @@ void survey(const Examples& examples, const Shape& example, const DataOptions& o
     }
     found.checksum = static_cast<std::uint32_t>(crc32_z(
         found.checksum, reinterpret_cast<const Bytef*>(row.data()), row.size() * sizeof(double)));
+    if (options.ids) widen_id_range(found.id_range, input);
     if (options.prediction == Prediction::numbers) continue;
-    if (target < 0 || target >= most_classes || target != std::floor(target)) {
-      throw InputError(
-          fmt::format("{} example {} has the target {}, but classes are whole numbers from 0 to "
-                      "{}. To predict numbers, use --model linreg",
-                      which, i, target, most_classes - 1));
+    for (const double target : targets) {
+      if (options.as_given && target == ignored_class) continue;
+      if (target < 0 || target >= most_classes || target != std::floor(target)) {
+        throw InputError(
+            fmt::format("{} example {} has the target {}, but classes are whole numbers from 0 to "
+                        "{}. To predict numbers, use {}",
+                        which, i, target, most_classes - 1,
+                        options.as_given ? "--loss mse" : "--model linreg"));
+      }
+      found.classes = std::max(found.classes, static_cast<std::size_t>(target) + 1);
     }
-    found.classes = std::max(found.classes, static_cast<std::size_t>(target) + 1);
   }
 }
 
 }  // namespace
+
+Shape example_shape(std::span<const std::size_t> dims) {
+  Shape shape = std::array<Shape, 6>{
+      {{}, {1}, {1, 1}, {1, 1, 1}, {1, 1, 1, 1}, {1}}}[std::min<std::size_t>(dims.size(), 5)];
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    const std::size_t axis = std::min(i, shape.rank() - 1);
+    shape = shape.with(axis, shape[axis] * dims[i]);
+  }
+  return shape;
+}
+
+void widen_id_range(std::pair<double, double>& range, std::span<const double> ids) {
+  for (const double id : ids) {
+    if (id != std::floor(id) || std::abs(id) > 0x1p24) {
+      throw InputError(
+          fmt::format("the model takes whole numbers, up to 2^24, but an example holds {}", id));
+    }
+    range = {std::min(range.first, id), std::max(range.second, id)};
+  }
+}
 
 Dataset load_arrays(Engine& engine, const DataOptions& options) {
   const ArrayData& arrays = *options.arrays;
   if (arrays.example.size() == 0 || arrays.train.targets.empty()) {
     throw InputError("the training data is empty");
   }
-  Examples train = examples_of(arrays.train, arrays.example, "training");
-  Examples test = examples_of(arrays.test, arrays.example, "test");
+  Examples train = examples_of(arrays.train, arrays, "training");
+  Examples test = examples_of(arrays.test, arrays, "test");
   std::vector<std::string> notes;
   Preparation preparation;
   const Shape input = choose_features(options, arrays.example, {"the array of inputs"}, {}, train,
@@ -110,6 +143,7 @@ Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& e
   data.source = fmt::format("examples of shape {} in {}", example.text(),
                             found.fits_floats ? "fp32" : "fp64");
   data.checksum = found.checksum;
+  data.id_range = found.id_range;
   data.notes = std::move(notes);
   data.preparation = std::move(preparation);
   return data;

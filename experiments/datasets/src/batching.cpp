@@ -15,31 +15,43 @@ std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, cons
   if (order.empty()) return {};
   const Shape shape = example.rank() == 3 ? Shape{order.size(), example[0], example[1], example[2]}
                                           : Shape{order.size(), example.size()};
-  const Tensor inputs = engine.empty(shape, {examples.format}, Contents::data);
-  const Tensor targets = options.prediction == Prediction::classes
-                             ? engine.empty({order.size(), 1}, {}, Contents::indices)
-                             : engine.empty({order.size(), 1}, {examples.format}, Contents::data);
+  const Tensor inputs = options.ids ? engine.empty(shape, {}, Contents::indices)
+                                    : engine.empty(shape, {examples.format}, Contents::data);
+  // Each class has a row of its own, and an example's numbers share one.
+  const bool classes = options.prediction == Prediction::classes;
+  const std::size_t width = examples.target.size();
+  const std::size_t rows = classes ? width : 1;
+  const Tensor targets =
+      classes ? engine.empty({order.size() * width, 1}, {}, Contents::indices)
+              : engine.empty({order.size(), width}, {examples.format}, Contents::data);
   // In pieces, so that the whole set is never held in doubles.
   const std::size_t piece = std::clamp<std::size_t>((1U << 18) / example.size(), 1, 64);
   std::vector<double> values(piece * example.size());
-  std::vector<double> labels(order.size());
+  std::vector<double> labels(order.size() * width);
   for (std::size_t first = 0; first < order.size(); first += piece) {
     options.poll();
     const std::size_t count = std::min(piece, order.size() - first);
     for (std::size_t i = 0; i < count; ++i) {
-      labels[first + i] = examples.read(
-          order[first + i], std::span(values).subspan(i * example.size(), example.size()));
+      examples.read_all(order[first + i],
+                        std::span(values).subspan(i * example.size(), example.size()),
+                        std::span(labels).subspan((first + i) * width, width));
     }
     engine.backend().upload(std::span(values).first(count * example.size()), 0,
                             inputs.slice(first, count));
   }
+  if (classes) std::ranges::replace(labels, ignored_class, -1);
   engine.backend().upload(labels, 0, targets);
 
   std::vector<Batch> batches;
   for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
     const std::size_t count = std::min(options.batch_size, order.size() - first);
-    batches.push_back(
-        {inputs.slice(first, count), targets.slice(first, count), static_cast<double>(count)});
+    const auto own = std::span(labels).subspan(first * width, count * width);
+    const std::size_t counted = count * rows - (classes ? std::ranges::count(own, -1) : 0);
+    if (counted == 0) {
+      throw InputError("every target of a batch is -100, so it has no loss. Drop such examples");
+    }
+    batches.push_back({inputs.slice(first, count), targets.slice(first * rows, count * rows),
+                       static_cast<double>(counted)});
   }
   return batches;
 }
@@ -81,7 +93,8 @@ Dataset make_dataset(Engine& engine, const DataOptions& options, const Shape& ex
           .train_size = train_order.size(),
           .test_size = test_order.size(),
           .example = example,
-          .outputs = outputs};
+          .outputs = outputs,
+          .target = train.target};
 }
 
 }  // namespace halp

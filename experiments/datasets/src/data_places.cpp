@@ -18,16 +18,18 @@ fs::path note_for(const fs::path& file, const std::string& checksum) {
 
 std::string checksum_text(std::uint32_t checksum) { return fmt::format("crc32:{:08x}", checksum); }
 
+void note_file(const fs::path& file, const std::string& checksum) {
+  const fs::path note = note_for(file, checksum);
+  std::error_code ignored;
+  fs::create_directories(note.parent_path(), ignored);
+  fs::remove(note, ignored);
+  fs::create_symlink(fs::absolute(file), note, ignored);
+}
+
 void note_data_files(const DataOptions& options, const std::string& checksum) {
   if (options.arrays || !is_data_file(options.name)) return;
-  for (const fs::path& file : {fs::path(options.name), options.file.test_data}) {
-    if (file.empty()) continue;
-    const fs::path note = note_for(file, checksum);
-    std::error_code ignored;
-    fs::create_directories(note.parent_path(), ignored);
-    fs::remove(note, ignored);
-    fs::create_symlink(fs::absolute(file), note, ignored);
-  }
+  note_file(options.name, checksum);
+  if (!options.file.test_data.empty()) note_file(options.file.test_data, checksum);
 }
 
 fs::path locate_data_file(const fs::path& recorded, const std::string& checksum,
@@ -40,8 +42,8 @@ fs::path locate_data_file(const fs::path& recorded, const std::string& checksum,
         beside / recorded, beside / name, name}) {
     if (fs::is_regular_file(place, error)) return fs::absolute(place);
   }
-  throw InputError(fmt::format(
-      "the run's data file '{}' was not found: give its folder with --data-dir", name.string()));
+  throw InputError(fmt::format("the run's {} '{}' was not found: give its folder with --data-dir",
+                               name.extension() == ".onnx" ? "model" : "data file", name.string()));
 }
 
 }  // namespace halp

@@ -64,8 +64,9 @@ Shape choose_features(const DataOptions& options, const Shape& example, Columns 
                       std::vector<std::size_t> features, Examples& train, Examples& test,
                       std::vector<std::string>& notes, Preparation& preparation) {
   const std::string& list = options.file.ignore_columns;
-  if (options.edition == 1 || (example.rank() == 3 && list.empty())) return example;
-  if (example.rank() == 3) throw InputError("--ignore-columns does not apply to images");
+  const bool has_columns = example.rank() == 1 && !options.ids;
+  if (options.edition == 1 || (!has_columns && list.empty())) return example;
+  if (!has_columns) throw InputError("--ignore-columns does not apply to images or sequences");
   if (features.empty()) {
     columns.count = example.size();
     const std::vector<bool> ignored = columns.select(list, "--ignore-columns");

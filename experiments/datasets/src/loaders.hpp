@@ -1,6 +1,7 @@
 // The loader of each data set, and what they share. They need a DataOptions::poll that is set.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 
@@ -20,12 +21,26 @@ Dataset load_synthetic(Engine& engine, const DataOptions& options);
 Dataset load_arrays(Engine& engine, const DataOptions& options);
 Dataset load_file(Engine& engine, const DataOptions& options);
 
-/// Examples of one shape, each with one target.
+/// The class of a target that does not count: PyTorch's `ignore_index`.
+constexpr double ignored_class = -100;
+
+/// Examples of one shape, with their targets.
 struct Examples {
   std::size_t count;
   /// Writes the input of one example, and returns its target.
   std::function<double(std::size_t index, std::span<double> input)> read;
   Format format = formats::fp32;  ///< Holds all their numbers: fp32 or fp64.
+  /// If an example has several targets: their shape, and a table whose row `read` returns.
+  Shape target{};
+  std::span<const double> target_rows{};
+
+  /// Writes the input and the targets of one example.
+  void read_all(std::size_t index, std::span<double> input, std::span<double> targets) const {
+    targets[0] = read(index, input);
+    if (target.size() == 1) return;
+    const auto row = target_rows.subspan(static_cast<std::size_t>(targets[0]) * target.size());
+    std::copy_n(row.begin(), target.size(), targets.begin());
+  }
 };
 
 /// Applies the options' limits, shuffle and batch size. The caller sets the source and checksum.

@@ -11,22 +11,44 @@
 #include "loaders.hpp"
 #include "readers/file_examples.hpp"
 #include "readers/text_reader.hpp"
+#include "support/text.hpp"
 
 namespace halp {
 namespace {
 
 Examples examples_of(const FileExamples& file) {
-  return {file.targets.size(), [&file](std::size_t row, std::span<double> input) {
-            file.read(row, input);
-            return file.targets[row];
-          }};
+  const auto read = [&file](std::size_t row, std::span<double> input) {
+    file.read(row, input);
+    return file.targets[row];
+  };
+  return {.count = file.targets.size(),
+          .read = read,
+          .target = example_shape(file.target),
+          .target_rows = file.target_rows};
 }
 
-Examples subset(const Examples& all, std::vector<std::size_t> rows) {
-  const std::size_t count = rows.size();
-  return {count, [read = all.read, rows = std::move(rows)](std::size_t i, std::span<double> input) {
-            return read(rows[i], input);
-          }};
+Examples subset(Examples all, std::vector<std::size_t> rows) {
+  all.count = rows.size();
+  all.read = [read = all.read, rows = std::move(rows)](std::size_t i, std::span<double> input) {
+    return read(rows[i], input);
+  };
+  return all;
+}
+
+/// If every label is a class's number, makes each target that number, and returns true. A user's
+/// model has given its outputs their meanings already, whichever classes a file happens to hold.
+bool keep_numbers(FileData& data, const std::vector<std::string>& labels) {
+  std::vector<double> numbers;
+  for (const std::string& label : labels) {
+    if (label.empty() ||
+        (label != "-100" && label.find_first_not_of("0123456789") != std::string::npos))
+      return false;
+    numbers.push_back(parse_number(label));
+  }
+  for (FileExamples* file : {&data.train, &data.test}) {
+    for (double& target : file->targets) target = numbers[static_cast<std::size_t>(target)];
+  }
+  return true;
 }
 
 /// Moves a share of the training examples to `test`, unless it has its own. Both keep their order.
@@ -65,12 +87,11 @@ std::vector<bool> hold_out(FileData& data, const DataFileOptions& options, Examp
 
 RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelColumns* model) try {
   const bool classifier = options.prediction == Prediction::classes;
-  FileRequest request{options.name, options.file, classifier, options.edition, options.poll};
-  request.model = model;
+  const FileRequest request{options.name, options.file,     classifier, options.edition,
+                            options.poll, options.as_given, model};
   FileData data = read_data_files(request);
   const std::vector<std::size_t>& lengths = data.example;
-  const Shape example =
-      lengths.size() == 3 ? Shape{lengths[0], lengths[1], lengths[2]} : Shape{lengths[0]};
+  const Shape example = example_shape(lengths);
   if (options.intake == Intake::images && example.rank() != 3) {
     refuse_file(options.name,
                 "holds vectors of numbers, but the model takes images. Use logreg, linreg or mlp");
@@ -82,9 +103,12 @@ RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelC
                                           lengths[0], lengths[1], lengths[2]));
   }
   std::vector<std::string> classes;
-  if (classifier && data.labelled) {
-    classes = number_classes(data, request, options.classes.value_or(0));
+  if (classifier && data.labelled && data.train.target.empty()) {
+    classes = number_classes(data, request,
+                             options.classes.value_or(options.as_given ? most_classes : 0));
     data.notes.push_back(fmt::format("{} classes: {}", classes.size(), quote_all(classes)));
+    if (options.as_given && !options.file.text_labels && keep_numbers(data, classes))
+      classes.clear();
   }
 
   // No batch is smaller than in fp32. A sparse file or one of bytes grows most here.

@@ -110,13 +110,15 @@ class Arrays {
   std::vector<std::size_t> read(const Names& names, FileExamples& examples) {
     const auto inputs = std::make_shared<const NpyArray>(take(names.inputs));
     const NpyArray targets = take(names.targets);
-    if (inputs->shape.empty() || inputs->shape.size() > 4) {
+    if (inputs->shape.empty() || (inputs->shape.size() > 4 && !request_.as_given)) {
       fail(names.inputs, fmt::format("has the shape {}, but must be (examples, features) or "
                                      "(examples, height, width, channels)",
                                      inputs->shape_text()));
     }
     const std::size_t count = inputs->shape[0];
-    if (targets.shape != std::vector{count} &&
+    const std::size_t width = (targets.bytes.size() - targets.start) / targets.item_bytes / count;
+    const bool several = request_.as_given && width > 1 && targets.shape[0] == count;
+    if (!several && targets.shape != std::vector{count} &&
         targets.shape != std::vector<std::size_t>{count, 1}) {
       fail(
           names.targets,
@@ -124,18 +126,24 @@ class Arrays {
                       targets.shape_text(), count, quote(names.inputs)));
     }
     std::vector<std::size_t> example(inputs->shape.begin() + 1, inputs->shape.end());
-    if (example.size() % 2 == 0) example.push_back(1);
+    if (example.size() % 2 == 0 && !request_.as_given) example.push_back(1);
     const std::size_t features =
         (inputs->bytes.size() - inputs->start) / inputs->item_bytes / count;
     examples.path = file_.path();
     require_within_limits(examples.path, count, features);
-    file_.require_memory(count * sizeof(double));
+    file_.require_memory(count * width * sizeof(double));
+    if (several) examples.target.assign(targets.shape.begin() + 1, targets.shape.end());
 
     examples.targets.reserve(count);
     for (std::size_t row = 0; row < count; ++row) {
       request_.poll();
       for (std::size_t i = 0; i < features; ++i) number(*inputs, names.inputs, row * features + i);
-      if (request_.classes) {
+      if (several) {
+        examples.targets.push_back(static_cast<double>(row));
+        for (std::size_t i = row * width; i < (row + 1) * width; ++i) {
+          examples.target_rows.push_back(number(targets, names.targets, i));
+        }
+      } else if (request_.classes) {
         examples.add_label(trim(targets.text(row)),
                            [&] { return place(targets, names.targets, row); });
       } else {
@@ -243,7 +251,8 @@ FileData read_npz(ByteReader& train, ByteReader* test, const FileRequest& reques
   } else if (named.empty() && !request.options.test_fraction) {
     test_names = arrays.find("test");
   }
-  if (test_names && (other ? *other : arrays).read(*test_names, data.test) != data.example) {
+  if (test_names && ((other ? *other : arrays).read(*test_names, data.test) != data.example ||
+                     data.test.target != data.train.target)) {
     (other ? *test : train)
         .fail(fmt::format("has examples in {} whose shape is not that of the training examples",
                           quote(test_names->inputs)));

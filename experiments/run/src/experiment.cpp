@@ -41,7 +41,7 @@ Experiment::Experiment(ResolvedRun config)
       engine_(make_backend(config_.device, config_.threads)),
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
-      model_(config_.named_model().make(model_options(config_, data_))) {
+      model_(make_model(config_, data_)) {
   config_.data.poll = nullptr;  // It need not outlive the loading.
   std::ranges::copy(data_.warnings, std::back_inserter(config_.warnings));
   for (auto* batches : {&data_.train, &data_.test}) {

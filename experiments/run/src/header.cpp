@@ -168,7 +168,9 @@ void ConsoleLog::on_start(const Experiment& experiment, std::span<const EpochEve
                   data.folder.empty() ? data.source : printable(data.folder.string()),
                   data.train_size, data.test_size, options.shuffle ? ", shuffled" : ""));
   for (const std::string& note : data.notes) row("", note);
-  row("model", fmt::format("{}: {} parameters, seed {}", config.model, weights, options.seed));
+  row("model",
+      fmt::format("{}: {} parameters, seed {}", printable(config.model), weights, options.seed));
+  for (const std::string& note : experiment.config().notes) row("", note);
   if (config.model == "transformer") {
     const auto [width, depth, heads, dropout] = config.transformer;
     row("", fmt::format("context {}, width {}, depth {}, heads {}, dropout {}", config.data.context,

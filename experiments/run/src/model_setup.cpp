@@ -6,6 +6,7 @@
 
 #include "halp/emu/error.hpp"
 #include "support/available_memory.hpp"
+#include "support/text.hpp"
 
 namespace halp {
 namespace {
@@ -54,7 +55,8 @@ Size transformer_size(const RunSpec& config, const Dataset& data) {
 /// each weight's initial double, its value and its gradient, and a batch's activations.
 void require_room(const RunSpec& config, const Dataset& data) {
   const Intake intake = config.data.intake;
-  if (config.own_model || (intake != Intake::features && intake != Intake::text)) return;
+  if (config.own_model || config.onnx || (intake != Intake::features && intake != Intake::text))
+    return;
   const Size size =
       intake == Intake::text ? transformer_size(config, data) : dense_size(config, data);
   const std::size_t batch = std::min(config.data.batch_size, data.train_size);
@@ -83,6 +85,35 @@ ModelOptions model_options(const RunSpec& config, const Dataset& data) {
   if (config.hidden) options.hidden = *config.hidden;
   if (config.resnet.fine_tune) options.fine_tune = trunk_policy(config.solver);
   return options;
+}
+
+OnnxTask onnx_task(const RunSpec& config, const Dataset& data) {
+  const auto sizes = [](const std::vector<Batch>& batches) {
+    if (batches.empty()) return graph::Dims();
+    return graph::Dims{batches.front().inputs.shape()[0], batches.back().inputs.shape()[0]};
+  };
+  const bool named = !config.data.arrays && !is_data_file(config.data.name);
+  return {.example = dims_of(data.example),
+          .channels_last = named && data.example.rank() == 3,
+          .target = dims_of(data.target),
+          .prediction = config.data.prediction,
+          .batch_sizes = sizes(data.train),
+          .test_batch_sizes = sizes(data.test),
+          .frozen = frozen_names(config),
+          .classes = data.outputs,
+          .ids = data.id_range};
+}
+
+std::vector<std::string> frozen_names(const RunSpec& config) {
+  return config.freeze.empty() ? std::vector<std::string>() : split(config.freeze, ',');
+}
+
+Model make_model(ResolvedRun& config, const Dataset& data) {
+  if (!config.onnx) return config.named_model().make(model_options(config, data));
+  FittedModel fitted = config.onnx->fit(onnx_task(config, data));
+  config.notes = std::move(fitted.notes);
+  std::ranges::move(fitted.warnings, std::back_inserter(config.warnings));
+  return std::move(fitted.model);
 }
 
 bool takes_flat_examples(const RunSpec& config) {

@@ -68,11 +68,20 @@ class Table {
 using Run = const RunSpec&;
 
 void add_problem(Table& t) {
-  const auto model = [](const std::string& name) { return find_model(name).name; };
+  const auto model = [](const std::string& name) {
+    return is_onnx_file(name) ? name : std::string(find_model(name).name);
+  };
+  static constexpr Choices<Prediction, 2> loss_names{"loss", {"cross_entropy", "mse"}};
   t.group("Model and data");
-  t.add("model", parsed(FIELD(model), model, Type::text, "NAME"),
-        "logreg, linreg, mlp, lenet, resnet, lstm or transformer")
-      .always();
+  t.add("model", parsed(FIELD(model), model, Type::model, "NAME"),
+        "logreg, linreg, mlp, lenet, resnet, lstm, transformer, or the path of a FILE.onnx")
+      .as([](Run run) {
+        return run.onnx ? value_of(std::filesystem::path(run.model)) : value_of(run.model);
+      });
+  t.add("loss", choice(FIELD(loss), loss_names, "NAME"),
+        "Of your own model: cross_entropy (default) or mse, as in PyTorch");
+  t.add("freeze", text(FIELD(freeze), "NAME,...", Type::names),
+        "Weights or layers of your own model that are not to be trained");
   t.add("hidden", parsed(FIELD(hidden), parse_counts, Type::integers, "N,N..."),
         "Widths of the hidden layers of mlp (default 256,128)");
   t.add("dataset", text(FIELD(data.name), "NAME", Type::dataset),

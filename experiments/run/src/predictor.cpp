@@ -33,6 +33,8 @@ Dims without_ones(Dims dims) {
 
 Predictor::Predictor(const ResolvedRun& run, const Dataset& data)
     : precision(evaluation_policy(run.solver)),
+      onnx_(run.onnx),
+      task_(onnx_task(run, data)),
       kind_(run.named_model()),
       options_(model_options(run, data)),
       preparation_(data.preparation),
@@ -41,7 +43,9 @@ Predictor::Predictor(const ResolvedRun& run, const Dataset& data)
       flat_(takes_flat_examples(run)),
       device_(run.device),
       threads_(run.threads),
-      random_(Schedule(run.solver, 1).random(Use::evaluation, run.solver.epochs - 1)) {}
+      random_(Schedule(run.solver, 1).random(Use::evaluation, run.solver.epochs - 1)) {
+  task_.batch_sizes.resize(1);  // A short batch need not be fit for training here.
+}
 
 void Predictor::require_shape(const Dims& dims) const {
   const auto refuse = [&dims](const std::string& wanted) {
@@ -89,6 +93,16 @@ std::vector<double> Predictor::prepare(Numbers examples, std::size_t size, std::
   return values;
 }
 
+FittedModel Predictor::fit(std::size_t count, Numbers examples) const {
+  if (!onnx_) return {model()};
+  OnnxTask task = task_;
+  task.test_batch_sizes = {std::min(count, batch_size_), (count - 1) % batch_size_ + 1};
+  if (onnx_->takes_ids()) {
+    widen_id_range(task.ids, prepare(examples, options_.example.size(), 0, count));
+  }
+  return onnx_->fit(task);
+}
+
 HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numbers examples,
                              const std::function<void()>& poll) const {
   const DefaultFloatEnvironment environment;
@@ -99,7 +113,8 @@ HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numb
     throw InputError("the examples do not fill their shape");
   }
   Engine engine(make_backend(device_, threads_));
-  Session session(*this, engine, weights);
+  FittedModel fitted = fit(dims[0], examples);
+  Session session(*this, engine, weights, std::move(fitted.model));
   // The first dimension of words is their steps, which cannot be taken apart.
   const std::size_t most = kind_.intake == Intake::words ? dims[0] : batch_size_;
   HostArray all;
@@ -110,13 +125,23 @@ HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numb
     const bool floats =
         std::ranges::all_of(values, [](double x) { return static_cast<float>(x) == x; });
     const Tensor inputs =
-        takes_ids() ? engine.empty({count, size}, {}, Contents::indices)
-                    : engine.empty(batch_.with(0, count), {floats ? formats::fp32 : formats::fp64},
-                                   Contents::data);
+        takes_ids() || (onnx_ && onnx_->takes_ids())
+            ? engine.empty({count, size}, {}, Contents::indices)
+            : engine.empty(batch_.with(0, count), {floats ? formats::fp32 : formats::fp64},
+                           Contents::data);
     engine.backend().upload(values, 0, inputs);
     const HostArray part = session.run({inputs, {}, 0});
     all.values.insert(all.values.end(), part.values.begin(), part.values.end());
     all.dims = part.dims.empty() ? Dims{1} : part.dims;
+  }
+  if (onnx_) {
+    const std::size_t each = all.values.size() / dims[0];
+    for (std::size_t i = 0; i < dims[0]; ++i) {
+      const std::span own = std::span(all.values).subspan(i * each, each);
+      std::ranges::copy(fitted.output.to_pytorch(own), own.begin());
+    }
+    all.dims = fitted.output.dims;
+    all.dims.insert(all.dims.begin(), dims[0]);
   }
   if (takes_ids()) all.dims = {dims[0], dims[1], all.dims.back()};
   all.dims[0] = all.values.size() / std::reduce(all.dims.begin() + 1, all.dims.end(),
@@ -124,8 +149,9 @@ HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numb
   return all;
 }
 
-Predictor::Session::Session(const Predictor& predictor, Engine& engine, const SavedTensors& weights)
-    : predictor_(predictor), model_(predictor.model()), pass_(engine) {
+Predictor::Session::Session(const Predictor& predictor, Engine& engine, const SavedTensors& weights,
+                            Model model)
+    : predictor_(predictor), model_(std::move(model)), pass_(engine) {
   const Problem problem(engine, model_, {}, {});
   require_fitting({weights, {}}, problem);
   for (const auto list : {model_.parameters(), model_.buffers()}) {

@@ -23,6 +23,7 @@ const std::map<std::string_view, unsigned>& facts() {
       {"data_source", all},
       {"data_notes", all},
       {"data_checksum", 0},
+      {"model_checksum", 0},
       {"train_size", 0},
       {"test_size", auditing},
       {"class_names", resuming | auditing},
@@ -74,6 +75,7 @@ Json parse_for(IgnoredBy use, const std::string& record) {
   }
   // The checksum stands for the user's file, wherever it lies and whatever it is called.
   if (use == resuming && all.contains("data_notes")) kept.erase("dataset");
+  if (use == resuming && all.contains("model_checksum")) kept["model"] = "onnx";
   if (use != auditing && kept.value("solver", Json()) == "halp") kept["solver"] = "bc-svrg";
   return kept;
 }
@@ -167,6 +169,7 @@ std::string Experiment::describe(const ResolvedRun& run) const {
   }
   json["data_source"] = data_.source;
   json["data_checksum"] = checksum_text(data_.checksum);
+  if (config_.onnx) json["model_checksum"] = checksum_text(config_.onnx->checksum());
   json["train_size"] = data_.train_size;
   json["test_size"] = data_.test_size;
   json["n_classes"] = data_.outputs;
@@ -216,6 +219,10 @@ std::unique_ptr<Experiment> rebuild_run(const std::string& record,
   RunSpec spec = restore_options(config, restored);
   spec.data.directory = data_directory;
   if (config.contains("data_notes")) locate_files(config, spec.data, trace_folder);
+  if (spec.takes_onnx()) {
+    spec.model = locate_data_file(spec.model, text_at(config, "model_checksum"), data_directory,
+                                  trace_folder);
+  }
   spec.threads = threads;
   auto experiment = std::make_unique<Experiment>(ResolvedRun(std::move(spec)));
   require_same_run(config, restored, Json::parse(experiment->describe()));

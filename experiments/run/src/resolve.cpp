@@ -57,6 +57,24 @@ void resolve_data_name(DataOptions& data) {
   if (!test.empty()) test = std::filesystem::absolute(test);
 }
 
+void resolve_own_model(RunSpec& config) {
+  if (!config.takes_onnx()) {
+    if (!config.loss && config.freeze.empty()) return;
+    throw InputError(fmt::format("--{} is for a model of your own, not for {}",
+                                 config.loss ? "loss" : "freeze", config.model));
+  }
+  if (!config.onnx) config.onnx.emplace(config.model);
+  config.loss = config.named_model().prediction;
+  config.data.as_given = true;
+  config.data.ids = config.onnx->takes_ids();
+  if (config.data.ids && !config.data.arrays && !is_data_file(config.data.name)) {
+    throw InputError(
+        fmt::format("the model takes whole numbers, such as token ids, so --dataset must be a file "
+                    "of them, not {}",
+                    config.data.name));
+  }
+}
+
 void resolve_hidden(RunSpec& config, std::vector<std::string>& warnings) {
   if (config.model != "mlp") {
     if (std::exchange(config.hidden, {})) {
@@ -163,8 +181,9 @@ void resolve(RunSpec& config, std::vector<std::string>& warnings) {
         "a RunSpec asks for formats, loss scaling and fixed point in its `precision`, from which "
         "those of its `solver` follow");
   }
-  const NamedModel& model = config.named_model();
-  config.model = model.name;
+  const NamedModel model = config.named_model();
+  if (!config.takes_onnx()) config.model = model.name;
+  resolve_own_model(config);
   config.solver.step_accuracy |= config.output.log_steps;
   resolve_data_name(config.data);
   config.data.prediction = model.prediction;

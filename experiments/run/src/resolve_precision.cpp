@@ -7,6 +7,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/solvers/train.hpp"
+#include "model_setup.hpp"
 
 namespace halp {
 namespace {
@@ -17,6 +18,7 @@ std::size_t index_of(Role role) { return static_cast<std::size_t>(role); }
 
 /// The names do not depend on the data, so the smallest model of the kind tells them.
 Model smallest_model(const RunSpec& config) {
+  if (config.onnx) return config.onnx->outline(frozen_names(config));
   ModelOptions options{.example = {32, 32, 1}, .outputs = 1, .vocabulary = 1};
   if (config.hidden) options.hidden.assign(config.hidden->size(), 1);
   if (config.data.intake == Intake::text) {
@@ -224,12 +226,16 @@ class Resolver {
       }
       warn_if_idle(entry, model, layers);
     }
-    for (const std::string& layer : layers) {
-      for (const Role role : all_roles) {
-        if (!has_role(layer, role)) continue;
-        const Precision used = in_layer(layer, role, layers);
-        if (used != policy_.at(layer, role)) {
-          policy_.layers.push_back({layer, role, used.format, used.rounding});
+    // A module's row covers those within it too, so theirs may have to come again.
+    for (std::size_t rows = SIZE_MAX;
+         std::exchange(rows, policy_.layers.size()) != policy_.layers.size();) {
+      for (const std::string& layer : layers) {
+        for (const Role role : all_roles) {
+          if (!has_role(layer, role)) continue;
+          const Precision used = in_layer(layer, role, layers);
+          if (used != policy_.at(layer, role)) {
+            policy_.layers.push_back({layer, role, used.format, used.rounding});
+          }
         }
       }
     }

@@ -24,6 +24,7 @@ InputError name_is_needed(const fs::path& file, std::string_view flag,
 /// An input is never replaced, whatever its kind and under whichever of its names.
 void require_no_input(const fs::path& output, const RunSpec& config) {
   std::vector<fs::path> inputs{config.data.file.test_data, config.init_weights.value_or("")};
+  if (config.takes_onnx()) inputs.emplace_back(config.model);
   if (is_data_file(config.data.name)) inputs.emplace_back(config.data.name);
   if (config.resnet.load) {
     inputs.push_back(resnet_checkpoint_path(config.resnet, config.resnet.load_epoch.value()));
@@ -105,6 +106,9 @@ std::optional<SolverState> RunFiles::open(Experiment& experiment,
     trace_.emplace(*trace_place_, config, experiment.problem(), output_.watch, saved_rows());
     if (output_.watch.snapshots) {
       note_data_files(experiment.config().data, checksum_text(experiment.data().checksum));
+      if (const RunSpec& run = experiment.config(); run.onnx && is_onnx_file(run.model)) {
+        note_file(run.model, checksum_text(run.onnx->checksum()));
+      }
     }
   }
   if (folder_) {

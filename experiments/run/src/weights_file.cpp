@@ -57,6 +57,7 @@ WeightsOrigin parse_origin(const std::string& text) {
   for (const char* key : {"n_classes", "context", "width", "depth", "heads"}) {
     if (run.contains(key)) origin.model[key] = std::to_string(run[key].get<std::size_t>());
   }
+  if (run.contains("loss")) origin.model["loss"] = run["loss"].get<std::string>();
   if (run.contains("hidden")) {
     const auto widths = run["hidden"].get<std::vector<std::size_t>>();
     origin.model["hidden"] = fmt::format("{}", fmt::join(widths, ","));

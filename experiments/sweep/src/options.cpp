@@ -37,6 +37,7 @@ bool takes_list(const Option& option) {
 }
 
 bool is_path(const Option& option, std::string_view value, const std::filesystem::path& folder) {
+  if (option.type == Type::model) return is_onnx_file(value);
   if (option.type != Type::dataset) return option.type == Type::path;
   return is_data_file(value, folder) || is_data_file(value);
 }

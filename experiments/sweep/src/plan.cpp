@@ -62,13 +62,15 @@ Settings portable(const Settings& asked, const ResolvedRun& resolved) {
   return settings;
 }
 
-CheckedRun check_run(const RunRequest& asked) {
+/// `models` keeps the ONNX files that have been read, by name, as all runs may have the same one.
+CheckedRun check_run(const RunRequest& asked, std::map<std::string, OnnxModel>& models) {
   for (const Setting& setting : asked.settings) require_sweepable(*setting.option);
   RunSpec spec = make_spec(asked.settings);
   if (spec.resnet.save && spec.resnet.folder) {
     throw InputError("a sweep saves each ResNet in its run's folder: drop --resnet-save-ckpt-path");
   }
   spec.output.trace = "trace.h5";
+  if (spec.takes_onnx()) spec.onnx = models.try_emplace(spec.model, spec.model).first->second;
   CheckedRun checked{{}, ResolvedRun(std::move(spec))};
   const ResolvedRun& config = checked.resolved;
   require_valid(config.output);
@@ -132,6 +134,7 @@ struct Planner::Known {
   std::string problem;
   std::optional<Experiment> experiment;
   std::set<std::string> warned;
+  std::map<std::string, OnnxModel> models;
 
   void warn(const std::vector<std::string>& warnings, ProgressBar& bar) {
     for (const std::string& warning : warnings) {
@@ -145,6 +148,7 @@ struct Planner::Known {
     if (!experiment || problem != checked.problem) {
       experiment.reset();
       RunSpec spec = make_spec(checked.run.settings);
+      spec.onnx = checked.resolved.onnx;
       spec.device = Device::cpu;
       spec.data.poll = poll;
       experiment.emplace(ResolvedRun(std::move(spec)));
@@ -167,7 +171,7 @@ void Planner::keep_stored_editions(std::vector<RunRequest>& requests) {
   for (std::size_t i = 0; i < requests.size(); ++i) {
     if (chooses_edition(requests[i])) continue;
     try {
-      const std::string problem = check_run(in_edition_1(requests[i])).problem;
+      const std::string problem = check_run(in_edition_1(requests[i]), known_->models).problem;
       by_problem[problem].push_back(i);
     } catch (const InputError&) {
       continue;
@@ -178,7 +182,8 @@ void Planner::keep_stored_editions(std::vector<RunRequest>& requests) {
     try {
       for (const std::size_t i : group.second) {
         RunRequest request = in_edition_1(requests[i]);
-        if (!fs::exists(run_folder(out_, known_->name(check_run(request)).id))) continue;
+        if (!fs::exists(run_folder(out_, known_->name(check_run(request, known_->models)).id)))
+          continue;
         requests[i] = std::move(request);
         ++kept;
       }
@@ -205,14 +210,16 @@ std::vector<PlannedRun> Planner::plan(std::vector<RunRequest> requests) {
   // A resolved run takes kilobytes, so it is made twice rather than kept.
   std::map<std::string, std::vector<std::size_t>> by_problem;
   for (std::size_t i = 0; i < requests.size(); ++i, step()) {
-    const CheckedRun checked = naming_the_run(requests[i], [&] { return check_run(requests[i]); });
+    const CheckedRun checked =
+        naming_the_run(requests[i], [&] { return check_run(requests[i], known_->models); });
     by_problem[checked.problem].push_back(i);
     known_->warn(checked.resolved.warnings, bar);
   }
   std::vector<PlannedRun> runs(requests.size());
   for (const auto& group : by_problem) {
     for (const std::size_t i : group.second) {
-      runs[i] = naming_the_run(requests[i], [&] { return known_->name(check_run(requests[i])); });
+      runs[i] = naming_the_run(
+          requests[i], [&] { return known_->name(check_run(requests[i], known_->models)); });
       known_->warn(known_->experiment->config().warnings, bar);
       requests[i] = {};
       step();

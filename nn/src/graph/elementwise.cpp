@@ -268,6 +268,10 @@ Node broadcast_to(const Node& x, const Dims& dims) {
       [](Terms t) { return Nodes{t.dy}; }, linear), {x}, dims);
 }
 
+Node detach(const Node& x) {
+  return x->trained ? elementwise({x}, function([](auto v) { return v; }, nullptr, linear)) : x;
+}
+
 Node row_sum(const Node& x) {
   return by_rows(x, function(
       [](auto v) { return row_sum(v); },

@@ -16,10 +16,13 @@ using Kind = Operation::Kind;
 /// Far more than any memory holds, and far less than would overflow a size.
 constexpr double most_elements = 0x1p40;
 
-void require_holdable(const Dims& dims) {
+/// Each takes about a kilobyte. A recurrence of 10,000 steps has fewer.
+constexpr std::size_t most_operations = std::size_t{1} << 21;
+
+void require_holdable(const Dims& dims, double most = most_elements) {
   double size = 1;
   for (const std::size_t dimension : dims) size *= std::max(static_cast<double>(dimension), 1.0);
-  if (size > most_elements) refuse("a value of shape {} has too many elements", text_of(dims));
+  if (size > most) refuse("a value of shape {} has too many elements to hold", text_of(dims));
 }
 
 Operation constant_operation(Dims dims, std::shared_ptr<const std::vector<double>> numbers,
@@ -100,10 +103,11 @@ std::span<const double> Node::numbers() const {
 }
 
 Weight add_weight(Parameters& parameters, std::string name, Dims dims, std::vector<double> initial,
-                  bool trained) {
+                  bool trained, std::vector<std::string> keys) {
+  const Layout layout{.dims = dims, .keys = std::move(keys)};
   const Slot slot = trained
-                        ? parameters.add(name, shape_of(dims), std::move(initial), {dims})
-                        : parameters.add_buffer(name, shape_of(dims), std::move(initial), {dims});
+                        ? parameters.add(name, shape_of(dims), std::move(initial), layout)
+                        : parameters.add_buffer(name, shape_of(dims), std::move(initial), layout);
   return {slot, std::move(name), std::move(dims)};
 }
 
@@ -122,7 +126,10 @@ Node Graph::operator[](std::size_t id) {
   return node;
 }
 
+void Graph::require_room(const Dims& dims) const { require_holdable(dims, room_); }
+
 Node Graph::input(Dims dims, Input kind) {
+  require_holdable(dims);
   return append({.kind = Kind::input,
                  .dims = std::move(dims),
                  .layer = kind == Input::activations ? layer_ : std::string(input_layer),
@@ -145,7 +152,8 @@ Node Graph::weight(const Weight& weight) {
 }
 
 Node Graph::constant(Dims dims, std::vector<double> numbers) {
-  require_holdable(dims);
+  require_room(dims);
+  room_ -= static_cast<double>(numbers.size());
   if (numbers.size() != size_of(dims)) {
     refuse("{} numbers do not fill shape {}", numbers.size(), text_of(dims));
   }
@@ -166,6 +174,7 @@ Node Graph::add(Operation operation) {
   const Nodes& operands = operation.operands;
   const bool folds = operation.kind != Kind::effect && operation.kind != Kind::total;
   if (folds && !operands.empty() && std::ranges::all_of(operands, &Node::is_constant)) {
+    require_room(operation.dims);
     return constant(operation.dims, evaluate(operation));
   }
   if (operation.kind == Kind::move || operation.kind == Kind::reshape) {
@@ -181,6 +190,7 @@ Node Graph::add(Operation operation) {
 
 Node Graph::append(Operation operation) {
   operation.masked = holds_mask(operation);
+  if (size() == most_operations) refuse("a graph may have at most {} operations", most_operations);
   operations_.push_back(std::make_unique<const Operation>(std::move(operation)));
   return (*this)[size() - 1];
 }
@@ -198,6 +208,7 @@ std::vector<double> Graph::evaluate(Operation operation) {
 }
 
 Node filled(Graph& graph, const Dims& dims, double number) {
+  graph.require_room(dims);
   return graph.constant(dims, std::vector(size_of(dims), number));
 }
 

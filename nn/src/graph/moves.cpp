@@ -184,6 +184,9 @@ Node concatenate(std::vector<Node> parts, std::size_t axis) {
   }
   std::erase_if(parts, [](const Node& part) { return part.size() == 0; });
   if (parts.size() < 2) return parts.empty() ? filled(first.graph(), dims, 0) : parts[0];
+  // Joined weights, such as the gates of a recurrence, are not rounded as activations.
+  const bool weights =
+      std::ranges::all_of(parts, [](const Node& part) { return part->role == Role::weight; });
   return first.graph().add(
       {.dims = dims,
        .operands = parts,
@@ -196,7 +199,9 @@ Node concatenate(std::vector<Node> parts, std::size_t axis) {
                d.add(part, slice(dy, axis, start, part.dims()[axis]));
                start += part.dims()[axis];
              }
-           }});
+           },
+       .layer = weights ? parts[0]->layer : "",
+       .role = parts[0]->role});
 }
 
 Node embedding(const Node& table, const Node& ids) {

@@ -46,7 +46,7 @@ Node unshaped(const Node& x) {
 }  // namespace
 
 Node matmul(const Node& a, const Node& b) {
-  if (a.rank() == 0 || b.rank() == 0 || a.size() == 0 || b.size() == 0 ||
+  if (a.rank() == 0 || b.rank() == 0 ||
       a.dims().back() != b.dims()[b.rank() > 1 ? b.rank() - 2 : 0]) {
     refuse("cannot multiply {} by {}", text_of(a.dims()), text_of(b.dims()));
   }
@@ -59,6 +59,7 @@ Node matmul(const Node& a, const Node& b) {
   if (a.rank() > 1) dims.push_back(left[left.size() - 2]);
   if (b.rank() > 1) dims.push_back(right.back());
 
+  if (a.size() == 0 || b.size() == 0) return filled(a.graph(), dims, 0);
   if (b.size() == k * right.back()) {
     return reshape(product(reshape(a, {a.size() / k, k}), reshape(b, {k, right.back()}), {}), dims);
   }

@@ -32,7 +32,10 @@ Node scaled_sum(const Node& x, Dims axes, double factor) {
   if (x.size() == 0) return filled(x.graph(), dims, 0);
   const auto is_summed = [&](std::size_t axis) { return dims[axis] != x.dims()[axis]; };
   Dims order = first_axes(x.rank());
-  axes.assign(order.begin(), std::ranges::stable_partition(order, is_summed).begin());
+  axes = order;
+  std::erase_if(axes, std::not_fn(is_summed));
+  std::erase_if(order, is_summed);
+  order.insert(order.begin(), axes.begin(), axes.end());
 
   if (x.rank() > 1 && axes[0] == x.rank() - 1) return scaled(row_sum(x));
   if (x->is_permutation()) {

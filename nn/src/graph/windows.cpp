@@ -55,6 +55,12 @@ class Taps {
         windows_, [](const Window& w) { return w.before > 0 || w.after > 0 || w.ceil; });
   }
   std::size_t windows() const { return images_[0] * places; }
+  /// The dimensions of a table of all the taps of an image.
+  Dims table() const {
+    Dims dims(result.begin() + 1, result.end() - 1);
+    for (const Window& window : windows_) dims.push_back(window.size);
+    return dims;
+  }
 
   Dims result;            // The images, with a pixel for each window.
   std::size_t count = 1;  // The taps of a window.
@@ -183,6 +189,7 @@ Node max_pool(const Node& x, const std::vector<Window>& windows) {
     return max_of_squares(x, windows[0].size);
   }
   // Each window becomes a square image. Its pixels come first, and the last of them fills it up.
+  x.graph().require_room(taps.table());
   std::size_t side = 1;
   while (side * side < taps.count) ++side;
   std::vector<std::size_t> pixels;
@@ -209,6 +216,7 @@ Node max_over(const Node& x, std::size_t axis) {
 
 Node average_pool(const Node& x, const std::vector<Window>& windows, bool counts_padding) {
   const Taps taps(x.dims(), windows);
+  x.graph().require_room(taps.table());
   std::vector<double> counts(taps.places);
   for (std::size_t place = 0; place < taps.places; ++place) {
     for (std::size_t tap = 0; tap < taps.count; ++tap) {

@@ -28,7 +28,10 @@ struct FileExamples {
   std::filesystem::path path;
   /// One for each example: a number, or for a classifier a place in `labels`.
   std::vector<double> targets;
-  std::vector<Label> labels;  ///< Each spelling once. Numbers have a decimal point.
+  /// If an example has several targets: those of all, of which `targets` then holds the rows.
+  std::vector<double> target_rows;
+  std::vector<std::size_t> target;  ///< Their shape, for one example.
+  std::vector<Label> labels;        ///< Each spelling once. Numbers have a decimal point.
   /// Writes all the input of one example.
   std::function<void(std::size_t index, std::span<double> input)> read;
 
@@ -59,6 +62,7 @@ struct FileRequest {
   bool classes = true;  ///< Whether the targets are classes, or else numbers.
   int edition = 2;      ///< As in DataOptions.
   std::function<void()> poll = [] {};
+  bool as_given = false;  ///< As in DataOptions.
   /// For predicting. A table gives these columns, and needs neither labels nor two classes.
   const ModelColumns* model = nullptr;
 };

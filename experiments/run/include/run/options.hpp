@@ -36,6 +36,7 @@ struct Option {
     number_or_text,
     path,
     dataset,    // A name, or a path.
+    model,      // The same.
     integers,   // Joined with commas.
     name,       // One of the user's own, such as a column's.
     names,      // The same, joined with commas.

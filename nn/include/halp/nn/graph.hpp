@@ -76,9 +76,10 @@ struct Weight {
   Dims dims;         ///< Its dimensions.
 };
 
-/// Adds a parameter, or if it is not `trained` a buffer. \throws InputError if the sizes differ.
+/// Adds a parameter, or if it is not `trained` a buffer. `keys` are as in Layout.
+/// \throws InputError if the sizes differ.
 Weight add_weight(Parameters& parameters, std::string name, Dims dims, std::vector<double> initial,
-                  bool trained = true);
+                  bool trained = true, std::vector<std::string> keys = {});
 
 /// What an input of a graph holds.
 enum class Input : std::uint8_t {
@@ -112,6 +113,11 @@ class Graph {
   /// magnitude.
   Node constant(Dims dims, std::vector<double> numbers);
 
+  /// Limits the numbers in all the constants to come, and so the memory that folding them takes.
+  void limit_constants(std::size_t numbers) { room_ = static_cast<double>(numbers); }
+  /// \throws InputError unless a constant or a table with these dimensions is within that limit.
+  void require_room(const Dims& dims) const;
+
   /// For the primitives: appends an operation, or its result if all its operands are constants.
   Node add(Operation operation);
   /// How many operations there are.
@@ -126,6 +132,7 @@ class Graph {
   std::vector<double> evaluate(Operation operation);
 
   bool training_;
+  double room_ = 0x1p40;
   std::string layer_ = "model";
   Role role_ = Role::activation;
   std::vector<std::unique_ptr<const Operation>> operations_;

@@ -52,6 +52,8 @@ Node broadcast_to(const Node& x, const Dims& dims);
 Dims broadcast_dims(const Dims& a, const Dims& b);
 /// x, stored and so rounded, where it would have been fused with its users.
 Node stored(const Node& x);
+/// x, but no gradient passes back through it.
+Node detach(const Node& x);
 
 /// \name Functions of rows
 /// A row lies along the last axis. These fuse with the element-wise functions around them.

@@ -16,6 +16,9 @@ std::string checksum_text(std::uint32_t checksum);
 /// fault: the user can still give the folder.
 void note_data_files(const DataOptions& options, const std::string& checksum);
 
+/// The same for one file, such as a model.
+void note_file(const std::filesystem::path& file, const std::string& checksum);
+
 /// The file that a trace calls `recorded`, of data with this checksum. It is looked for in `given`,
 /// where it was noted, in `beside` and in the working folder.
 /// \throws InputError if it is in none of them.

@@ -35,7 +35,7 @@ struct SyntheticOptions {
 struct ExampleArrays {
   /// One example after another.
   std::variant<std::span<const float>, std::span<const double>> inputs;
-  std::span<const double> targets;  ///< One for each: a class, counted from 0, or a number.
+  std::span<const double> targets;  ///< For each: classes, counted from 0, or numbers.
 };
 
 /// A data set in the caller's memory. Its numbers are kept exactly, in doubles if need be.
@@ -43,6 +43,7 @@ struct ArrayData {
   Shape example;        ///< One input: features, or an image's height, width and channels.
   ExampleArrays train;  ///< At least one example.
   ExampleArrays test;   ///< May be empty.
+  Shape target{};       ///< One example's targets. Several need DataOptions::as_given.
 };
 
 /// What --standardize does to one feature: x ↦ (x·scale - mean) / deviation.
@@ -94,6 +95,10 @@ struct DataOptions {
   /// The same: the character of each id, if a model's weights fix that. By default the text's own.
   std::vector<std::string> alphabet{};
   std::vector<FeatureScale> scales{};  ///< If given, own data are standardised with these.
+  /// For a user's model. Own data keep their shape, and may have several targets for an example.
+  /// Labels that are whole numbers are the classes themselves, and -100 stands for none.
+  bool as_given = false;
+  bool ids = false;  ///< With that: the inputs are whole numbers, which are held exactly.
 };
 
 /// A data set on an engine.
@@ -118,10 +123,18 @@ struct Dataset {
   std::vector<std::string> class_names;  ///< For a data file or a text: the name of each class.
   std::vector<std::string> notes;        ///< How own data was read. It quotes only names.
   std::vector<std::string> warnings;     ///< What the user may not have meant.
+  Shape target{};  ///< The shape of one example's targets, if own data have several.
+  std::pair<double, double> id_range{};  ///< With DataOptions::ids: the least and the greatest.
   Preparation preparation{};             ///< Of own data.
   std::vector<bool>
       held_out{};  ///< For each row of a file that was split: whether it is in `test`.
 };
+
+/// An example's dimensions as a Shape. If it has more than that holds, it is seen as one row.
+Shape example_shape(std::span<const std::size_t> dims);
+
+/// Widens the range to hold these ids. \throws InputError for one that a float would not hold.
+void widen_id_range(std::pair<double, double>& range, std::span<const double> ids);
 
 /// Whether a DataOptions::name is a path: it is no data set's name, and has a slash or a dot or is
 /// that of a file in `folder`, by default the working one.

@@ -25,12 +25,13 @@ class Predictor {
   Predictor(const ResolvedRun& run, const Dataset& data);
 
   /// Builds the model.
-  Model model() const { return kind_.make(options_); }
+  Model model() const { return onnx_ ? onnx_->fit(task_).model : kind_.make(options_); }
 
   /// The outputs for examples that are laid out as the training examples were given, and that are
   /// then prepared as those were. Words are ids [steps, sequences], and text is ids [passages,
-  /// characters]; each id gets a row of outputs. `poll` is called before each batch, and may throw.
-  /// \throws InputError for another shape, a number that is not finite or an id that is none.
+  /// characters]; each id gets a row of outputs. A user's model gives its own shape. `poll` is
+  /// called before each batch, and may throw. \throws InputError for another shape, a number that
+  /// is not finite or an id that is none.
   HostArray predict(
       const SavedTensors& weights, const std::vector<std::size_t>& dims, Numbers examples,
       const std::function<void()>& poll = [] {}) const;
@@ -39,7 +40,10 @@ class Predictor {
   class Session {
    public:
     /// `predictor` and `engine` must outlive it. \throws InputError if the weights do not fit.
-    Session(const Predictor& predictor, Engine& engine, const SavedTensors& weights);
+    Session(const Predictor& predictor, Engine& engine, const SavedTensors& weights)
+        : Session(predictor, engine, weights, predictor.model()) {}
+    /// The same, with the model built already.
+    Session(const Predictor& predictor, Engine& engine, const SavedTensors& weights, Model model);
     /// The outputs for the next batch.
     HostArray run(Batch batch);
 
@@ -59,6 +63,10 @@ class Predictor {
   std::vector<double> prepare(Numbers examples, std::size_t size, std::size_t first,
                               std::size_t count) const;
 
+  FittedModel fit(std::size_t count, Numbers examples) const;
+
+  std::optional<OnnxModel> onnx_;
+  OnnxTask task_;
   NamedModel kind_;
   ModelOptions options_;
   Preparation preparation_;

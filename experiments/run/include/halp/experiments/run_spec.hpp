@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "halp/experiments/dataset.hpp"
+#include "halp/experiments/onnx_model.hpp"
 #include "halp/experiments/precision_request.hpp"
 #include "halp/solvers/options.hpp"
 #include "halp/solvers/statistics.hpp"
@@ -42,7 +43,7 @@ void require_valid(const RunOutput& output);
 
 /// A run as it is asked for, with a field for each option of `halp train`.
 struct RunSpec {
-  std::string model = "logreg";                    ///< A name that find_model knows.
+  std::string model = "logreg";  ///< A name that find_model knows, or an ONNX file.
   std::optional<std::vector<std::size_t>> hidden;  ///< The widths of the hidden layers of `mlp`.
   DataOptions data;                                ///< The data.
   SolverOptions solver;                            ///< ResolvedRun sets what concerns precision.
@@ -61,9 +62,19 @@ struct RunSpec {
   std::optional<NamedModel> own_model{};  ///< Takes the place of `model`.
   TransformerOptions transformer{};       ///< For that model. Its context is among `data`.
   std::optional<std::filesystem::path> init_weights{};  ///< A safetensors file to start from.
+  /// What the file `model` holds: ResolvedRun reads it. If it is given, `model` is only a label.
+  std::optional<OnnxModel> onnx{};
+  std::optional<Prediction> loss{};  ///< For that: `cross_entropy` for classes, or `mse`.
+  std::string freeze{};  ///< For that: the weights or layers not to train, joined with commas.
 
-  /// The model that is meant.
-  const NamedModel& named_model() const { return own_model ? *own_model : find_model(model); }
+  /// Whether the model is the user's, in ONNX.
+  bool takes_onnx() const { return !own_model && (onnx || is_onnx_file(model)); }
+  /// The model that is meant. For one in ONNX, the row has no `make`.
+  NamedModel named_model() const {
+    if (takes_onnx())
+      return {"onnx", loss.value_or(Prediction::classes), Intake::features, nullptr};
+    return own_model ? *own_model : find_model(model);
+  }
 };
 
 /// A run as it is carried out: checked, and with every default filled in that needs no data.
@@ -72,6 +83,7 @@ struct ResolvedRun : RunSpec {
   explicit ResolvedRun(RunSpec asked);
 
   std::vector<std::string> warnings;  ///< One for each request that has no effect.
+  std::vector<std::string> notes;     ///< How a user's model was read, once an Experiment has it.
 };
 
 }  // namespace halp

@@ -1,0 +1,263 @@
+// Fits a file's input to the data's examples, and its output to their targets.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "halp/emu/names.hpp"
+#include "halp/nn/graph_layer.hpp"
+#include "network.hpp"
+#include "support/available_memory.hpp"
+#include "support/text.hpp"
+
+namespace halp {
+namespace onnx {
+namespace {
+
+using graph::text_of;
+
+/// The file, the model and the solver each hold every weight as a double, at least.
+std::size_t numbers_that_fit() { return available_memory() / (3 * sizeof(double)); }
+
+/// What `work` returns. Its errors get the model's name.
+template <class Work>
+auto naming(const std::string& label, const Work& work) try {
+  const DefaultFloatEnvironment environment;
+  return work();
+} catch (const InputError& error) {
+  refuse("{}: {}", label, error.what());
+}
+
+/// PyTorch's `mse_loss`: the mean of the squares over all elements.
+class MeanSquaredError final : public Loss {
+ public:
+  Result compare(Pass& pass, const Value& output, const Batch& batch) const override {
+    const auto elements = static_cast<double>(output.shape().size());
+    return SquaredLoss().compare(pass, output, {batch.inputs, batch.targets, elements / 2});
+  }
+};
+
+/// The layers of OnnxModel::outline().
+class Names final : public Layer {
+ public:
+  explicit Names(std::vector<std::string> names) : Layer("model"), names_(std::move(names)) {}
+
+  void list_names(std::vector<std::string>& names) const override {
+    names.insert(names.end(), names_.begin(), names_.end());
+  }
+
+ private:
+  Value output(Pass& /*pass*/, const Value& /*x*/) override { refuse("an outline cannot run"); }
+  Value input_gradient(Pass& pass, const Value& dy) override { return output(pass, dy); }
+
+  std::vector<std::string> names_;
+};
+
+Dims without_ones(Dims dims) {
+  std::erase(dims, 1);
+  return dims;
+}
+
+/// How an example becomes the file's input.
+struct InputForm {
+  Dims dims;
+  bool moves_channels = false;  // From last to first.
+};
+
+InputForm input_form(const std::optional<Dims>& declared, const OnnxTask& task) {
+  const Dims& given = task.example;
+  const auto fits = [&](const Dims& dims) {
+    return !declared || std::ranges::equal(*declared, dims, [](std::size_t wanted, std::size_t is) {
+      return wanted == 0 || wanted == is;
+    });
+  };
+  const bool image = given.size() == 3;
+  const Dims planes = image ? Dims{given[2], given[0], given[1]} : Dims();
+  if (image && fits(planes) && (task.channels_last || !fits(given))) return {planes, true};
+  if (fits(given)) return {given};
+  const Dims wanted = without_ones(*declared);
+  if (graph::size_of(wanted) == graph::size_of(given) &&
+      (wanted.size() == 1 || without_ones(given).size() == 1 || wanted == without_ones(given))) {
+    return {*declared, task.channels_last};  // PyTorch flattens an image plane by plane.
+  }
+  refuse("it takes examples of shape {}{}, but the data's have shape {}", text_of(*declared),
+         std::ranges::count(*declared, 0) > 0 ? ", where 0 is any size" : "", text_of(given));
+}
+
+/// The axis of one example's output along which its classes lie.
+std::size_t class_axis(const Dims& output, const Dims& target, bool ids) {
+  const auto fits = [&](std::size_t begin, std::size_t end) {
+    const auto rest = std::span(output).first(end).subspan(begin);
+    return without_ones({rest.begin(), rest.end()}) == without_ones(target);
+  };
+  const bool last = !output.empty() && fits(0, output.size() - 1);
+  const bool first = output.size() > 1 && fits(1, output.size());
+  if (first && last && !ids && output[0] > 1) {
+    refuse(
+        "its outputs have shape {} and their targets {}, so the classes may lie along the first "
+        "axis or the last. Give the classes another number than that of the places",
+        text_of(output), text_of(target));
+  }
+  if (!first && !last) {
+    refuse(
+        "an example's outputs have shape {} and its targets {}, but cross_entropy needs one more "
+        "axis in the outputs, the first or the last, for the classes. To predict numbers, use "
+        "--loss mse",
+        text_of(output), text_of(target));
+  }
+  return last ? output.size() - 1 : 0;
+}
+
+std::vector<std::string> notes_on(const Parameters& parameters, const Context& context) {
+  std::vector notes{fmt::format("{} trained, and {} frozen or kept as statistics",
+                                counted(parameters.list().size(), "tensor"),
+                                parameters.buffers().size())};
+  if (context.fixed_norms > 0) {
+    notes.push_back(counted(context.fixed_norms, "batch norm") +
+                    " in evaluation mode, with fixed statistics");
+  }
+  if (context.idle_dropouts > 0) {
+    notes.push_back(counted(context.idle_dropouts, "dropout") + " in evaluation mode, and so off");
+  }
+  return notes;
+}
+
+FittedModel fit(const std::shared_ptr<const OnnxModel::Source>& source,
+                const std::optional<Dims>& declared, const OnnxTask& task) {
+  Weights weights = find_weights(source->file, source->lowering, task.frozen);
+  if (weights.parameters.list().empty()) refuse("it has no weight to train");
+  const Network network(source, weights.by_tensor);
+  const InputForm form = input_form(declared, task);
+  const std::size_t exported = network.exported_batch();
+
+  Graph trial;
+  Context found{trial};
+  const Dims trial_dims = batch_of(exported != 0 ? exported : task.batch_sizes.at(0), form.dims);
+  const Node y = network.lower(found, trial.input(trial_dims, network.input_kind()));
+  found.require_ids(task.ids.first, task.ids.second);
+  const Dims output(y.dims().begin() + 1, y.dims().end());
+  Layout layout{.dims = output};
+  std::size_t columns = graph::size_of(output);
+  std::size_t axis = output.size();  // Of the classes, in a batch, if they are not last.
+  if (task.prediction == Prediction::classes) {
+    axis = 1 + class_axis(output, task.target, network.input_kind() == graph::Input::indices);
+    columns = y.dims()[axis];
+    if (task.classes > columns) {
+      refuse(
+          "it has outputs for {} classes, counted from 0, but the data have {}. For labels that "
+          "count from 1, add --text-labels; to predict numbers, --loss mse",
+          columns, task.classes);
+    }
+    if (axis < output.size()) {
+      layout.view = {graph::size_of(output) / columns, columns};
+      layout.axes = {1, 0};
+    }
+  } else if (without_ones(output) != without_ones(task.target)) {
+    refuse("an example's outputs have shape {}, but mse needs that of its targets, {}",
+           text_of(output), text_of(task.target));
+  }
+
+  const bool any_batch = exported == 0 || network.stretches(weights.parameters, form.dims,
+                                                            found.vocabulary.value_or(2));
+  const auto build = [=, example = task.example](Graph& graph, const Node& batch) {
+    const std::size_t count = batch.dims()[0];
+    if (!any_batch && count != exported) {
+      refuse(
+          "it was exported for batches of exactly {0}, which its operators rely on, but a batch "
+          "has {1}. Export it with a dynamic first axis, or use --batch-size {0} and a multiple "
+          "of {0} examples",
+          exported, count);
+    }
+    const Node x =
+        form.moves_channels ? move_axis(reshape(batch, batch_of(count, example)), 3, 1) : batch;
+    Context context{graph};
+    const Node own = network.lower(context, reshape(x, batch_of(count, form.dims)));
+    if (own.dims() != batch_of(count, output)) refuse("its output's shape changes with the batch");
+    return reshape(move_axis(own, axis, own.rank() - 1), {own.size() / columns, columns});
+  };
+  // Whatever a short batch would run into is found now, and not at the end of an epoch.
+  for (const bool training : {true, false}) {
+    const Dims& counts = training ? task.batch_sizes : task.test_batch_sizes;
+    for (const std::size_t count : std::set(counts.begin(), counts.end())) {
+      Graph graph(training);
+      build(graph, graph.input(batch_of(count, task.example), network.input_kind()));
+    }
+  }
+  Sequential layers;
+  layers.add<graph::GraphLayer>(Shape{task.batch_sizes[0], graph::size_of(task.example)},
+                                network.input_kind(), build);
+
+  std::vector<std::string> notes = notes_on(weights.parameters, found);
+  std::vector<std::string> warnings;
+  if (!weights.doubtful.empty()) {
+    warnings.push_back(
+        fmt::format("{} does not say whether these tensors are parameters or "
+                    "constants: {}. They are trained, unless --freeze names them",
+                    source->label, fmt::join(weights.doubtful, ", ")));
+  }
+  std::unique_ptr<Loss> loss = std::make_unique<MeanSquaredError>();
+  if (task.prediction == Prediction::classes) loss = std::make_unique<CrossEntropy>();
+  return {Model(std::move(weights.parameters), std::move(layers), std::move(loss)),
+          std::move(layout), std::move(notes), std::move(warnings)};
+}
+
+}  // namespace
+}  // namespace onnx
+
+bool is_onnx_file(std::string_view name) { return lower_case(name).ends_with(".onnx"); }
+
+OnnxModel::OnnxModel(const std::filesystem::path& path) {
+  const std::string label = fmt::format("the model '{}'", path.string());
+  const std::size_t limit = onnx::numbers_that_fit();
+  source_ = onnx::naming(label, [&] {
+    const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+    return std::make_shared<Source>(onnx::parse_file(onnx::read_bytes(path), folder, limit), label,
+                                    limit);
+  });
+}
+
+OnnxModel::OnnxModel(std::string_view bytes, std::string label,
+                     std::optional<std::size_t> most_numbers) {
+  const std::size_t limit = most_numbers ? *most_numbers : onnx::numbers_that_fit();
+  source_ = onnx::naming(label, [&] {
+    return std::make_shared<Source>(onnx::parse_file(bytes, std::nullopt, limit), label, limit);
+  });
+}
+
+std::uint32_t OnnxModel::checksum() const { return source_->file.checksum; }
+
+bool OnnxModel::takes_ids() const { return !onnx::is_real(source_->input.type); }
+
+std::optional<graph::Dims> OnnxModel::example() const {
+  std::optional<graph::Dims> dims = source_->input.dims;
+  if (dims) dims->erase(dims->begin());
+  return dims;
+}
+
+Model OnnxModel::outline(std::span<const std::string> frozen) const {
+  return onnx::naming(source_->label, [&] {
+    onnx::Weights weights = onnx::find_weights(source_->file, source_->lowering, frozen);
+    Sequential layers;
+    layers.add<onnx::Names>(onnx::layer_names(source_->lowering, weights));
+    return Model(std::move(weights.parameters), std::move(layers),
+                 std::make_unique<CrossEntropy>());
+  });
+}
+
+FittedModel OnnxModel::fit(const OnnxTask& task) const {
+  return onnx::naming(source_->label, [&] { return onnx::fit(source_, example(), task); });
+}
+
+OnnxProbe OnnxModel::probe(const graph::Dims& dims, std::span<const double> x,
+                           std::span<const double> dy) const {
+  return onnx::naming(source_->label, [&] {
+    if (dims.empty()) onnx::refuse("a batch must have an axis");
+    const onnx::Weights weights = onnx::find_weights(source_->file, source_->lowering, {});
+    const onnx::Network network(source_, weights.by_tensor);
+    OnnxProbe probe = network.run(weights.parameters, dims, x, dy);
+    probe.evaluation = network.run(weights.parameters, dims, x).evaluation;
+    return probe;
+  });
+}
+
+}  // namespace halp
