@@ -92,7 +92,7 @@ bool names_a_total(std::string_view cell) {
 
 class CsvTable {
  public:
-  CsvTable(TextReader& text, const FileRequest& request, const Layout* training)
+  CsvTable(TextReader& text, const FileRequest& request, const TableLayout* training)
       : text_(text),
         request_(request),
         delimiter_(request.options.delimiter ? *request.options.delimiter
@@ -111,7 +111,7 @@ class CsvTable {
     layout_ = find_layout(head_, text, request, delimiter_, training);
   }
 
-  const Layout& layout() const { return layout_; }
+  const TableLayout& layout() const { return layout_; }
 
   /// Reads the rows, and says how in `data`.
   void read(FileExamples& examples, std::string_view which, FileData& data) {
@@ -145,7 +145,7 @@ class CsvTable {
                              count, layout_.line, width, delimiter_names.name(delimiter_)));
     }
     for (std::size_t c = 0; c < width; ++c) {
-      if (layout_.uses[c] != Layout::Use::blank || record[c].empty()) continue;
+      if (layout_.uses[c] != TableLayout::Use::blank || record[c].empty()) continue;
       text_.fail(layout_.line, c + 1,
                  fmt::format("the {} is missing, though line {} has {} there",
                              layout_.names.empty() ? "value" : "column's name", record.line,
@@ -155,7 +155,7 @@ class CsvTable {
 
   void look_for_total(const Record& record) {
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
-      if (layout_.uses[c] == Layout::Use::feature || !names_a_total(record[c])) continue;
+      if (layout_.uses[c] == TableLayout::Use::feature || !names_a_total(record[c])) continue;
       if (c == layout_.label && request_.options.text_labels) continue;
       const auto [cell, first] =
           totals_.emplace(record[c], PlacedCell{std::string(record[c]), record.line, c + 1});
@@ -274,7 +274,7 @@ class CsvTable {
         layout_.labelled() ? "labels in " + layout_.text(layout_.label) : "no labels"));
     std::vector<std::string> ignored;
     for (std::size_t c = 0; c < layout_.uses.size(); ++c) {
-      if (layout_.uses[c] != Layout::Use::ignored) continue;
+      if (layout_.uses[c] != TableLayout::Use::ignored) continue;
       const bool unnamed = layout_.names.empty() || layout_.names[c].empty();
       ignored.push_back(unnamed ? std::to_string(c + 1) : layout_.names[c]);
     }
@@ -287,7 +287,7 @@ class CsvTable {
   RecordReader records_;
   NumberReader numbers_;
   std::deque<Record> head_;
-  Layout layout_;
+  TableLayout layout_;
   // A deque grows without a second copy of what it holds.
   std::shared_ptr<std::deque<double>> values_ = std::make_shared<std::deque<double>>();
   std::size_t held_ = 0;  // The bytes of the head and of the labels.

@@ -14,7 +14,7 @@
 namespace halp {
 namespace {
 
-using Use = Layout::Use;
+using Use = TableLayout::Use;
 
 /// Text that is neither a value nor the mark of a missing or infinite one.
 bool is_word(std::string_view cell) {
@@ -250,7 +250,7 @@ void require_one_header(const Record& above, const Record& first, TextReader& te
 /// Finds the columns that the flags and the header name.
 class ColumnChooser {
  public:
-  ColumnChooser(Layout& layout, TextReader& text) : layout_(layout), text_(text) {}
+  ColumnChooser(TableLayout& layout, TextReader& text) : layout_(layout), text_(text) {}
 
   void choose(const DataFileOptions& options, const ModelColumns* model) {
     const std::vector<bool> ignored = layout_.select(options.ignore_columns, "--ignore-columns");
@@ -275,7 +275,7 @@ class ColumnChooser {
   }
 
   /// By name if both files have a header, and otherwise by place.
-  void follow(const Layout& training) {
+  void follow(const TableLayout& training) {
     if (layout_.names.empty() || training.names.empty() || layout_.names == training.names) {
       return follow_places(training);
     }
@@ -349,7 +349,7 @@ class ColumnChooser {
     return true;
   }
 
-  void follow_places(const Layout& training) {
+  void follow_places(const TableLayout& training) {
     if (layout_.uses.size() != training.uses.size()) {
       fail(std::min(layout_.uses.size(), training.uses.size()),
            fmt::format("there are {} columns, but the training file has {}", layout_.uses.size(),
@@ -377,14 +377,14 @@ class ColumnChooser {
     return static_cast<std::size_t>(layout_.uses.rend() - last) - 1;
   }
 
-  Layout& layout_;
+  TableLayout& layout_;
   TextReader& text_;
 };
 
 }  // namespace
 
-Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest& request,
-                   Delimiter delimiter, const Layout* training) {
+TableLayout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest& request,
+                        Delimiter delimiter, const TableLayout* training) {
   const DataFileOptions& options = request.options;
   if (head.empty()) text.bytes().fail("has no examples");
   std::size_t titles = options.skip_lines ? 0 : count_titles(head);
@@ -418,8 +418,8 @@ Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest
                       first.line, first.line - 1));
     }
   }
-  Layout layout{{fmt::format("data file '{}'", text.bytes().path().string()), first.filled},
-                first.line};
+  TableLayout layout{{fmt::format("data file '{}'", text.bytes().path().string()), first.filled},
+                     first.line};
   for (std::size_t c = 0; c < first.filled; ++c) {
     layout.uses.push_back(first[c].empty() ? Use::blank : Use::feature);
     // numpy.savetxt puts "# " before a header.

@@ -9,7 +9,7 @@
 namespace halp {
 
 /// The columns of a table, and their uses.
-struct Layout : Columns {
+struct TableLayout : Columns {
   enum class Use { feature, label, ignored, blank };
 
   std::size_t line = 0;  ///< Of the table's first row, which may be its header.
@@ -22,7 +22,7 @@ struct Layout : Columns {
 
 /// Takes any titles and header off `head`, the first records of a file, and leaves at least one.
 /// A test file gets the columns of `training`, in the same order.
-Layout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest& request,
-                   Delimiter delimiter, const Layout* training);
+TableLayout find_layout(std::deque<Record>& head, TextReader& text, const FileRequest& request,
+                        Delimiter delimiter, const TableLayout* training);
 
 }  // namespace halp
