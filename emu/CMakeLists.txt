@@ -13,14 +13,20 @@ halp_layer(emu
   src/fresh_bits.cpp
   src/modifiers.cpp
   src/names.cpp
+  src/quantize_array.cpp
   src/simd.cpp)
 target_link_libraries(halp_emu PUBLIC fmt::fmt PRIVATE Threads::Threads)
 halp_use_highway(halp_emu
   src/arithmetic_kernels.cpp
   src/code_kernels.cpp
+  src/hadamard_kernels.cpp
   src/maxima_kernels.cpp
+  src/quantize_kernels.cpp
   src/round_kernels.cpp
   src/step_kernels.cpp)
+
+# The order of a tally's sums is free, and saying so lets them vectorise. No runtime is linked.
+set_source_files_properties(src/quantize_kernels.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 # Interleaving the two vectors of each turn gains a tenth on stochastic rounding.
 set_source_files_properties(src/round_kernels.cpp PROPERTIES COMPILE_OPTIONS

@@ -1,9 +1,11 @@
 find_package(Threads REQUIRED)
 
 halp_layer(numerics
+  src/array_device.cpp
   src/backend.cpp
   src/centered.cpp
   src/convolution.cpp
+  src/cpu/array_device.cpp
   src/cpu/backend.cpp
   src/cpu/blocks.cpp
   src/cpu/convolve.cpp

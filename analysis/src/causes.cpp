@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "halp/emu/accumulate.hpp"
 #include "halp/emu/names.hpp"
 
 namespace halp {
@@ -361,9 +362,10 @@ bool sums_narrowly(const RunSettings& settings) {
   return !sums.starts_with("fp32") && !sums.starts_with("fp64");
 }
 
-/// Such as "h100" and "b200,inputs=fp16".
+/// Such as "h100" and "b200,inputs=fp16", whose sums have fp32's range.
 bool has_tensor_cores(const RunSettings& settings) {
-  return settings.text("accumulate").find("00") == 2;
+  const std::string sums = settings.text("accumulate");
+  return names_tensor_cores(sums) && sums.find("output=fp16") == std::string::npos;
 }
 
 Advice wider_sums(const RunSettings& settings) {

@@ -19,10 +19,22 @@ namespace {
 static_assert(std::is_trivially_copyable_v<Accumulation>);
 static_assert(std::is_trivially_copyable_v<AccumulationPlan>);
 
-constexpr Choices<TensorCores, 4> gpu_names{"tensor cores", {"v100", "a100", "h100", "b200"}};
+constexpr Choices<TensorCores, 8> gpu_names{
+    "tensor cores", {"v100", "a100", "h100", "b200", "ada", "l40s", "a2", "h200"}};
 constexpr std::string_view grammar =
-    "an accumulator is FORMAT[,ROUNDING][,unfused][,chunk=N][,outer=FORMAT], or one of v100, a100, "
-    "h100 and b200 with an optional ,inputs=FORMAT";
+    "an accumulator is FORMAT[,ROUNDING][,unfused][,chunk=N][,outer=FORMAT], or "
+    "GPU[,chunk=N][,outer=FORMAT][,inputs=FORMAT][,output=fp16] for one of v100, a100, a2, ada, "
+    "l40s, h100, h200 and b200";
+
+/// The GPU whose rows of `input_types` describe this one.
+TensorCores family_of(TensorCores gpu) {
+  if (gpu == TensorCores::a2) return TensorCores::a100;
+  if (gpu == TensorCores::l40s) return TensorCores::ada;
+  return gpu == TensorCores::h200 ? TensorCores::h100 : gpu;
+}
+
+/// For which outputs a GPU widens its factors to fp16, and sums them in split blocks.
+enum class Split : std::uint8_t { never, to_fp16, always };
 
 /// An input type of a GPU's tensor cores.
 struct InputType {
@@ -31,6 +43,7 @@ struct InputType {
   std::uint32_t block;
   int aligned_bits;
   int result_bits = 23;
+  Split split = Split::never;
 };
 
 // Narrowest first within each GPU.
@@ -39,15 +52,28 @@ constexpr std::array input_types{
     InputType{TensorCores::a100, formats::fp16, 8, 24},
     InputType{TensorCores::a100, formats::bf16, 8, 24},
     InputType{TensorCores::a100, formats::tf32, 4, 24},
-    InputType{TensorCores::h100, formats::e4m3fn, 32, 13, 13},
-    InputType{TensorCores::h100, formats::e5m2, 32, 13, 13},
+    InputType{TensorCores::ada, formats::e4m3fn, 16, 13, 13},
+    InputType{TensorCores::ada, formats::e5m2, 16, 13, 13},
+    InputType{TensorCores::ada, formats::fp16, 8, 24},
+    InputType{TensorCores::ada, formats::bf16, 8, 24},
+    InputType{TensorCores::ada, formats::tf32, 4, 24},
+    InputType{TensorCores::h100, formats::e4m3fn, 32, 13, 13, Split::to_fp16},
+    InputType{TensorCores::h100, formats::e5m2, 32, 13, 13, Split::to_fp16},
     InputType{TensorCores::h100, formats::fp16, 16, 25},
     InputType{TensorCores::h100, formats::bf16, 16, 25},
     InputType{TensorCores::h100, formats::tf32, 8, 25},
+    InputType{TensorCores::b200, formats::e4m3fn, 32, 25, 23, Split::always},
+    InputType{TensorCores::b200, formats::e5m2, 32, 25, 23, Split::always},
     InputType{TensorCores::b200, formats::fp16, 16, 25},
     InputType{TensorCores::b200, formats::bf16, 16, 25},
     InputType{TensorCores::b200, formats::tf32, 8, 25},
 };
+
+/// Whether an accumulator's GPU has this input type, for the output that is asked of it.
+bool offers(const Accumulation& accumulation, const InputType& type) {
+  return type.gpu == family_of(*accumulation.cores) &&
+         (!accumulation.output || type.format.bits() == 8 || type.format == formats::fp16);
+}
 
 /// Whether every finite value of `format` is one of `type`.
 bool holds(const Format& type, const Format& format) {
@@ -56,17 +82,18 @@ bool holds(const Format& type, const Format& format) {
          format.min_normal() * format.epsilon() >= type.min_positive();
 }
 
-/// The first input type of a GPU whose format passes a test, or null.
+/// The first input type on offer whose format passes a test, or null.
 template <class Test>
-const InputType* find_type(TensorCores gpu, const Test& test) {
-  const auto* found = std::ranges::find_if(
-      input_types, [&](const InputType& type) { return type.gpu == gpu && test(type.format); });
+const InputType* find_type(const Accumulation& accumulation, const Test& test) {
+  const auto* found = std::ranges::find_if(input_types, [&](const InputType& type) {
+    return offers(accumulation, type) && test(type.format);
+  });
   return found != input_types.end() ? found : nullptr;
 }
 
 /// The type as which tensor cores take a factor, or null.
 const InputType* type_for(const Accumulation& accumulation, const Format& factor) {
-  return find_type(*accumulation.cores, [&](const Format& type) {
+  return find_type(accumulation, [&](const Format& type) {
     const bool same_fields =
         type.exponent_bits == factor.exponent_bits && type.mantissa_bits == factor.mantissa_bits;
     return (accumulation.inputs ? type == *accumulation.inputs : same_fields) &&
@@ -75,22 +102,23 @@ const InputType* type_for(const Accumulation& accumulation, const Format& factor
 }
 
 /// Such as "the a100 model takes fp16, bf16, tf32".
-std::string what_it_takes(TensorCores gpu) {
+std::string what_it_takes(const Accumulation& accumulation) {
   std::vector<std::string> names;
   for (const InputType& type : input_types) {
-    if (type.gpu == gpu) names.push_back(format_name(type.format));
+    if (offers(accumulation, type)) names.push_back(format_name(type.format));
   }
-  return fmt::format("the {} model takes {}", gpu_names.name(gpu), fmt::join(names, ", "));
+  return fmt::format("the {} model takes {}{}", gpu_names.name(*accumulation.cores),
+                     fmt::join(names, ", "), accumulation.output ? " for output=fp16" : "");
 }
 
-/// An accumulator that would take these factors, as like the given GPU as can be.
-std::string remedy(TensorCores gpu, std::span<const Format> factors) {
-  for (const TensorCores other : {gpu, TensorCores::h100}) {
-    const InputType* common = find_type(other, [&](const Format& type) {
+/// An accumulator that would take these factors, as like the given one as can be.
+std::string remedy(Accumulation asked, std::span<const Format> factors) {
+  asked.inputs.reset();
+  for (Accumulation fit : {asked, {.cores = asked.cores}, {.cores = TensorCores::h100}}) {
+    const InputType* common = find_type(fit, [&](const Format& type) {
       return std::ranges::all_of(factors, [&](const Format& x) { return holds(type, x); });
     });
-    if (common == nullptr) continue;
-    Accumulation fit{.cores = other};
+    if (common == nullptr || fit.chunk % common->block != 0) continue;
     if (std::ranges::count(factors, common->format) != std::ssize(factors)) {
       fit.inputs = common->format;
     }
@@ -99,20 +127,42 @@ std::string remedy(TensorCores gpu, std::span<const Format> factors) {
   return "Use factors of such a format, or a format as the accumulator, such as fp32";
 }
 
+/// The plan for factors of two types that go together.
+AccumulationPlan plan_blocks(const Accumulation& accumulation, const InputType& left,
+                             const InputType& right) {
+  const auto& output = accumulation.output;
+  TensorCore core{left.block,
+                  left.aligned_bits,
+                  left.format.min_exponent(),
+                  right.format.min_exponent(),
+                  output ? Rounding::near : Rounding::zero,
+                  left.split == Split::always || (left.split == Split::to_fp16 && output)};
+  if (core.split) {
+    const auto is_fp16 = [](const Format& type) { return type == formats::fp16; };
+    core.aligned_bits = find_type(accumulation, is_fp16)->aligned_bits;
+    core.a_min_exponent = core.b_min_exponent = formats::fp16.min_exponent();
+  }
+  if (accumulation.chunk % core.block != 0) {
+    throw InputError(fmt::format(
+        "accumulator '{0}' adds {1} products of {2} at once, so chunk= must be a multiple of {1}",
+        accumulation_name(accumulation), core.block, format_name(left.format)));
+  }
+  const Format format = output.value_or(Format::make(8, left.result_bits));
+  const Format total = accumulation.outer.value_or(output.value_or(formats::fp32));
+  return {.format = format,
+          .chunk = accumulation.chunk,
+          .result = accumulation.chunk != 0 ? total : format,
+          .core = core};
+}
+
 AccumulationPlan plan_cores(const Accumulation& accumulation, const Format& a, const Format& b,
                             std::span<const Format> others) {
-  const TensorCores gpu = *accumulation.cores;
   const InputType* left = type_for(accumulation, a);
   const InputType* right = type_for(accumulation, b);
-  std::string why = what_it_takes(gpu);
+  std::string why = what_it_takes(accumulation);
   if (left != nullptr && right != nullptr) {
     if (left == right || (left->format.bits() == 8 && right->format.bits() == 8)) {
-      const Format format = Format::make(8, left->result_bits);
-      return {.format = format,
-              .rounding = Rounding::zero,
-              .result = format,
-              .core = {left->block, left->aligned_bits, left->format.min_exponent(),
-                       right->format.min_exponent()}};
+      return plan_blocks(accumulation, *left, *right);
     }
     why = "tensor cores take both factors in one type, unless both have 8 bits";
   } else if (accumulation.inputs) {
@@ -122,7 +172,7 @@ AccumulationPlan plan_cores(const Accumulation& accumulation, const Format& a, c
   factors.insert(factors.end(), others.begin(), others.end());
   throw InputError(fmt::format("accumulator '{}' cannot multiply {} by {}: {}. {}",
                                accumulation_name(accumulation), format_name(a), format_name(b), why,
-                               remedy(gpu, factors)));
+                               remedy(accumulation, factors)));
 }
 
 void require_summable(const Format& format) {
@@ -161,6 +211,11 @@ std::string_view apply_part(std::string_view part, Accumulation& accumulation) {
     accumulation.inputs = parse_format(value);
     return "inputs";
   }
+  if (part.starts_with("output=")) {
+    accumulation.output = parse_format(value);
+    if (accumulation.cores && accumulation.output == formats::fp32) accumulation.output.reset();
+    return "output";
+  }
   accumulation.rounding = parse_rounding(part);
   return "rounding";
 }
@@ -173,7 +228,7 @@ Accumulation parse_parts(std::string_view text) {
   };
   Accumulation accumulation;
   const std::string_view first = next();
-  if (std::ranges::count(gpu_names.names, first) != 0) {
+  if (names_tensor_cores(first)) {
     accumulation.cores = gpu_names.parse(first);
   } else {
     accumulation.format = parse_format(first);
@@ -182,7 +237,7 @@ Accumulation parse_parts(std::string_view text) {
     text.remove_prefix(1);
     const std::string_view what = apply_part(next(), accumulation);
     if (std::ranges::count(set, what) != 0) throw InputError(fmt::format("it sets {} twice", what));
-    if (accumulation.cores && what != "inputs") {
+    if (accumulation.cores && (what == "rounding" || what == "fusing")) {
       throw InputError(fmt::format("tensor cores leave no choice of {}", what));
     }
     set.push_back(what);
@@ -191,6 +246,10 @@ Accumulation parse_parts(std::string_view text) {
 }
 
 }  // namespace
+
+bool names_tensor_cores(std::string_view text) {
+  return std::ranges::count(gpu_names.names, text.substr(0, text.find(','))) != 0;
+}
 
 Accumulation parse_accumulation(std::string_view text) {
   Accumulation accumulation;
@@ -204,13 +263,14 @@ Accumulation parse_accumulation(std::string_view text) {
 }
 
 std::string accumulation_name(const Accumulation& accumulation) {
-  const auto& [format, rounding, fused, chunk, outer, cores, inputs] = accumulation;
+  const auto& [format, rounding, fused, chunk, outer, cores, inputs, output] = accumulation;
   std::string name = cores ? std::string(gpu_names.name(*cores)) : format_spec(format);
   if (rounding != Rounding::near) name += fmt::format(",{}", rounding_name(rounding));
   if (!fused) name += ",unfused";
   if (chunk != 0) name += fmt::format(",chunk={}", chunk);
   if (outer) name += fmt::format(",outer={}", format_spec(*outer));
   if (inputs) name += fmt::format(",inputs={}", format_spec(*inputs));
+  if (output) name += fmt::format(",output={}", format_spec(*output));
   return name;
 }
 
@@ -220,16 +280,21 @@ void require_valid(const Accumulation& accumulation) {
     throw InputError(fmt::format("bad accumulator '{}': {}", accumulation_name(accumulation), why));
   };
   if (accumulation.cores) {
-    if (accumulation != Accumulation{.cores = accumulation.cores, .inputs = accumulation.inputs}) {
-      refuse("tensor cores leave no choice of format, rounding, fusing or chunks");
+    if (accumulation.format != formats::fp32 || accumulation.rounding != Rounding::near ||
+        !accumulation.fused) {
+      refuse("tensor cores leave no choice of format, rounding or fusing");
+    }
+    if (accumulation.output && accumulation.output != formats::fp16) {
+      refuse("tensor cores give fp32, or with output=fp16 that");
     }
     const auto asked = [&](const Format& type) { return type == accumulation.inputs; };
-    if (accumulation.inputs && find_type(*accumulation.cores, asked) == nullptr) {
-      refuse(what_it_takes(*accumulation.cores));
+    if (accumulation.inputs && find_type(accumulation, asked) == nullptr) {
+      refuse(what_it_takes(accumulation));
     }
-    return;
+  } else if (accumulation.inputs || accumulation.output) {
+    refuse(fmt::format("{0}= is for tensor cores, as in a100,{0}=fp16",
+                       accumulation.inputs ? "inputs" : "output"));
   }
-  if (accumulation.inputs) refuse("inputs= is for tensor cores, as in a100,inputs=fp16");
   if (accumulation.outer && accumulation.chunk == 0) {
     refuse("outer= is the format in which chunks are added, so it needs chunk=N");
   }

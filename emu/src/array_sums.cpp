@@ -113,7 +113,7 @@ FlagCounts sum_terms(const AccumulationPlan& plan, const SumTerms& terms, SumKin
   }
 
   const RandomStream stream = given_or_fresh(random, is_stochastic(plan.rounding));
-  const std::size_t run = plan.core.block != 0 ? plan.core.block : plan.chunk;
+  const std::size_t run = plan.chunk != 0 ? plan.chunk : plan.core.block;
   // The first running sum is the first term, even if that is -0.
   const double zero = running && plan.rounding != Rounding::down ? -0.0 : 0.0;
   FlagCounts flags;

@@ -10,6 +10,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
+#include "halp/emu/quantize_array.hpp"
 #include "round_kernels.hpp"
 
 namespace halp {
@@ -120,6 +121,17 @@ void round_values(std::span<const T> in, std::span<T> out, const BlockLayout& la
   if (given) require_factor(*given, format);
   const double factor = given ? *given : factor_of(in, format);
   const RandomStream stream = given_or_fresh(random.stream, is_stochastic(mode));
+  if (format.blocks.dialect != Dialect::exact) {
+    return quantize(
+        {.quantizer = {format, mode},
+         .layout = TileLayout::along(layout, static_cast<std::size_t>(format.blocks.size)),
+         .in = in.data(),
+         .out = out.data(),
+         .wide = std::is_same_v<T, double>,
+         .factor = factor,
+         .random = stream,
+         .first = random.first});
+  }
   const auto visit = [&](std::size_t first, std::size_t count, const T* largest) {
     // Or else memory would idle while a strip is rounded, and the core while the next is read.
     const T* ahead = in.data() + std::min(first + 2 * count, in.size() - count);
@@ -218,10 +230,10 @@ void decode_blocks(std::span<const Code> codes, std::span<const std::uint8_t> sc
   decode(codes, out, format.element());
   for (std::size_t number = 0; number < scales.size(); ++number) {
     const auto [first, count] = layout.block(number, format);
-    const double scale = decode_scale(scales[number], format, factor);
+    const SharedScale scale = decode_scale(scales[number], format, factor);
     for (std::size_t i = 0; i < count; ++i) {
       T& x = out[first + i * layout.inner];
-      x = static_cast<T>(x * scale);
+      x = static_cast<T>(scale.times(x));
     }
   }
 }

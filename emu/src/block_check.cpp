@@ -26,8 +26,10 @@ bool fits_some_scale(std::span<const double> block, const Format& format, double
   if (std::isinf(largest)) return false;
   // Two's complement reaches -2·max, nearly, so the scale may be as low as half the usual one.
   const std::uint64_t last = scale_format(format).max_code();
-  for (std::uint64_t code = block_scale_code(largest / 2, format, factor); code <= last; ++code) {
-    const double scale = decode_scale(static_cast<std::uint8_t>(code), format, factor);
+  // BlockScale::ceil may choose twice that.
+  const double least = largest / (format.blocks.scale == BlockScale::ceil ? 4 : 2);
+  for (std::uint64_t code = block_scale_code(least, format, factor); code <= last; ++code) {
+    const double scale = decode_scale(static_cast<std::uint8_t>(code), format, factor).value;
     if (fits_scale(block, scale, format)) return true;
   }
   return false;
@@ -52,15 +54,18 @@ bool is_kept_by_rounding(std::span<const double> values, const BlockLayout& layo
                          const Format& format) {
   if (format.blocks.scale == BlockScale::e4m3) return false;
   std::vector<double> rounded(values.size());
-  round(values, rounded, layout, format.in_blocks(format.blocks.size, BlockScale::up));
+  round(values, rounded, layout, format.element().in_blocks(format.blocks.size, BlockScale::up));
   return std::ranges::equal(values, rounded);
 }
 
 /// The factors that could have given an array its greatest value, the likeliest first. That value's
-/// element is one of the greatest three, and two roundings to fp32 lie between it and the factor.
+/// element is one of the greatest three, and two roundings to fp32 lie between it and the factor,
+/// or in a dialect up to five.
 std::vector<double> possible_factors(double largest, const Format& format) {
   if (format.blocks.scale != BlockScale::e4m3) return {1};
   const Format fp32 = formats::fp32.saturating();
+  const int reach = format.blocks.dialect == Dialect::exact ? 2 : 5;
+  if (format.blocks.dialect == Dialect::te) largest *= scale_format(format).max() * format.max();
   std::vector<double> factors;
   for (std::uint64_t scale = scale_format(format).max_code(); scale > 0; --scale) {
     for (const double element :
@@ -68,7 +73,8 @@ std::vector<double> possible_factors(double largest, const Format& format) {
       if (element == 0) continue;
       const auto code = static_cast<std::int64_t>(
           encode(largest / (decode(scale, scale_format(format)) * element), fp32));
-      for (const int offset : {0, -1, 1, -2, 2}) {
+      for (int turn = 0; turn <= 2 * reach; ++turn) {
+        const int offset = turn % 2 == 0 ? turn / 2 : -(turn + 1) / 2;
         const auto near = static_cast<std::uint64_t>(std::max<std::int64_t>(code + offset, 1));
         factors.push_back(decode(std::min(near, fp32.max_code()), fp32));
       }

@@ -12,13 +12,15 @@
 namespace halp::detail {
 namespace {
 
-enum class Modifier : std::uint8_t { bias, frac, specials, block, scale, ftz, nosub, sat };
+enum class Modifier : std::uint8_t { bias, frac, specials, block, scale, dialect, ftz, nosub, sat };
 
-constexpr Choices<Modifier, 8> modifier_names{
-    "format modifier", {"bias", "frac", "specials", "block", "scale", "ftz", "nosub", "sat"}};
+constexpr Choices<Modifier, 9> modifier_names{
+    "format modifier",
+    {"bias", "frac", "specials", "block", "scale", "dialect", "ftz", "nosub", "sat"}};
 constexpr Choices<Specials, 6> specials_names{
     "specials", {"ieee", "nan_only", "fnuz", "p3109", "none", "scale"}};
-constexpr Choices<BlockScale, 4> scale_names{"block scale", {"none", "floor", "up", "e4m3"}};
+constexpr Choices<BlockScale, 6> scale_names{"block scale",
+                                             {"none", "floor", "up", "e4m3", "ceil", "even"}};
 
 constexpr int mx_block_size = 32;
 
@@ -79,6 +81,7 @@ void apply(std::string_view text, Format& format) {
                                 format.blocks ? format.blocks.scale : BlockScale::floor);
       break;
     case Modifier::scale: format = with_scale(format, scale_names.parse(value)); break;
+    case Modifier::dialect: format.blocks.dialect = dialect_names.parse(value); break;
     case Modifier::ftz: format.subnormals = Subnormals::flush; break;
     case Modifier::nosub: format.subnormals = Subnormals::none; break;
     case Modifier::sat: format.saturate = true; break;
@@ -113,6 +116,9 @@ std::string modifiers_between(const Format& base, const Format& format) {
     text += fmt::format(":scale={}", scale_names.name(format.blocks.scale));
   }
   if (format.blocks.size != base.blocks.size) text += fmt::format(":block={}", format.blocks.size);
+  if (format.blocks.dialect != Dialect::exact) {
+    text += fmt::format(":dialect={}", dialect_names.name(format.blocks.dialect));
+  }
   return text;
 }
 

@@ -223,6 +223,12 @@ std::string spec_of(const Format& format) {
 
 /// What valid() asks of a format of this kind.
 std::string_view rule_for(const Format& format) {
+  Format exact = format;
+  exact.blocks.dialect = Dialect::exact;
+  if (exact.valid()) {
+    return "a dialect is for block formats whose elements fit in a float and end between 1 and "
+           "2^32, and that of te also needs scale=up or scale=e4m3";
+  }
   if (format.element().valid()) {
     return "a block has 1 to 65536 elements, which are signed, saturate, have a value above zero "
            "and exponents within ±512, and under an e4m3 scale have at most 15 mantissa bits";

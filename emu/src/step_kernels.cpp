@@ -39,7 +39,7 @@ struct Unit {
   }
 };
 
-/// BlockScale::floor and BlockScale::up.
+/// The scales that are powers of two.
 template <class T>
 class PowerOfTwo {
   using C = Carrier<T>;
@@ -49,10 +49,18 @@ class PowerOfTwo {
   HWY_INLINE PowerOfTwo(const Format& format, double /*factor*/) {
     const double max = format.max();
     const double top = pow2(unpack(max).exponent);
-    // Any significand above that of `max` carries into the exponent when this is added.
-    const auto to_carry =
-        hn::Sub(bits_of<T>(splat<T>(2 * top)), hn::Add(bits_of<T>(splat<T>(max)), word<T>(1)));
-    carry_ = format.blocks.scale == BlockScale::up ? to_carry : word<T>(0);
+    // A significand that raises the scale carries into the exponent when this is added.
+    const auto above = [top](double kept) HWY_ATTR {
+      return hn::Sub(bits_of<T>(splat<T>(2 * top)),
+                     hn::Add(bits_of<T>(splat<T>(kept)), word<T>(1)));
+    };
+    const int spare = C::mantissa_bits - format.mantissa_bits + (format.is_integer() ? 1 : 0);
+    switch (format.blocks.scale) {
+      case BlockScale::up: carry_ = above(max); break;
+      case BlockScale::ceil: carry_ = above(top); break;
+      case BlockScale::even: carry_ = word<T>((std::uint64_t{1} << spare) / 2); break;
+      default: carry_ = word<T>(0);
+    }
     inverse_top_ = splat<T>(1 / top);
     // Floats cannot reach the last scales, which are left to the definition.
     constexpr bool all = limit == 127;
@@ -116,11 +124,11 @@ HWY_NOINLINE void step_scalars(const T* in, T* out, std::size_t begin, std::size
                                const RoundJob& job, const BlockJob<T>& blocks) {
   if (!job.format.blocks) return round_scalars(in, out, begin, end, job);
   for (std::size_t i = begin; i < end; ++i) {
-    const double scale = block_scale(blocks.largest[i], job.format, blocks.factor);
+    const SharedScale scale = block_scale(blocks.largest[i], job.format, blocks.factor);
     const std::uint32_t random = job.segment.bits(job.first + static_cast<std::uint32_t>(i));
     const double element =
         decode(encode_in_block(in[i], scale, job.format, job.mode, random), job.format);
-    out[i] = static_cast<T>(blocks.unscaled ? element : element * scale);
+    out[i] = static_cast<T>(blocks.unscaled ? element : scale.times(element));
   }
 }
 
@@ -158,6 +166,59 @@ HWY_NOINLINE std::size_t sweep(const T* in, T* out, std::size_t size, const Roun
   return i;
 }
 
+/// Whether sweep_nvfp4 serves: no scale or quotient comes near the ends of a float's range.
+bool floats_serve_nvfp4(const RoundJob& job, const BlockJob<float>& blocks) {
+  return !blocks.unscaled && job.format.has_negative_zero() &&
+         Nearest<float>::serves(job.format, job.mode) && std::abs(job.format.max_exponent()) < 20 &&
+         blocks.factor > 0x1p-80 && blocks.factor < 0x1p80;
+}
+
+/// BlockScale::e4m3 to nearest, in floats. Each quotient has met up to four roundings, so a vector
+/// that holds one within as many of a tie is left to the definition. An element times its scale's
+/// code is exact, so the product with the factor rounds once.
+HWY_NOINLINE void sweep_nvfp4(const float* in, float* out, std::size_t size, const RoundJob& job,
+                              const BlockJob<float>& blocks) {
+  const Floats<float> d;
+  const std::size_t lanes = hn::Lanes(d);
+  const Nearest<float> to_scale(scale_format(job.format), job.mode);
+  const Nearest<float> to_element(job.format, job.mode);
+  const auto factor = splat<float>(blocks.factor);
+  const auto inverse_divisor = splat<float>(1 / (job.format.max() * blocks.factor));
+  const float* const maxima = blocks.largest;
+  const float* const ahead = blocks.ahead != nullptr ? blocks.ahead : in;
+  // The scales come first, a few at a time: one long chain of steps would leave units idle.
+  alignas(64) std::array<float, 256> codes;
+  std::size_t i = 0;
+  while (i + lanes <= size) {
+    const std::size_t count = std::min(codes.size(), (size - i) / lanes * lanes);
+    auto last = splat<float>(-1);
+    auto code = last;
+    for (std::size_t j = 0; j < count; j += lanes) {
+      hwy::Prefetch(ahead + i + j);
+      const auto largest = hn::LoadU(d, maxima + i + j);
+      if (!hn::AllTrue(d, hn::Eq(largest, last))) {
+        const auto [nearest, sure] = to_scale.roughly(hn::Mul(largest, inverse_divisor));
+        const auto usable = hn::And(sure, hn::Lt(largest, splat<float>(HUGE_VAL)));
+        code = hn::IfThenElse(usable, nearest, splat<float>(-1));
+        last = largest;
+      }
+      hn::Store(code, d, &codes[j]);
+    }
+    for (std::size_t j = 0; j < count; j += lanes, i += lanes) {
+      code = hn::Load(d, &codes[j]);
+      // Under the scale 0, any finite quotient gives a zero of the right sign.
+      const auto scale = hn::Max(hn::Mul(code, factor), splat<float>(0x1p-100));
+      const auto [element, sure] = to_element.roughly(hn::Div(hn::LoadU(d, in + i), scale));
+      if (HWY_UNLIKELY(!hn::AllTrue(d, hn::AndNot(hn::Lt(code, hn::Zero(d)), sure)))) {
+        step_scalars(in, out, i, i + lanes, job, blocks);
+        continue;
+      }
+      hn::StoreU(hn::Mul(hn::Mul(element, code), factor), d, out + i);
+    }
+  }
+  step_scalars(in, out, i, size, job, blocks);
+}
+
 template <class Scaler, class T>
 auto* choose_sweep(const RoundJob& job) {
   if (Nearest<T>::serves(job.format, job.mode)) return &sweep<Scaler, Nearest<T>, T>;
@@ -188,7 +249,8 @@ void sweep_in_mode(const T* in, T* out, std::size_t size, const RoundJob& job,
 
 void step_doubles(const double* in, double* out, std::size_t size, const RoundJob& job,
                   const BlockJob<double>& blocks) {
-  if (!suits<double>(job.format, job.mode)) return step_scalars(in, out, 0, size, job, blocks);
+  if (!suits<double>(job.format, job.mode) || job.format.blocks.dialect != Dialect::exact)
+    return step_scalars(in, out, 0, size, job, blocks);
   switch (job.format.blocks.scale) {
     case BlockScale::none: return sweep_in_mode<Unit<double>>(in, out, size, job, blocks);
     case BlockScale::e4m3: return sweep_in_mode<Fp8Scale>(in, out, size, job, blocks);
@@ -198,9 +260,12 @@ void step_doubles(const double* in, double* out, std::size_t size, const RoundJo
 
 void step_floats(const float* in, float* out, std::size_t size, const RoundJob& job,
                  const BlockJob<float>& blocks) {
-  if (suits<float>(job.format, job.mode) && job.format.blocks.scale != BlockScale::e4m3) {
-    return job.format.blocks ? sweep_in_mode<PowerOfTwo<float>>(in, out, size, job, blocks)
-                             : sweep_in_mode<Unit<float>>(in, out, size, job, blocks);
+  if (suits<float>(job.format, job.mode) && job.format.blocks.dialect == Dialect::exact) {
+    if (!job.format.blocks) return sweep_in_mode<Unit<float>>(in, out, size, job, blocks);
+    if (job.format.blocks.scale != BlockScale::e4m3) {
+      return sweep_in_mode<PowerOfTwo<float>>(in, out, size, job, blocks);
+    }
+    if (floats_serve_nvfp4(job, blocks)) return sweep_nvfp4(in, out, size, job, blocks);
   }
   constexpr std::size_t strip = 512;
   std::array<double, strip> values;

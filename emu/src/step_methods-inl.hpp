@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cmath>
+#include <utility>
 
 #include "round_vectors-inl.hpp"
 
@@ -176,6 +177,16 @@ class Nearest {
     const auto clamped = hn::Max(hn::Min(x, max_), lowest_);
     const auto magic = hn::Mul(binade_of<T>(clamped, min_normal_), to_magic_);
     return hn::OrAnd(hn::Sub(hn::Add(clamped, magic), magic), x, sign_);
+  }
+
+  /// The same for an `x` that may be wrong by four roundings, and whether that cannot matter.
+  HWY_INLINE std::pair<Vec<T>, Flags<T>> roughly(Vec<T> x) const {
+    constexpr double slack = 4 * std::numeric_limits<T>::epsilon();
+    const auto clamped = hn::Max(hn::Min(x, max_), lowest_);
+    const auto magic = hn::Mul(binade_of<T>(clamped, min_normal_), to_magic_);
+    const auto inner = hn::MulAdd(clamped, splat<T>(1 - slack), magic);
+    const auto outer = hn::MulAdd(clamped, splat<T>(1 + slack), magic);
+    return {hn::OrAnd(hn::Sub(inner, magic), x, sign_), hn::Eq(inner, outer)};
   }
 
  private:

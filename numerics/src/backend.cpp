@@ -33,7 +33,7 @@ void Backend::round_blocks(const BlockCall& call) {
     for (std::size_t e = first; e < end; e += call.layout.inner) {
       largest = greater_magnitude(largest, elements[e]);
     }
-    const double scale = block_scale(largest, format, scales.factor);
+    const SharedScale scale = block_scale(largest, format, scales.factor);
     for (std::size_t e = first; e < end; e += call.layout.inner) {
       const double x =
           round_in_block(elements[e], scale, format, rounding, call.site.random.bits(e));

@@ -96,7 +96,7 @@ std::optional<AccumulationPlan> plan_product(const Accumulation& accumulation, c
   }
   const DefaultFloatEnvironment environment;
   AccumulationPlan plan = plan_accumulation(accumulation, a.format, b.format);
-  if (accumulation.cores) return plan;
+  if (accumulation.cores && !accumulation.output && !accumulation.outer) return plan;
   terms = std::max<std::size_t>(terms, 1);
   const std::size_t inner = plan.chunk == 0 ? terms : std::min<std::size_t>(terms, plan.chunk);
   plan.format = raised(plan.format, a, b, inner);

@@ -30,7 +30,7 @@ std::vector<double> HostTensor::elements() const {
   for (std::size_t number = 0; number < layout.block_count(format); ++number) {
     const auto [first, count] = layout.block(number, format);
     const std::span block = std::span(result).subspan(first, count);
-    const double shared = block_scale(largest_finite(block), format, factor);
+    const double shared = block_scale(largest_finite(block), format, factor).value;
     for (double& x : block) x /= shared > 0 ? shared : factor;
   }
   return result;

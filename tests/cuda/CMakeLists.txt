@@ -23,7 +23,8 @@ add_executable(count_launches count_launches.cpp)
 target_link_libraries(count_launches PRIVATE cuda_sanitized halp::experiments)
 halp_use_cuda_headers(count_launches)
 
-add_executable(test_cuda backend_test.cpp low_float_test.cpp queue_test.cpp rounding_test.cpp)
+add_executable(test_cuda
+  array_device_test.cpp backend_test.cpp low_float_test.cpp queue_test.cpp rounding_test.cpp)
 target_link_libraries(test_cuda PRIVATE
   cuda_sanitized nn_workload halp::experiments GTest::gmock GTest::gtest_main)
 target_compile_options(test_cuda PRIVATE -O1)

@@ -140,7 +140,12 @@ def test_selftest_on_a_real_gpu(gpu):
 
 @pytest.mark.parametrize(
     ("machine", "model", "types"),
-    [("capability=90", "h100", 5), ("capability=86 cores=1", "a100", 3)],
+    [
+        ("capability=90", "h100", 5),
+        ("capability=86 cores=1", "a100", 3),
+        ("capability=89 cores=4", "ada", 5),
+        ("capability=100 cores=3", "b200", 5),
+    ],
 )
 def test_the_model_of_the_tensor_cores_is_the_gpus_own(stand_in, machine, model, types):
     lines = stand_in.ok("selftest --cuda cores", env={"HALP_STAND_IN": machine}).stdout

@@ -11,6 +11,7 @@ halp_test(emu
   low_float_solvers_test.cpp
   low_float_test.cpp
   oracle.cpp
+  quantize_test.cpp
   rounding_test.cpp
   stochastic_test.cpp)
 

@@ -167,8 +167,21 @@ TEST(TensorCores, AlignTermsByTheirFactorsExponents) {
   EXPECT_EQ(dot(plan_of("a100"), {4096, -4096, 0, 0, 0x1p-14}, {1, 1, 0, 0, 1}), 0);
 }
 
+TEST(TensorCores, PromoteEachChunkOrOverflowInFp16) {
+  // Beside 2^14, the 8-bit path keeps multiples of 2. A chunk that starts from zero keeps its ones.
+  Numbers a(256, 1);
+  a[0] = 128;
+  EXPECT_EQ(dot(plan_of("h100", "e4m3fn"), a, a), 16384);
+  EXPECT_EQ(dot(plan_of("h100,chunk=128,outer=fp32", "e4m3fn"), a, a), 16384 + 128);
+  EXPECT_EQ(dot(plan_of("h100,chunk=32", "e4m3fn"), a, a), 16384 + 224);
+  EXPECT_EQ(dot(plan_of("b200", "e4m3fn"), a, a), 16384 + 255);
+  EXPECT_EQ(dot(plan_of("h100,output=fp16"), {255, 1}, {256, 239}), 65504);
+  EXPECT_EQ(dot(plan_of("h100,output=fp16"), {255, 1}, {256, 240}), infinity);
+}
+
 TEST(AccumulationNames, ReadBack) {
   for (const char* name : {"fp32", "fp16,odd", "e6m9,stoc,unfused,chunk=64,outer=fp32", "h100",
+                           "h200,chunk=128,outer=fp32", "ada,inputs=fp16,output=fp16",
                            "a100,inputs=fp16", "int16:frac=8,stoc-b4", "e4m3:bias=8:sat,chunk=1"}) {
     EXPECT_EQ(accumulation_name(parse_accumulation(name)), name);
   }
@@ -180,7 +193,11 @@ TEST(AccumulationNames, ReadBack) {
 TEST(AccumulationNames, SayWhatIsWrong) {
   for (const auto& row : std::vector<std::pair<const char*, const char*>>{
            {"", "unknown format"},
-           {"h200", "one of v100, a100, h100 and b200"},
+           {"h300", "one of v100, a100, a2, ada, l40s, h100, h200 and b200"},
+           {"h100,output=bf16", "or with output=fp16 that"},
+           {"fp16,output=fp16", "output= is for tensor cores"},
+           {"h100,outer=fp32", "needs chunk=N"},
+           {"h100,inputs=bf16,output=fp16", "takes e4m3fn, e5m2, fp16 for output=fp16"},
            {"fp16,", "unknown rounding"},
            {"fp16,stock", "did you mean 'stoc'"},
            {"fp16,up,down", "sets rounding twice"},
@@ -196,15 +213,17 @@ TEST(AccumulationNames, SayWhatIsWrong) {
            {"v100,inputs=bf16", "the v100 model takes fp16"}}) {
     EXPECT_TRUE(refuses([&] { parse_accumulation(row.first); }, row.second));
   }
-  EXPECT_TRUE(refuses([] { require_valid(Accumulation{.chunk = 4, .cores = TensorCores::h100}); },
-                      "no choice"));
+  EXPECT_TRUE(
+      refuses([] { require_valid(Accumulation{.fused = false, .cores = TensorCores::h100}); },
+              "no choice"));
 }
 
 TEST(TensorCores, RefuseWhatTheyCannotTakeAndNameWhatCan) {
   for (const auto& row : std::vector<std::array<const char*, 4>>{
            {"v100", "bf16", "bf16", "h100"},
            {"a100", "e4m3fn", "e5m2", "a100,inputs=fp16"},
-           {"b200", "e4m3fn", "e4m3fn", "b200,inputs=fp16"},
+           {"a2,output=fp16", "e4m3fn", "e4m3fn", "a2,inputs=fp16,output=fp16"},
+           {"l40s,output=fp16", "bf16", "bf16", "l40s"},
            {"h100", "fp16", "bf16", "h100,inputs=tf32"},
            {"h100", "e4m3fn", "fp16", "h100,inputs=fp16"},
            {"h100", "e4m3fnuz", "e4m3fnuz", "h100,inputs=fp16"},
@@ -218,6 +237,7 @@ TEST(TensorCores, RefuseWhatTheyCannotTakeAndNameWhatCan) {
     EXPECT_TRUE(refuses([&] { plan_of("h100", format); }, "a format as the accumulator"));
   }
   EXPECT_EQ(plan_of("h100", "e4m3", "e5m2:sat").core.block, 32U);
+  EXPECT_TRUE(refuses([] { plan_of("h100,chunk=48", "e4m3fn"); }, "must be a multiple of 32"));
 }
 
 }  // namespace

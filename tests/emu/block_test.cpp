@@ -225,7 +225,7 @@ std::vector<T> round_by_definition(const std::vector<T>& in, const BlockLayout& 
     const std::size_t end = first + std::min(size, layout.length - place) * layout.inner;
     double largest = 0;
     for (auto i = first; i < end; i += layout.inner) largest = greater_magnitude(largest, in[i]);
-    const double scale = block_scale(largest, format, tensor_factor(top, format));
+    const SharedScale scale = block_scale(largest, format, tensor_factor(top, format));
     for (auto i = first; i < end; i += layout.inner) {
       out[i] = static_cast<T>(
           round_in_block(in[i], scale, format, mode, random.stream->bits(random.first + i)));
@@ -242,9 +242,11 @@ Format random_block_format(Engine& engine) {
                         Format::make(between(engine, 2, 5), between(engine, 0, 3),
                                      {.subnormals = static_cast<Subnormals>(engine() % 3)}),
                         formats::e2m1fn, formats::bf16});
-    const Format format =
+    Format format =
         element.in_blocks(one_of(engine, {1, 3, 16, 32, between(engine, 2, 70), 1500}),
-                          one_of(engine, {BlockScale::floor, BlockScale::up, BlockScale::e4m3}));
+                          one_of(engine, {BlockScale::floor, BlockScale::up, BlockScale::e4m3,
+                                          BlockScale::ceil, BlockScale::even}));
+    if (engine() % 4 == 0) format.blocks.dialect = one_of(engine, {Dialect::torchao, Dialect::te});
     if (format.valid()) return format;
   }
 }
@@ -317,7 +319,8 @@ TEST(ArrayEqualsScalar, BlocksAlongAnyAxis) {
 TEST(Blocks, Nvfp4DividesOnceBesideTheThresholdsOfItsDraws) {
   const RandomBits random{RandomStream(5)};
   std::vector<double> in(4096, 1000.1);
-  const double scale = block_scale(in[0], formats::nvfp4, tensor_factor(in[0], formats::nvfp4));
+  const double scale =
+      block_scale(in[0], formats::nvfp4, tensor_factor(in[0], formats::nvfp4)).value;
   std::size_t traps = 0;
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (i % 16 == 0) continue;
@@ -403,7 +406,8 @@ TEST(Names, EveryFormatHasASpecThatReadsBack) {
     }
   }
   for (const char* spec : {"e4m3:bias=8:ftz:sat", "mxfp4:scale=up:block=16", "int4:block=8",
-                           "nvfp4:block=32", "e4m3fn:bias=-3", "fp16:nosub", "int8:frac=6"}) {
+                           "nvfp4:block=32", "nvfp4:dialect=te", "mxfp4:scale=even:dialect=torchao",
+                           "e4m3fn:bias=-3", "fp16:nosub", "int8:frac=6"}) {
     EXPECT_EQ(format_spec(parse_format(spec)), spec);
   }
   EXPECT_EQ(parse_format("E4M3FN:BLOCK=32"), formats::mxfp8_e4m3);
@@ -421,7 +425,7 @@ TEST(Names, ABadModifierIsExplained) {
   EXPECT_COMPLAINT(parse_format("int33"), "2 to 32 bits");
   EXPECT_COMPLAINT(parse_format("mxfp4:block=0"), "1 to 65536 elements");
   EXPECT_COMPLAINT(parse_format("e8m0:block=32"), "signed");
-  EXPECT_COMPLAINT(parse_format("mxfp4:scale=ceil"), "floor, up, e4m3");
+  EXPECT_COMPLAINT(parse_format("mxfp4:scale=rceil"), "floor, up, e4m3, ceil, even");
 }
 
 TEST(Names, FewBitModes) {

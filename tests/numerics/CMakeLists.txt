@@ -12,3 +12,5 @@ halp_test(numerics
 
 find_package(ZLIB REQUIRED)
 target_link_libraries(test_numerics PRIVATE ZLIB::ZLIB)
+# A product starts from zero, so the measurements of tensor cores go to their kernel itself.
+target_include_directories(test_numerics PRIVATE ${PROJECT_SOURCE_DIR}/numerics/src)

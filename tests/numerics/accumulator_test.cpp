@@ -6,8 +6,11 @@
 #include <cfenv>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <functional>
+#include <map>
 
+#include "cpu/sum_kernels.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/emu/simd.hpp"
 #include "halp/numerics/reference_backend.hpp"
@@ -35,57 +38,40 @@ std::vector<Numbers> read_rows(const std::string& path) {
   return rows;
 }
 
-/// A GEMM starts from zero, so a block of its own must first leave `c` in the accumulator: three
-/// pieces of eight bits, each the product of a whole number and a power of two. Both are brought
-/// near the middle of fp16's range.
-void append_block_that_sums_to(double c, std::size_t block, Numbers& a, Numbers& b) {
-  for (std::size_t piece = 0; piece < block; ++piece) {
-    const int unit = c == 0 ? 0 : std::ilogb(c) - 7;
-    const double digits = std::trunc(std::ldexp(c, -unit));
-    c -= std::ldexp(digits, unit);
-    a.push_back(std::ldexp(digits, unit / 2 - 4));
-    b.push_back(std::ldexp(1, unit - unit / 2 + 4));
-  }
-}
-
-/// Whether the diagonal of a GEMM of these rows holds their measured results.
-testing::AssertionResult gemm_matches(Engine& engine, std::span<const Numbers> rows,
-                                      const Accumulation& gpu, const Format& format) {
+/// Adds the rows' c and products in a tile of the SIMD kernel. Sum (i, i) is that of row i.
+testing::AssertionResult kernel_matches(std::span<const Numbers> rows,
+                                        const AccumulationPlan& plan) {
+  using Tile = cpu::CoreTile;
   const std::size_t k = rows[0].size() / 2 - 1;
-  Numbers a;
-  Numbers b;
-  for (const Numbers& row : rows) {
-    append_block_that_sums_to(row[2 * k], k, a, b);
-    for (std::size_t p = 0; p < k; ++p) {
-      a.push_back(row[p]);
-      b.push_back(row[k + p]);
-    }
-  }
-  const Shape shape{rows.size(), 2 * k};
-  const Numbers sums =
-      engine.values(engine.gemm(engine.from_values(a, shape, {format}),
-                                engine.from_values(b, shape, {format}), {.b = true}, gpu));
+  static Tile tile{};
+  tile.rows = tile.columns = Tile::column_multiple;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (same(sums[i * rows.size() + i], rows[i].back())) continue;
-    return testing::AssertionFailure() << fmt::format(
-               "{:a} is not {:a}, on {}", sums[i * rows.size() + i], rows[i].back(), simd_target());
+    for (std::size_t p = 0; p < k; ++p) {
+      tile.a.at(i * Tile::a_stride + p) = rows[i][p];
+      tile.b.at(p * Tile::max_columns + i) = rows[i][k + p];
+    }
+    tile.sums.at(i * Tile::max_columns + i) = rows[i][2 * k];
+  }
+  cpu::add_blocks(tile, plan, {0, k});
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const double sum = tile.sums.at(i * Tile::max_columns + i);
+    if (same(sum, rows[i].back())) continue;
+    return testing::AssertionFailure()
+           << fmt::format("{:a} is not {:a}, on {}", sum, rows[i].back(), simd_target());
   }
   return testing::AssertionSuccess();
 }
 
-TEST(TensorCores, MatchEveryMeasurementOfRealGpus) {
-  const char* data = std::getenv("HALP_DATA_DIR");
-  if (data == nullptr || *data == '\0') GTEST_SKIP() << "HALP_DATA_DIR is not set";
-  Engine engine(make_cpu_backend(1));
-  for (const std::string name :
-       {"v100-fp16", "a100-fp16", "a100-bf16", "a100-tf32", "h100-fp16", "h100-bf16", "h100-tf32",
-        "h100-e4m3fn", "h100-e5m2", "b200-fp16", "b200-bf16"}) {
-    SCOPED_TRACE(name);
-    const auto rows = read_rows(fmt::format("{}/tensor-cores/{}.txt.gz", data, name));
-    ASSERT_EQ(rows.size(), 2500U);
-    const Accumulation gpu = parse_accumulation(name.substr(0, 4));
-    const Format format = parse_format(name.substr(5));
-    const AccumulationPlan plan = plan_accumulation(gpu, format, format);
+/// A file is named for its GPU and its inputs, and lies in fp16-out/ if that is its output.
+void check_measurements(const std::filesystem::path& file, std::span<const Numbers> rows) {
+  const std::string name = file.stem().stem();
+  const std::string gpu = name.substr(0, name.find('-'));
+  const Format format = parse_format(name.substr(gpu.size() + 1));
+  const std::map<std::string, std::string> twins{{"a100", "a2"}, {"ada", "l40s"}, {"h100", "h200"}};
+  for (const std::string& model : {gpu, twins.contains(gpu) ? twins.at(gpu) : gpu}) {
+    const bool halves = file.parent_path().filename() == "fp16-out";
+    const AccumulationPlan plan = plan_accumulation(
+        parse_accumulation(model + (halves ? ",output=fp16" : "")), format, format);
     for (const Numbers& row : rows) {
       const std::size_t k = row.size() / 2 - 1;
       ASSERT_PRED2(same,
@@ -95,11 +81,26 @@ TEST(TensorCores, MatchEveryMeasurementOfRealGpus) {
                    row.back());
     }
     for_each_simd_target([&] {
-      for (std::size_t first = 0; first < rows.size(); first += 10) {
-        ASSERT_TRUE(gemm_matches(engine, std::span(rows).subspan(first, 10), gpu, format)) << first;
+      for (std::size_t first = 0; first < rows.size() && cpu::has_sum_kernels(); first += 5) {
+        ASSERT_TRUE(kernel_matches(rows.subspan(first, 5), plan)) << first;
       }
     });
   }
+}
+
+TEST(TensorCores, MatchEveryMeasurementOfRealGpus) {
+  const char* data = std::getenv("HALP_DATA_DIR");
+  if (data == nullptr || *data == '\0') GTEST_SKIP() << "HALP_DATA_DIR is not set";
+  std::size_t count = 0;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(fmt::format("{}/tensor-cores", data))) {
+    if (entry.path().extension() != ".gz") continue;
+    SCOPED_TRACE(entry.path().string());
+    const auto rows = read_rows(entry.path());
+    check_measurements(entry.path(), rows);
+    count += rows.size();
+  }
+  EXPECT_EQ(count, 43500U);
 }
 
 /// An accumulator, and factors that it takes.
@@ -148,9 +149,21 @@ Setting random_cores(Random& random) {
                                       {"h100", "fp16", "fp16"},
                                       {"h100", "e4m3fn", "e5m2"},
                                       {"h100", "e5m2", "e4m3"},
+                                      {"h100,chunk=128,outer=fp32", "e4m3fn", "e4m3fn"},
+                                      {"h200,output=fp16", "e4m3fn", "e5m2"},
+                                      {"v100,chunk=12,outer=bf16", "fp16", "fp16"},
+                                      {"a2,chunk=200,output=fp16", "fp16", "fp16"},
+                                      {"ada", "e4m3fn", "e5m2"},
+                                      {"l40s,output=fp16", "e5m2", "e5m2"},
+                                      {"b200", "e5m2", "e4m3fn"},
+                                      {"b200,chunk=96,outer=fp64,output=fp16", "e4m3fn", "e4m3fn"},
                                       {"b200", "bf16", "bf16"},
                                       {"b200", "tf32", "tf32"}});
-  return {parse_accumulation(row[0]), {parse_format(row[1])}, {parse_format(row[2])}};
+  const auto factor = [&](const char* name) {
+    return Precision{parse_format(name), Rounding::near,
+                     random.one_in(3) ? Scaling::tensor : Scaling::none};
+  };
+  return {parse_accumulation(row[0]), factor(row[1]), factor(row[2])};
 }
 
 /// Factors that make ties, cancellation, small terms beside great ones, underflow and overflow.
@@ -180,7 +193,7 @@ class AccumulatorTwins : public testing::Test {
   void expect_agreement(std::uint64_t seeds, const Scenario& scenario) {
     for (std::uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
       Random start(seed);
-      const Setting setting = seed % 6 == 0 ? random_cores(start) : random_steps(start);
+      const Setting setting = seed % 4 == 0 ? random_cores(start) : random_steps(start);
       const auto run = [&](Engine& engine) {
         Random random = start;
         return engine.values(scenario(engine, random, setting));

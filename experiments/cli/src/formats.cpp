@@ -53,6 +53,9 @@ std::string_view overflow_text(const Format& format) {
 
 std::string_view scale_text(const Format& format) {
   if (format.blocks.scale == BlockScale::e4m3) return "e4m3fn, times one fp32 for the tensor";
+  if (format.blocks.scale == BlockScale::ceil)
+    return "e8m0, from amax rounded up to a power of two";
+  if (format.blocks.scale == BlockScale::even) return "e8m0, from amax rounded as an element";
   return format.blocks.scale == BlockScale::up ? "e8m0, rounded up" : "e8m0, rounded down";
 }
 

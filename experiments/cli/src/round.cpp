@@ -95,21 +95,29 @@ class Printer {
 
   // A scale depends on which side of certain doubles the greatest magnitude lies. For
   // BlockScale::up they are bounds that it may reach, so rounding up keeps the side. For the others
-  // they have under 52 bits, so rounding to odd does.
+  // they have under 52 bits, so rounding to odd does. It also gives a dialect the nearest floats.
   void print_blocks(std::span<const ExactNumber> values) {
+    const bool exact = format_.blocks.dialect == Dialect::exact;
     const Rounding keeps_side =
-        format_.blocks.scale == BlockScale::up ? Rounding::up : Rounding::odd;
+        format_.blocks.scale == BlockScale::up && exact ? Rounding::up : Rounding::odd;
     const double factor = tensor_factor(largest_finite(values, keeps_side), format_);
     const BlockLayout layout{1, values.size(), 1};
     for (std::size_t number = 0; number < layout.block_count(format_); ++number) {
       const auto [first, count] = layout.block(number, format_);
       const auto block = values.subspan(first, count);
-      const double scale = std::ranges::all_of(block, &ExactNumber::is_finite)
-                               ? block_scale(largest_finite(block, keeps_side), format_, factor)
-                               : std::numeric_limits<double>::quiet_NaN();
+      const SharedScale shared =
+          std::ranges::all_of(block, &ExactNumber::is_finite)
+              ? block_scale(largest_finite(block, keeps_side), format_, factor)
+              : std::numeric_limits<double>::quiet_NaN();
+      const double scale = shared.value;
       // Under the scale 0 or NaN, an element gives the result no more than its sign.
       const ExactNumber divisor(scale > 0 ? scale : 1.0);
       for (const ExactNumber& x : block) {
+        if (!exact) {
+          print_value(round_in_block(x.round(formats::fp32, Rounding::near), shared, format_, mode_,
+                                     random_.bits(printed_)));
+          continue;
+        }
         const double element = x.round(format_, mode_, random_.bits(printed_), divisor);
         print_value(scale == 0 && !format_.has_negative_zero() ? 0 : element * scale);
       }

@@ -81,10 +81,11 @@ void print_sums(const PrecisionPolicy& policy) {
   const Accumulation sums = policy.accumulation;
   const std::optional<AccumulationPlan> longest = plan_product(
       sums, policy[Role::activation], policy[Role::weight], std::numeric_limits<int>::max());
-  if (!longest || sums.cores || longest->format == sums.format) return;
+  const Format asked = sums.output.value_or(sums.format);
+  if (!longest || (sums.cores && !sums.output) || longest->format == asked) return;
   row("sums",
       fmt::format("the range of {} is raised where a sum of scaled factors could overflow it",
-                  format_spec(sums.format)));
+                  format_spec(asked)));
 }
 
 void print_recipe(const SolverOptions& options) {

@@ -286,7 +286,7 @@ void add_rounding(Table& t) {
 
   t.group("Sums in matrix products", loading);
   t.add("accumulate", parsed(FIELD(precision.accumulation), parse_accumulation, Type::text, "A"),
-        "fp32 (default), fp64, any format, v100, a100, h100 or b200")
+        "fp32 (default), fp64, any format, or a GPU such as a100, h100 or b200")
       .as([](Run run) { return accumulation_name(run.solver.precision.accumulation); });
   t.add("accumulate_rounding",
         parsed(FIELD(precision.accumulate_rounding), parse_rounding, Type::text, "R"),

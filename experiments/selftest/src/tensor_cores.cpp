@@ -63,7 +63,7 @@ std::vector<CoreAgreement> check_tensor_cores() {
   const Accumulation model{.cores = gpu_tensor_cores()};
   if (!model.cores) return {};
   std::vector types{formats::fp16, formats::bf16, formats::tf32};
-  if (model.cores == TensorCores::h100) types.insert(types.end(), {formats::e4m3fn, formats::e5m2});
+  if (model.cores != TensorCores::a100) types.insert(types.end(), {formats::e4m3fn, formats::e5m2});
   std::vector<CoreAgreement> results;
   results.reserve(types.size());
   for (const Format& type : types) {

@@ -1,4 +1,4 @@
-// The SIMD twin of detail::sum_block.
+// The SIMD twin of detail::add_block.
 //
 // It works in doubles, in which every product of a tensor core's inputs and every sum of aligned
 // terms is exact, and through which infinities and NaNs flow by themselves. An exponent is held as
@@ -29,7 +29,7 @@ HWY_INLINE Vec splat(double x) { return hn::Set(Tag(), x); }
 
 /// The foot of a value's binade, at least `lowest`. That of an infinity or a NaN is finite.
 HWY_INLINE Vec binade(Vec x, Vec lowest) {
-  return hn::Max(hn::Min(hn::And(x, splat(HUGE_VAL)), splat(0x1p128)), lowest);
+  return hn::Max(hn::Min(hn::And(x, splat(HUGE_VAL)), splat(0x1p300)), lowest);
 }
 
 /// The same, but 0 for zero.
@@ -55,27 +55,43 @@ void find_binades(const double* factors, double* binades, std::size_t count, std
   }
 }
 
-/// A block's exact sum, cut toward zero to a format with a float's range and this epsilon.
-HWY_INLINE Vec cut(Vec sum, Vec epsilon) {
-  const auto step = hn::Mul(binade(sum, splat(0x1p-126)), epsilon);
-  return hn::IfThenElse(hn::Ge(hn::Abs(sum), splat(0x1p128)), hn::Mul(sum, splat(HUGE_VAL)),
-                        hn::Mul(hn::Trunc(hn::Mul(sum, inverse(step))), step));
-}
+/// Rounds exact sums to a core's output type, beyond whose range they are infinite.
+class Output {
+ public:
+  HWY_INLINE explicit Output(const Format& format)
+      : lowest_(splat(format.min_normal())),
+        epsilon_(splat(format.epsilon())),
+        max_(splat(format.max())) {}
 
-/// Adds one block to one vector of sums in each of a few rows, from row `i` and column `j`.
-HWY_INLINE void add_block(CoreTile& tile, std::size_t i, std::size_t j, Span terms, Vec unit_of_one,
-                          Vec epsilon) {
+  HWY_INLINE Vec operator()(Vec sum, Rounding mode) const {
+    const auto step = hn::Mul(binade(sum, lowest_), epsilon_);
+    const auto steps = hn::Mul(sum, inverse(step));
+    const auto kept = hn::Mul(mode == Rounding::near ? hn::Round(steps) : hn::Trunc(steps), step);
+    return hn::IfThenElse(hn::Gt(hn::Abs(kept), max_), hn::Mul(sum, splat(HUGE_VAL)), kept);
+  }
+
+ private:
+  Vec lowest_, epsilon_, max_;
+};
+
+/// One vector of sums in each of a few rows.
+using Group = std::array<Vec, together>;
+
+/// The exact sums of a block's aligned terms, from row `i` and column `j`. With `Half` it takes
+/// every other pair of the products.
+template <bool Half>
+HWY_INLINE Group sum_block(const CoreTile& tile, std::size_t i, std::size_t j, Span terms,
+                           const Group& c, Vec unit_of_one) {
   const Tag d;
   const auto at = [i](std::size_t r, std::size_t p) { return (i + r) * CoreTile::a_stride + p; };
-  double* const sums = &tile.sums[i * stride + j];
-  std::array<Vec, together> greatest, to_units, units;
+  const auto next = [](std::size_t p) { return Half ? p + 1 + 2 * (p % 2) : p + 1; };
+  Group greatest, to_units, units;
 #pragma GCC unroll 4
   for (std::size_t r = 0; r < together; ++r) {
     // Where no term takes part, any exponent will do.
-    greatest[r] =
-        hn::Max(binade_of_term(hn::Load(d, sums + r * stride), splat(0x1p-126)), splat(0x1p-512));
+    greatest[r] = hn::Max(binade_of_term(c[r], splat(0x1p-126)), splat(0x1p-512));
   }
-  for (std::size_t p = terms.begin; p < terms.end; ++p) {
+  for (std::size_t p = terms.begin; p < terms.end; p = next(p)) {
     const auto b = hn::Load(d, &tile.b_binades[p * stride + j]);
 #pragma GCC unroll 4
     for (std::size_t r = 0; r < together; ++r) {
@@ -86,10 +102,9 @@ HWY_INLINE void add_block(CoreTile& tile, std::size_t i, std::size_t j, Span ter
   for (std::size_t r = 0; r < together; ++r) {
     to_units[r] = inverse(hn::Mul(greatest[r], unit_of_one));
     // Adding +0 leaves no way to a sum of -0.
-    units[r] =
-        hn::Add(hn::Trunc(hn::Mul(hn::Load(d, sums + r * stride), to_units[r])), hn::Zero(d));
+    units[r] = hn::Add(hn::Trunc(hn::Mul(c[r], to_units[r])), hn::Zero(d));
   }
-  for (std::size_t p = terms.begin; p < terms.end; ++p) {
+  for (std::size_t p = terms.begin; p < terms.end; p = next(p)) {
     const auto b = hn::Load(d, &tile.b[p * stride + j]);
 #pragma GCC unroll 4
     for (std::size_t r = 0; r < together; ++r) {
@@ -98,28 +113,51 @@ HWY_INLINE void add_block(CoreTile& tile, std::size_t i, std::size_t j, Span ter
     }
   }
 #pragma GCC unroll 4
-  for (std::size_t r = 0; r < together; ++r) {
-    hn::Store(cut(hn::Mul(units[r], inverse(to_units[r])), epsilon), d, sums + r * stride);
+  for (std::size_t r = 0; r < together; ++r) units[r] = hn::Mul(units[r], inverse(to_units[r]));
+  return units;
+}
+
+/// Adds one block to every sum of a tile.
+template <bool Split>
+void add_block(CoreTile& tile, const AccumulationPlan& plan, Span terms) {
+  const Tag d;
+  const Output output(plan.format);
+  const Rounding mode = plan.core.rounding;
+  const auto unit_of_one = splat(detail::pow2(-plan.core.aligned_bits));
+  for (std::size_t i = 0; i < tile.rows; i += together) {
+    for (std::size_t j = 0; j < tile.columns; j += lanes) {
+      double* const sums = &tile.sums[i * stride + j];
+      Group group;
+      for (std::size_t r = 0; r < together; ++r) {
+        group[r] = Split ? hn::Zero(d) : hn::Load(d, sums + r * stride);
+      }
+      for (std::size_t half = 0; half < (Split ? 2 : 1); ++half) {
+        group =
+            sum_block<Split>(tile, i, j, {terms.begin + 2 * half, terms.end}, group, unit_of_one);
+        for (Vec& sum : group) sum = output(sum, mode);
+      }
+      for (std::size_t r = 0; r < together; ++r) {
+        // A double has so many bits to spare that rounding this sum twice does no harm.
+        if (Split)
+          group[r] = output(hn::Add(hn::Load(d, sums + r * stride), group[r]), Rounding::near);
+        hn::Store(group[r], d, sums + r * stride);
+      }
+    }
   }
 }
 
 }  // namespace
 
-void add_tile_blocks(CoreTile& tile, const AccumulationPlan& plan, std::size_t depth) {
+void add_tile_blocks(CoreTile& tile, const AccumulationPlan& plan, Span terms) {
   const TensorCore core = plan.core;
-  find_binades(tile.a.data(), tile.a_binades.data(), tile.rows, depth, CoreTile::a_stride,
-               core.a_min_exponent);
-  find_binades(tile.b.data(), tile.b_binades.data(), depth, tile.columns, stride,
-               core.b_min_exponent);
-  const auto unit_of_one = splat(detail::pow2(-core.aligned_bits));
-  const auto epsilon = splat(plan.format.epsilon());
-  for (std::size_t p = 0; p < depth; p += core.block) {
-    const Span terms{p, std::min<std::size_t>(p + core.block, depth)};
-    for (std::size_t i = 0; i < tile.rows; i += together) {
-      for (std::size_t j = 0; j < tile.columns; j += lanes) {
-        add_block(tile, i, j, terms, unit_of_one, epsilon);
-      }
-    }
+  const std::size_t left = terms.begin / lanes * lanes;
+  find_binades(&tile.a[left], &tile.a_binades[left], tile.rows, terms.end - left,
+               CoreTile::a_stride, core.a_min_exponent);
+  find_binades(&tile.b[terms.begin * stride], &tile.b_binades[terms.begin * stride], terms.size(),
+               tile.columns, stride, core.b_min_exponent);
+  for (std::size_t p = terms.begin; p < terms.end; p += core.block) {
+    const Span block{p, std::min<std::size_t>(p + core.block, terms.end)};
+    core.split ? add_block<true>(tile, plan, block) : add_block<false>(tile, plan, block);
   }
 }
 
@@ -131,8 +169,8 @@ namespace halp::cpu {
 
 HWY_EXPORT(add_tile_blocks);
 
-void add_blocks(CoreTile& tile, const AccumulationPlan& plan, std::size_t depth) {
-  HWY_DYNAMIC_DISPATCH(add_tile_blocks)(tile, plan, depth);
+void add_blocks(CoreTile& tile, const AccumulationPlan& plan, Span terms) {
+  HWY_DYNAMIC_DISPATCH(add_tile_blocks)(tile, plan, terms);
 }
 
 }  // namespace halp::cpu

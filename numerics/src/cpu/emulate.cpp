@@ -32,6 +32,26 @@ void multiply_scalars(const Product<T>& product, const Emulation& emulation, Thr
       });
 }
 
+/// Cuts the packed terms, which are `depth` of a sum of `count`, where chunks end. It calls
+/// `add(terms)`, counting within the tile, and `end_chunk(last_term)`, counting within the sum.
+template <class Add, class EndChunk>
+void for_each_chunk(const AccumulationPlan& plan, Span depth, std::size_t count, const Add& add,
+                    const EndChunk& end_chunk) {
+  const std::size_t chunk = plan.chunk != 0 ? plan.chunk : count;
+  for (std::size_t p = depth.begin; p < depth.end;) {
+    const std::size_t chunk_end = std::min(p - p % chunk + chunk, count);
+    const std::size_t end = std::min(chunk_end, depth.end);
+    add(Span{p - depth.begin, end - depth.begin});
+    if (plan.chunk != 0 && end == chunk_end) end_chunk(end - 1);
+    p = end;
+  }
+}
+
+template <class Tile, class Sums>
+void clear(const Tile& tile, Sums& sums) {
+  std::fill_n(sums.begin(), tile.rows * Tile::max_columns, 0);
+}
+
 /// Sums in a format, by arithmetic in `T`.
 template <class T>
 class InSteps {
@@ -51,22 +71,14 @@ class InSteps {
         grid_for<double>(plan.result, plan.rounding, extent_of_sums(plan.format, terms)));
   }
 
-  void start(Tile& tile) const {
-    clear(tile, tile.sums);
-    if (plan_.chunk != 0) clear(tile, tile.totals);
-  }
-
   /// Adds the packed terms, which are `depth` of a sum of `count`.
   void advance(Tile& tile, Span depth, std::size_t count) const {
-    const std::size_t chunk = plan_.chunk != 0 ? plan_.chunk : count;
-    for (std::size_t p = depth.begin; p < depth.end;) {
-      const std::size_t chunk_end = std::min(p - p % chunk + chunk, count);
-      const std::size_t end = std::min(chunk_end, depth.end);
-      add_terms(tile,
-                {inner_, plan_.fused, random_, depth.begin, {p - depth.begin, end - depth.begin}});
-      if (plan_.chunk != 0 && end == chunk_end) end_chunk(tile, end - 1);
-      p = end;
-    }
+    for_each_chunk(
+        plan_, depth, count,
+        [&](Span terms) {
+          add_terms(tile, {inner_, plan_.fused, random_, depth.begin, terms});
+        },
+        [&](std::size_t last_term) { end_chunk(tile, last_term); });
   }
 
   double result(const Tile& tile, std::size_t place) const {
@@ -77,11 +89,6 @@ class InSteps {
  private:
   InSteps(const Emulation& emulation, const Grid& inner, const std::optional<Grid>& outer)
       : plan_(emulation.plan), random_(emulation.random), inner_(inner), outer_(outer) {}
-
-  template <class Sums>
-  static void clear(const Tile& tile, Sums& sums) {
-    std::fill_n(sums.begin(), tile.rows * Tile::max_columns, 0);
-  }
 
   void end_chunk(Tile& tile, std::size_t last_term) const {
     const TermBits bits = TermBits::of(random_, last_term, TermBits::Use::total);
@@ -118,13 +125,27 @@ class InSteps {
 struct InBlocks {
   using Tile = CoreTile;
 
-  static void start(Tile& tile) {
-    std::fill_n(tile.sums.begin(), tile.rows * Tile::max_columns, 0);
+  void advance(Tile& tile, Span depth, std::size_t count) const {
+    for_each_chunk(
+        plan, depth, count, [&](Span terms) { add_blocks(tile, plan, terms); },
+        [&](std::size_t /*last_term*/) { end_chunk(tile); });
   }
-  void advance(Tile& tile, Span depth, std::size_t /*count*/) const {
-    add_blocks(tile, plan, depth.size());
+  double result(const Tile& tile, std::size_t place) const {
+    return plan.chunk != 0 ? tile.totals[place] : tile.sums[place];
   }
-  static double result(const Tile& tile, std::size_t place) { return tile.sums[place]; }
+
+  void end_chunk(Tile& tile) const {
+    // The sum of two floats may be rounded to a double on its way to a float.
+    const bool floats = plan.result == formats::fp32 && plan.format.fits_in<float>();
+    for (std::size_t row = 0; row < tile.rows * Tile::max_columns; row += Tile::max_columns) {
+      for (std::size_t e = row; e < row + tile.columns; ++e) {
+        double& total = tile.totals[e];
+        total = floats ? static_cast<float>(total + tile.sums[e])
+                       : add(total, tile.sums[e], plan.result);
+      }
+    }
+    clear(tile, tile.sums);
+  }
 
   AccumulationPlan plan;
 };
@@ -158,7 +179,8 @@ void multiply_tile(const Method& method, typename Method::Tile& tile, const Prod
       tile.keys[place] = TermBits::key(random, element);
     });
   }
-  method.start(tile);
+  clear(tile, tile.sums);
+  if (emulation.plan.chunk != 0) clear(tile, tile.totals);
   for (std::size_t p = 0; p < product.k; p += Tile::max_depth) {
     const Span depth{p, std::min(p + Tile::max_depth, product.k)};
     pack(tile, product, rows, columns, depth);

@@ -72,7 +72,7 @@ void add_terms(SumTile<double>& tile, const Steps& steps);
 void add_chunk(SumTile<float>& tile, const Grid& inner, const Grid& outer, TermBits bits);
 void add_chunk(SumTile<double>& tile, const Grid& inner, const Grid& outer, TermBits bits);
 
-/// Adds the first `depth` products to the sums, as the plan's tensor core does.
-void add_blocks(CoreTile& tile, const AccumulationPlan& plan, std::size_t depth);
+/// Adds some of the tile's products to the sums, as the plan's tensor core does.
+void add_blocks(CoreTile& tile, const AccumulationPlan& plan, Span terms);
 
 }  // namespace halp::cpu

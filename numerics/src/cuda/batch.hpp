@@ -68,6 +68,7 @@ HALP_INLINE void with_arguments(const JobHeader& job, const Visit& visit) {
 // clang-format off
 #define HALP_KERNELS(X)                                                                     \
   X(SmallBatch) X(LargeBatch) X(SurveyBlocks) X(RoundBlocks) X(Collect) X(Pool) X(UseTable) \
+  X(TileMaxima) X(ChooseScales) X(QuantizeTiles) X(AddTallies) X(Transform) X(MultiplyStacks) \
   X(Unfold) X(Accumulate) X(Calculate)
 // clang-format on
 

@@ -23,9 +23,9 @@ std::vector<std::uint32_t> words_of(std::span<const double> values, const Format
 
 }  // namespace
 
-// All GPUs of compute capability 8 sum these types as the A100 does.
 std::optional<TensorCores> gpu_tensor_cores() {
   const int capability = cuda::Gpu().capability();
+  if (capability == 89) return TensorCores::ada;
   if (capability / 10 == 8) return TensorCores::a100;
   if (capability == 90) return TensorCores::h100;
   if (capability == 100) return TensorCores::b200;

@@ -8,6 +8,11 @@ namespace {
 using Type = UseCores::Type;
 using Word = std::uint32_t;
 
+// Ada's and Blackwell's 8-bit inputs. On Hopper this instruction is not the one that is modelled.
+#if (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1000) && CUDART_VERSION >= 12040
+#define HALP_WARPS_TAKE_8_BITS
+#endif
+
 /// Thread t of each four holds words t and t + 4 of a row, for any of these types.
 [[maybe_unused]] __device__ float by_warp([[maybe_unused]] Type type, const Word* a, const Word* b,
                                           float c) {
@@ -21,6 +26,10 @@ using Word = std::uint32_t;
   if (type == Type::fp16) HALP_MMA("m16n8k16", "f16.f16");
   if (type == Type::bf16) HALP_MMA("m16n8k16", "bf16.bf16");
   if (type == Type::tf32) HALP_MMA("m16n8k8", "tf32.tf32");
+#ifdef HALP_WARPS_TAKE_8_BITS
+  if (type == Type::e4m3fn) HALP_MMA("m16n8k32", "e4m3.e4m3");
+  if (type == Type::e5m2) HALP_MMA("m16n8k32", "e5m2.e5m2");
+#endif
 #undef HALP_MMA
   return d[0];
 }
@@ -64,7 +73,9 @@ __global__ void use_cores(const UseCores call) {
   [[maybe_unused]] const Word* b = call.b + std::size_t{blockIdx.x} * UseCores::row_words;
   [[maybe_unused]] const float c = call.sums[blockIdx.x];
   float sum = std::numeric_limits<float>::quiet_NaN();
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#ifdef HALP_WARPS_TAKE_8_BITS
+  sum = by_warp(call.type, a, b, c);
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   if (call.type <= Type::tf32) sum = by_warp(call.type, a, b, c);
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -13,7 +13,9 @@ cudaError_t launch(const UseCores& kernel, const Grid& grid, cudaStream_t stream
                                formats::e5m2};
     const Format type = types.at(static_cast<std::size_t>(kernel.type));
     const Format stored = type == formats::tf32 ? formats::fp32 : type;
-    const TensorCores cores = type.bits() == 8 ? TensorCores::h100 : stand_in::settings().cores;
+    const TensorCores own = stand_in::settings().cores;
+    const TensorCores cores =
+        type.bits() == 8 && own == TensorCores::a100 ? TensorCores::h100 : own;
     const AccumulationPlan plan = plan_accumulation({.cores = cores}, type, type);
     for (std::size_t i = 0; i < grid.blocks; ++i) {
       const auto row = [&](const std::uint32_t* words) {

@@ -16,7 +16,7 @@
 namespace halp {
 
 /// The GPUs whose tensor cores are modelled.
-enum class TensorCores : std::uint8_t { v100, a100, h100, b200 };
+enum class TensorCores : std::uint8_t { v100, a100, h100, b200, ada, l40s, a2, h200 };
 
 /// An accumulator, as a user asks for it: a format that is rounded to at every step, or a GPU.
 struct Accumulation {
@@ -25,18 +25,25 @@ struct Accumulation {
   bool fused = true;                   ///< If not, each product is first rounded to `format`.
   std::uint32_t chunk = 0;  ///< If not 0, each run of this many terms is summed apart, from zero.
   std::optional<Format> outer{};  ///< In which the chunks' sums are added, if not in `format`.
-  /// Tensor cores that do the summing instead. The fields above must then keep their defaults.
+  /// Tensor cores that do the summing instead. The first three fields then keep their defaults.
   std::optional<TensorCores> cores{};
   /// The type as which the tensor cores take both factors, if not the factors' own.
   std::optional<Format> inputs{};
+  /// The type in which the tensor cores give their sums, if not fp32. It can only be fp16.
+  std::optional<Format> output{};
 
   /// Accumulations are equal when all their fields are.
   constexpr bool operator==(const Accumulation&) const = default;
 };
 
-/// Reads `FORMAT[,ROUNDING][,unfused][,chunk=N][,outer=FORMAT]` or `GPU[,inputs=FORMAT]`, in any
-/// letter case. \throws InputError, saying what would work.
+/// Reads `FORMAT[,ROUNDING][,unfused][,chunk=N][,outer=FORMAT]` or
+/// `GPU[,chunk=N][,outer=FORMAT][,inputs=FORMAT][,output=fp16]`, in any letter case.
+/// \throws InputError, saying what would work.
 Accumulation parse_accumulation(std::string_view text);
+
+/// Whether a text, which need not be valid, starts with the name of a GPU as accumulation_name
+/// does.
+bool names_tensor_cores(std::string_view text);
 
 /// The shortest text that parse_accumulation reads as this.
 std::string accumulation_name(const Accumulation& accumulation);
@@ -47,7 +54,7 @@ void require_valid(const Accumulation& accumulation);
 /// An Accumulation that has been checked against its factors: plain data, for host and device.
 struct AccumulationPlan {
   Format format = formats::fp32;       ///< Of the partial sums.
-  Rounding rounding = Rounding::near;  ///< The mode of every rounding.
+  Rounding rounding = Rounding::near;  ///< The mode of every rounding but a tensor core's.
   bool fused = true;                   ///< Whether products are added without being rounded.
   std::uint32_t chunk = 0;             ///< The terms of a chunk, or 0.
   Format result = formats::fp32;       ///< Of the chunks' total. Without chunks it is `format`.
@@ -110,12 +117,24 @@ HALP_HOST_DEVICE double sum_in_steps(const AccumulationPlan& plan, const A& a, c
   return c;
 }
 
+/// c plus the terms from `begin` to `end`, by the plan's tensor core or else in steps.
+template <class A, class B, class Draw>
+HALP_HOST_DEVICE double sum_chunk(const AccumulationPlan& plan, const A& a, const B& b,
+                                  std::size_t begin, std::size_t end, double c, const Draw& draw) {
+  const std::size_t block = plan.core.block;
+  if (block == 0) return sum_in_steps(plan, a, b, begin, end, c, draw);
+  for (std::size_t p = begin; p < end; p += block) {
+    c = add_block(plan.core, plan.format, a, b, p, end - p < block ? end : p + block, c);
+  }
+  return c;
+}
+
 }  // namespace detail
 
 /// c + Σ a(p)·b(p), for p from 0 to `count` - 1 in turn, as the plan says.
 ///
 /// `a(p)` and `b(p)` give values of the formats for which the plan was made, and may be called more
-/// than once. With chunks, `c` starts their total, and on tensor cores it must be a `float`.
+/// than once. With chunks, `c` starts their total. On tensor cores it is of the output's type.
 /// Stochastic modes take their bits from `random` and `element`, the sum's place in its product.
 /// Without `random` they draw from this thread's stream.
 ///
@@ -131,16 +150,11 @@ HALP_HOST_DEVICE double dot_product(const AccumulationPlan& plan, std::size_t co
   const auto draw = [&](std::size_t term, TermBits::Use use) {
     return TermBits::of(stream, term, use).word(key);
   };
-  const std::size_t run = plan.core.block != 0 ? plan.core.block : plan.chunk;
-  if (run == 0) return detail::sum_in_steps(plan, a, b, 0, count, c, draw);
-  for (std::size_t begin = 0; begin < count; begin += run) {
-    const std::size_t end = count - begin < run ? count : begin + run;
-    if (plan.core.block != 0) {
-      c = detail::sum_block(plan.core, plan.format, a, b, begin, end, c);
-    } else {
-      c = add(c, detail::sum_in_steps(plan, a, b, begin, end, 0, draw), plan.result, plan.rounding,
-              draw(end - 1, TermBits::Use::total));
-    }
+  if (plan.chunk == 0) return detail::sum_chunk(plan, a, b, 0, count, c, draw);
+  for (std::size_t begin = 0; begin < count; begin += plan.chunk) {
+    const std::size_t end = count - begin < plan.chunk ? count : begin + plan.chunk;
+    c = add(c, detail::sum_chunk(plan, a, b, begin, end, 0, draw), plan.result, plan.rounding,
+            draw(end - 1, TermBits::Use::total));
   }
   return c;
 }

@@ -35,6 +35,15 @@ enum class BlockScale : std::uint8_t {
   floor,  ///< MX's power of two, which may clip the greatest elements.
   up,     ///< The least power of two that clips nothing.
   e4m3,   ///< NVFP4's: an `e4m3fn` number, times one fp32 factor for the whole tensor.
+  ceil,   ///< As `floor`, from the greatest magnitude rounded up to a power of two.
+  even,   ///< As `floor`, from the greatest magnitude rounded to the elements' precision.
+};
+
+/// Whose arithmetic finds a block's scale and divides by it. dialects.hpp has the formulas.
+enum class Dialect : std::uint8_t {
+  exact,    ///< halp's own: each quotient is rounded once.
+  torchao,  ///< torchao's, in fp32.
+  te,       ///< Transformer Engine's, in fp32.
 };
 
 /// How the elements of an array share scales.
@@ -42,11 +51,12 @@ struct Blocks {
   static constexpr int max_size = 1 << 16;  ///< The limit on `size`.
 
   BlockScale scale = BlockScale::none;  ///< The kind of scale.
+  Dialect dialect = Dialect::exact;     ///< The arithmetic that applies it.
   int size = 0;  ///< The elements that share one. The last block may be short.
 
   /// Whether there are blocks.
   HALP_HOST_DEVICE constexpr explicit operator bool() const { return scale != BlockScale::none; }
-  /// Equal when both fields are.
+  /// Equal when all the fields are.
   constexpr bool operator==(const Blocks&) const = default;
 };
 
@@ -119,7 +129,7 @@ struct Format {
   HALP_HOST_DEVICE constexpr Format in_blocks(int size,
                                               BlockScale scale = BlockScale::floor) const {
     Format result = saturating();
-    result.blocks = {scale, size};
+    result.blocks = {scale, blocks.dialect, size};
     return result;
   }
 
@@ -241,7 +251,11 @@ struct Format {
  private:
   /// The limits keep every product of an element and its scales exact in a double.
   HALP_HOST_DEVICE constexpr bool valid_blocks() const {
-    if (!blocks) return blocks.size == 0;
+    if (!blocks) return blocks == Blocks{};
+    const bool suits_fp32 = fits_in<float>() && max() >= 1 && max() <= 0x1p32;
+    if (blocks.dialect != Dialect::exact && !suits_fp32) return false;
+    const bool in_te = blocks.scale == BlockScale::up || blocks.scale == BlockScale::e4m3;
+    if (blocks.dialect == Dialect::te && !in_te) return false;
     return blocks.size >= 1 && blocks.size <= Blocks::max_size && saturate && is_signed() &&
            max() > 0 && min_exponent() >= -512 && max_exponent() <= 512 &&
            (blocks.scale != BlockScale::e4m3 || mantissa_bits <= 15);

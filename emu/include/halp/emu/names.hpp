@@ -25,7 +25,8 @@ std::span<const NamedFormat> named_block_formats();
 
 /// The format with this name, in any letter case: a row of either table, an IEEE-style `eXmY`,
 /// P3109's `binaryKpPse` or `binaryKpPsf`, or `intB`. Modifiers may follow, each after a colon:
-/// `bias=N`, `frac=N`, `specials=S`, `ftz`, `nosub`, `sat`, `block=N` and `scale=floor|up|e4m3`.
+/// `bias=N`, `frac=N`, `specials=S`, `ftz`, `nosub`, `sat`, `block=N`,
+/// `scale=floor|up|ceil|even|e4m3` and `dialect=exact|torchao|te`.
 /// \throws InputError with the nearest name, or with the limit that was passed.
 Format parse_format(std::string_view name);
 
@@ -37,6 +38,9 @@ std::string format_spec(const Format& format);
 
 /// \throws InputError unless `format.valid()`.
 void require_valid(const Format& format);
+
+/// The names of the Dialect values.
+inline constexpr Choices<Dialect, 3> dialect_names{"dialect", {"exact", "torchao", "te"}};
 
 /// The names of the rounding modes, the few-bit ones apart.
 inline constexpr Choices<Rounding, 7> rounding_names{

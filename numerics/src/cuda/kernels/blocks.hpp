@@ -55,7 +55,7 @@ HALP_KERNEL_CODE void run(const RoundBlocks& call, const Block& block) {
       double largest = 0;
       for (Index i = 0; i < call.team; ++i)
         largest = greater_magnitude(largest, maxima[thread ^ i]);
-      const double scale = block_scale(largest, format, factor);
+      const SharedScale scale = block_scale(largest, format, factor);
       bool finite = true;
       for_own_elements(thread, [&](Index e) {
         const double x =
