@@ -14,8 +14,8 @@ set(nanobind_DIR ${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake)
 find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(halp_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/arithmetic.cpp
   src/array.cpp
+  src/device.cpp
   src/module.cpp
   src/training.cpp)
 target_link_libraries(halp_core PRIVATE halp_sweep)

@@ -1,7 +1,7 @@
-"""Rounding and matrix products, on NumPy arrays and PyTorch CPU tensors."""
+"""Rounding and matrix products, on NumPy arrays and PyTorch tensors."""
 
 import functools
-import math
+import numbers
 import operator
 import sys
 import warnings
@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _core, _seeds
+from . import _core, _kernels, _products, _scales, _seeds
 from ._arrays import (
     Array,
     default_float_environment,
@@ -24,10 +24,9 @@ from ._arrays import (
 )
 from ._core import InputError
 from ._scalar_format import ScalarFormat, checked_name, lookup
+from ._scales import Scale, Tile, block_layout
 from ._seeds import Seed
 
-#: The arguments of `_core.Multiplier`: two formats, accumulate, rounding, saturate and threads.
-Product = tuple[str, str, str | None, str, bool, int]
 #: The format, the rounding, whether to saturate, and the seed.
 _Settings = tuple[str, str, bool, int]
 _DOUBLES, _FLOAT32 = (float, np.float64), np.dtype(np.float32)
@@ -57,6 +56,7 @@ class FormatInfo:
     block_size: int  #: 0 if it has no blocks.
     has_tensor_factor: bool  #: Whether all blocks share an fp32 factor, as in nvfp4.
     fits_float32: bool
+    dialect: str = "exact"  #: Whose arithmetic applies the blocks' scales: "torchao" or "te".
 
 
 def format_info(format: str) -> FormatInfo:
@@ -77,7 +77,9 @@ def round(
     saturate: bool = ...,
     seed: Seed = ...,
     *,
-    axis: int = ...,
+    scale: Any = ...,
+    tile: Tile = ...,
+    axis: int | None = ...,
     out: NDArray[Any] | None = ...,
 ) -> _T: ...
 @overload
@@ -88,7 +90,9 @@ def round(
     saturate: bool = ...,
     seed: Seed = ...,
     *,
-    axis: int = ...,
+    scale: Any = ...,
+    tile: Tile = ...,
+    axis: int | None = ...,
     out: NDArray[Any] | None = ...,
 ) -> Any: ...
 def round(
@@ -98,13 +102,15 @@ def round(
     saturate: bool = False,
     seed: Seed = None,
     *,
-    axis: int = -1,
+    scale: Any = None,
+    tile: Tile = None,
+    axis: int | None = None,
     out: NDArray[Any] | None = None,
 ) -> Any:
     """Rounds each element once, from its exact value, to a format.
 
     Args:
-        x: An array, a CPU tensor, a SciPy sparse matrix, a list or a number. The two parts of a
+        x: An array, a tensor, a SciPy sparse matrix, a list or a number. The two parts of a
             complex number are rounded apart.
         format: Such as "e4m3fn", "bf16", "e6m9", "int8" or "mxfp4".
         rounding: "near", "away", "zero", "up", "down", "odd", "stoc", or one like "stoc-b4".
@@ -112,16 +118,26 @@ def round(
         seed: For stochastic rounding. None gives fresh bits at each call: see `halp.seed`. With a
             number, an element's bits follow from it and the element's place in C order. A NumPy
             Generator is asked for such a number.
-        axis: The axis along which a block format's blocks run.
+        scale: Round x / scale, and give that times the scale. It is a number, an array that
+            broadcasts to x, or a rule that finds it from the greatest magnitude: "amax" brings that
+            to the format's largest value, and "torchao", "te" and others are those libraries' ways.
+        tile: What shares a scale that is found, or stands in for a block format's blocks: n
+            elements along the axis, or (rows, columns) of the last two axes.
+        axis: Along which blocks and tiles run: by default the last. Without a tile, it gives a
+            rule a scale for each line along it, rather than one for the whole array.
         out: A NumPy array of x's shape, to fill and return. It may be x.
 
     Returns:
         A new array or tensor of x's shape and dtype; for integers, of float64. A tensor's
-        gradient passes straight through. nvfp4's values are held as the dtype's nearest.
+        gradient passes straight through. Scaled values and nvfp4's are held as the dtype's
+        nearest.
 
     Raises:
         InputError: For a bad name, or a result that x's dtype cannot hold.
     """
+    if scale is not None or tile is not None:
+        return _round_scaled(x, format, rounding, bool(saturate), seed, scale, tile, axis, out)
+    axis = -1 if axis is None else axis
     # One number needs none of the arrays below, which would take ten times as long.
     is_number = type(x) in _DOUBLES or (type(x) is int and abs(x) <= 2**53)
     if is_number and out is None and type(format) is type(rounding) is str:
@@ -153,6 +169,71 @@ def round(
     return round_values(x, *settings, axis)
 
 
+def _round_scaled(
+    x: Any,
+    format: str,
+    rounding: str,
+    saturate: bool,
+    seed: Seed,
+    scale: Any,
+    tile: Tile,
+    axis: int | None,
+    out: Any,
+) -> Any:
+    rounding = checked_name(rounding, "rounding")
+    is_array = not (scale is None or isinstance(scale, (str, numbers.Real)))
+    tile = _scales.tile_along(scale, tile, axis)
+    spec = _scales.spec(format, _scales.EACH if is_array else scale, tile)
+    given = scale if is_array else None
+    if not is_tensor(x):
+        return _round_scaled_array(x, spec, rounding, saturate, seed, given, axis, out)
+    if out is not None:
+        raise InputError("out is for NumPy arrays, but x is a tensor")
+    from . import _operators
+
+    return _operators.round_scaled(x, spec, rounding, saturate, seed, axis, given=given)
+
+
+def given_scales(scale: Any, shape: tuple[int, ...]) -> Array:
+    """An array of scales, checked, with one for each element."""
+    scales = to_carrier(scale, "scale")
+    if not (np.isfinite(scales) & (scales > 0)).all():
+        raise InputError("every scale must be positive and finite")
+    try:
+        return dense(np.broadcast_to(scales, shape), np.float64)
+    except ValueError:
+        raise InputError(f"scale has the shape {scales.shape}, but x has {shape}") from None
+
+
+@default_float_environment
+def _round_scaled_array(
+    x: Any,
+    spec: str,
+    rounding: str,
+    saturate: bool,
+    seed: Seed,
+    given: Any,
+    axis: int | None,
+    out: Any,
+) -> Any:
+    quantizer = _scales.without_history(spec, rounding, saturate)
+    values = to_carrier(x, "x")
+    values = _kernels.carrier(values, values.itemsize == 8 or not quantizer.fits_float32)
+    result = _kernels.quantize(
+        values,
+        quantizer,
+        quantizer.array_tiles(values.shape, axis),
+        _seeds.resolve(seed, quantizer.stochastic),
+        threads=1,
+        given=None if given is None else given_scales(given, values.shape),
+    ).values
+    if keeps_dtype(x) and x.dtype.kind in "fV":
+        result = result.astype(x.dtype, copy=False)
+    if out is None:
+        return result if isinstance(x, np.ndarray) or result.ndim > 0 else result[()]
+    return _fill(out, result, quantizer.format)
+
+
 def _round_float32(scalar: ScalarFormat, x: np.float32, seed: int) -> np.float32:
     return np.float32(scalar.core.round_number(float(x), seed))
 
@@ -182,7 +263,7 @@ def _is_complex(x: Any) -> bool:
 def _before_parts(axis: int, x: Any, format: str) -> int:
     """The axis of the blocks, once a last axis holds the real and the imaginary parts."""
     if format_info(format).block_size:
-        _block_layout(tuple(x.shape), axis)
+        block_layout(tuple(x.shape), axis)
     return axis % max(int(x.ndim), 1)
 
 
@@ -214,8 +295,7 @@ def _round_sparse(x: Any, settings: _Settings) -> Any:
 
 @default_float_environment
 def _round_into(out: Any, x: Any, settings: _Settings, axis: int) -> Any:
-    if not isinstance(out, np.ndarray) or hasattr(out, "mask") or not out.flags.writeable:
-        raise InputError("out must be a NumPy array that can be written to, and has no mask")
+    _require_writeable(out)
     if _is_complex(x):
         result = np.asarray(_round_complex(x, settings, axis))
     else:
@@ -224,12 +304,22 @@ def _round_into(out: Any, x: Any, settings: _Settings, axis: int) -> Any:
             _core.round(values.reshape(1, -1, 1), np.asarray(out).reshape(1, -1, 1), *settings)
             return out
         result = round_values(dense(values, np.float64), *settings, axis)
+    return _fill(out, result, settings[0])
+
+
+def _require_writeable(out: Any) -> None:
+    if not isinstance(out, np.ndarray) or hasattr(out, "mask") or not out.flags.writeable:
+        raise InputError("out must be a NumPy array that can be written to, and has no mask")
+
+
+def _fill(out: Any, result: Array, format: str) -> Any:
+    _require_writeable(out)
     if out.shape != result.shape:
         raise InputError(f"out has the shape {out.shape}, but x has {result.shape}")
     is_real = out.dtype.kind == "f" or (out.dtype.kind == "V" and np.can_cast(out.dtype, float))
     if not (out.dtype.kind == "c" or (is_real and result.dtype.kind != "c")):
         raise InputError(f"out has the dtype {out.dtype}, which cannot hold {result.dtype} values")
-    what = f"rounding to {format_info(settings[0]).name}"
+    what = f"rounding to {format_info(format).name}"
     if out.dtype.kind == "c":
         out.real, out.imag = [_held(p, out.real, what) for p in (result.real, result.imag)]
     else:
@@ -270,7 +360,7 @@ def round_values(
     narrow = info.fits_float32 and not (fitted and info.block_size)
     carrier = values.dtype if narrow else np.dtype(np.float64)
     if info.block_size:
-        result = _round_dense(values, carrier, _block_layout(values.shape, axis), settings)
+        result = _round_dense(values, carrier, block_layout(values.shape, axis), settings)
         _check_block_values(result, info)
     elif values.flags.fnc and not _core.is_stochastic(rounding):  # This saves transposing.
         result = _round_dense(values.T, carrier, (1, values.size, 1), settings).T
@@ -310,14 +400,6 @@ def _round_dense(
     return out
 
 
-def _block_layout(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
-    shape = shape or (1,)
-    if not -len(shape) <= axis < len(shape):
-        raise InputError(f"axis is {axis}, but x has the shape {shape}")
-    axis %= len(shape)
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
 def _check_block_values(result: Array, info: FormatInfo) -> None:
     """An element times its scales is exact in a double, but may not be in a float."""
     if result.dtype != np.float32:
@@ -326,7 +408,7 @@ def _check_block_values(result: Array, info: FormatInfo) -> None:
         raise InputError(
             f"rounding to {info.name} gives a value beyond float32. Convert the input to float64"
         )
-    if info.has_tensor_factor:
+    if info.has_tensor_factor and info.dialect == "exact":
         warnings.warn(
             f"the values of {info.name} are products with an fp32 factor, so each is returned as "
             "the nearest float32. Convert the input to float64 to have them exactly",
@@ -343,6 +425,9 @@ def matmul(
     saturate: bool = False,
     seed: Seed = None,
     *,
+    scale: Scale | tuple[Scale, Scale] = None,
+    tile: Tile | tuple[Tile, Tile] = None,
+    axis: int | None = None,
     threads: int | None = None,
 ) -> Any:
     """Rounds a and b to a format, and sums their product as an accumulator would.
@@ -351,13 +436,18 @@ def matmul(
     rounded by itself. As in training, nvfp4's values are held as the nearest float32.
 
     Args:
-        a, b: Arrays or CPU tensors.
+        a, b: Arrays or tensors.
         format: Of both factors, or a pair with one for each.
         accumulate: As `--accumulate`, such as "h100", "fp16" or "bf16,stoc,chunk=64". By default
             "fp32", or "fp64" for a format that float32 cannot hold.
         rounding: The factors' mode.
         saturate: Clamp the factors instead of overflowing.
         seed: For stochastic rounding, of the factors and of the sums. As in `halp.round`.
+        scale: A number or a rule, as in `halp.round`, or a pair with one for each factor. An
+            emulated accumulator sums the elements, and their scales are applied to its sums.
+        tile: What shares a scale that is found: "row" for a whole sum, n terms of one, or (rows of
+            a or columns of b, terms). Or a pair of those, as in (128, (128, 128)).
+        axis: -1 means the same as tile="row".
         threads: By default all cores. It changes no result.
 
     Returns:
@@ -368,14 +458,15 @@ def matmul(
         InputError: For a bad name, shapes that do not fit, or an accumulator that cannot take
             the format.
     """
-    pair = tuple(format) if isinstance(format, (tuple, list)) else (format, format)
-    if len(pair) != 2:
-        raise InputError(f"format must be a name or a pair of names, not {format!r}")
+    formats, scales = _pair(format, "format", "a name"), _pair(scale, "scale", "one scale")
+    tiles = (tile, tile) if _scales.is_matrix_tile(tile) else _pair(tile, "tile", "one tile")
+    if axis not in (None, -1):
+        raise InputError(f"axis is {axis}, but scales lie along the sums: pass -1, or a tile")
     if threads is not None and not 1 <= operator.index(threads) <= 1024:
         raise InputError(f"threads is {threads}, but must be from 1 to 1024")
-    product: Product = (
-        checked_name(pair[0], "format"),
-        checked_name(pair[1], "format"),
+    product: _products.Product = (
+        _scales.spec(formats[0], scales[0], _scales.tile_along(scales[0], tiles[0], axis)),
+        _scales.spec(formats[1], scales[1], _scales.tile_along(scales[1], tiles[1], axis)),
         None if accumulate is None else checked_name(accumulate, "accumulate"),
         checked_name(rounding, "rounding"),
         bool(saturate),
@@ -385,41 +476,12 @@ def matmul(
         from . import _operators
 
         return _operators.matmul(a, b, product, seed)
-    return multiply(a, b, product, seed)[()]
+    number = _seeds.resolve(seed, _products.multiplier_of(*product).stochastic)
+    return _products.multiply(a, b, product, number)[()]
 
 
-@default_float_environment
-def multiply(a: Any, b: Any, product: Product, seed: Seed) -> Array:
-    """`matmul` without gradients, as an array."""
-    shape, rows, columns = stacks(to_carrier(a, "a"), to_carrier(b, "b"))
-    multiplier = _core.Multiplier(*product)
-    sums = multiplier.multiply(rows, columns, _seeds.resolve(seed, multiplier.stochastic))
-    return sums.astype(np.float64 if multiplier.wide else np.float32, copy=False).reshape(shape)
-
-
-def round_factor(x: Any, side: int, product: Product, seed: int) -> Array:
-    """A stack of left (0) or right (1) factors, [..., rows, k], as `multiply` rounds it."""
-    values = dense(to_carrier(x, "a factor"), np.float64)
-    stack = values.reshape(math.prod(values.shape[:-2]), *values.shape[-2:])
-    return _core.Multiplier(*product).round_factor(stack, side, seed).reshape(values.shape)
-
-
-def stacks(a: Array, b: Array) -> tuple[tuple[int, ...], Array, Array]:
-    """The shape of the product, and its factors as [count, m, k] and [count, n, k] doubles."""
-    misfit = InputError(f"cannot multiply the shapes {a.shape} and {b.shape}")
-    if a.ndim == 0 or b.ndim == 0:
-        raise misfit
-    rows = np.atleast_2d(a)
-    columns = b[np.newaxis] if b.ndim == 1 else b.swapaxes(-1, -2)
-    if rows.shape[-1] != columns.shape[-1]:
-        raise misfit
-    try:
-        stack = np.broadcast_shapes(rows.shape[:-2], columns.shape[:-2])
-    except ValueError:
-        raise misfit from None
-
-    def flat(x: Array) -> Array:
-        whole = dense(np.broadcast_to(x, stack + x.shape[-2:]), np.float64)
-        return whole.reshape(math.prod(stack), *x.shape[-2:])
-
-    return stack + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()), flat(rows), flat(columns)
+def _pair(x: Any, keyword: str, one: str) -> tuple[Any, ...]:
+    pair = tuple(x) if isinstance(x, (tuple, list)) else (x, x)
+    if len(pair) != 2:
+        raise InputError(f"{keyword} must be {one}, or a pair with one for each factor, not {x!r}")
+    return pair

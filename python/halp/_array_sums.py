@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arithmetic import stacks
 from ._array_context import Context, Values, summation
 from ._arrays import dense
+from ._products import dense_stacks
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 
@@ -37,7 +37,7 @@ def total(
 
 
 def matmul(context: Context, a: Values, b: Values) -> NDArray[Any]:
-    shape, rows, columns = stacks(np.asarray(a), np.asarray(b))
+    shape, rows, columns = dense_stacks(np.asarray(a), np.asarray(b))
     return _summed(context, rows, columns, False, shape)
 
 

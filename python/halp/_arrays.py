@@ -39,6 +39,11 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def is_on_gpu(x: Any) -> bool:
+    """Whether x is a CUDA tensor."""
+    return is_tensor(x) and bool(x.is_cuda)
+
+
 def is_sparse(x: object) -> bool:
     """Whether x is a SciPy sparse matrix or array, found without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")

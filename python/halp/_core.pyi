@@ -22,22 +22,77 @@ def round(
     values: _Array, out: _Array, format: str, rounding: str, saturate: bool, seed: int
 ) -> None: ...
 
+scale_rules: list[str]  # Those that find a scale from the data.
+
+_Address: TypeAlias = int  # Of a dense array on the device, or 0 for none.
+_Tiles: TypeAlias = tuple[int, int, int, int, int, int]
+
+class Quantizer:
+    def __init__(self, format: str, rounding: str, saturate: bool, rule: str, /) -> None: ...
+
 class Multiplier:
-    def __init__(
-        self,
-        left: str,
-        right: str,
-        accumulate: str | None,
-        rounding: str,
-        saturate: bool,
-        threads: int,
-    ) -> None: ...
+    def __init__(self, left: Quantizer, right: Quantizer, accumulate: str | None) -> None: ...
     @property
     def wide(self) -> bool: ...
     @property
+    def works_wide(self) -> bool: ...
+    @property
     def stochastic(self) -> bool: ...
-    def round_factor(self, stack: _Array, side: int, seed: int) -> _Array: ...
-    def multiply(self, a: _Array, b_transposed: _Array, seed: int) -> _Array: ...
+    @property
+    def apart(self) -> list[bool]: ...
+
+class StackFactor:
+    def __init__(
+        self, elements: _Address, wide: bool, transposed: bool, scales: _Address, tiles: _Tiles, /
+    ) -> None: ...
+
+class Device:
+    @staticmethod
+    def cpu(threads: int, /) -> Device: ...
+    @staticmethod
+    def cuda(index: int, stream: int, /) -> Device: ...
+    def scratch_bytes(self, tiles: _Tiles, /) -> int: ...
+    def quantize(
+        self,
+        quantizer: Quantizer,
+        tiles: _Tiles,
+        values: _Address,
+        out: _Address,
+        wide: bool,
+        given: _Address,
+        scales: _Address,
+        tally: _Address,
+        factor: float,
+        seed: int,
+        side: int,
+        scratch: _Address,
+        /,
+    ) -> None: ...
+    def find_amax(
+        self, values: _Address, wide: bool, size: int, amax: _Address, scratch: _Address, /
+    ) -> None: ...
+    def transform(
+        self,
+        size: int,
+        signs: str,
+        seed: int,
+        layout: tuple[int, int, int],
+        values: _Address,
+        out: _Address,
+        wide: bool,
+        /,
+    ) -> None: ...
+    def multiply(
+        self,
+        multiplier: Multiplier,
+        a: StackFactor,
+        b: StackFactor,
+        out: _Address,
+        sizes: tuple[int, int, int, int],
+        run: int,
+        seed: int,
+        /,
+    ) -> None: ...
 
 CONVERT: int
 SQRT: int

@@ -1,10 +1,8 @@
 // halp._core: conversions to and from Python, and nothing else. halp/_core.pyi gives the types.
 // The Python side passes only dense arrays of floats or doubles, and file names as bytes.
-#include <algorithm>
-
-#include "arithmetic.hpp"
 #include "array.hpp"
 #include "conversions.hpp"
+#include "device.hpp"
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
@@ -39,6 +37,7 @@ nb::dict describe_format(const std::string& name) {
   result["block_size"] = format.blocks.size;
   result["has_tensor_factor"] = format.blocks.scale == BlockScale::e4m3;
   result["fits_float32"] = format.fits_in<float>();
+  result["dialect"] = text(std::string(dialect_names.name(format.blocks.dialect)));
   return result;
 }
 
@@ -50,50 +49,6 @@ void round_array(const Dense<const T, nb::ndim<3>>& in, const Dense<T, nb::ndim<
   const nb::gil_scoped_release unlocked;
   round(span_of<const T>(in), span_of<T>(out), BlockLayout{in.shape(0), in.shape(1), in.shape(2)},
         format_of(format, saturate), parse_rounding(rounding), {RandomStream(seed)});
-}
-
-void construct(Multiplier* place, const std::string& left, const std::string& right,
-               const std::optional<std::string>& accumulate, const std::string& rounding,
-               bool saturate, int threads) {
-  const Rounding mode = parse_rounding(rounding);
-  new (place) Multiplier({format_of(left, saturate), mode}, {format_of(right, saturate), mode},
-                         accumulate ? std::optional(parse_accumulation(*accumulate)) : std::nullopt,
-                         threads);
-}
-
-using Stack = Dense<const double, nb::ndim<3>>;
-
-/// A stack of left (0) or right (1) factors, [count, rows, k], as multiply() rounds it.
-nb::object round_factor(Multiplier& multiplier, const Stack& stack, int side, std::uint64_t seed) {
-  const std::size_t size = stack.shape(1) * stack.shape(2);
-  std::vector<double> values(stack.size());
-  for (std::size_t i = 0; i < stack.shape(0) && size > 0; ++i) {
-    const nb::gil_scoped_release unlocked;
-    std::ranges::copy(multiplier.factor({stack.data() + i * size, size}, side, stack.shape(2),
-                                        RandomStream(seed).fork(i)),
-                      &values[i * size]);
-  }
-  return to_numpy(std::move(values), {stack.shape(0), stack.shape(1), stack.shape(2)});
-}
-
-/// The products of [count, m, k] and [count, n, k].
-nb::object multiply(Multiplier& multiplier, const Stack& a, const Stack& b, std::uint64_t seed) {
-  const std::size_t count = a.shape(0);
-  const std::size_t m = a.shape(1);
-  const std::size_t n = b.shape(1);
-  const std::size_t k = a.shape(2);
-  if (b.shape(0) != count || b.shape(2) != k) throw std::logic_error("the factors do not fit");
-
-  std::vector<double> sums(count * m * n);
-  for (std::size_t i = 0; i < count && k > 0 && !sums.empty(); ++i) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    const nb::gil_scoped_release unlocked;
-    std::ranges::copy(
-        multiplier.multiply({a.data() + i * m * k, m * k}, {b.data() + i * n * k, n * k}, k,
-                            RandomStream(seed).fork(i)),
-        &sums[i * m * n]);
-  }
-  return to_numpy(std::move(sums), {count, m, n});
 }
 
 // Traces and sweeps.
@@ -168,14 +123,7 @@ void define(nb::module_& module) {
   };
   define_round(round_array<float>);
   define_round(round_array<double>);
-  nb::class_<Multiplier>(module, "Multiplier")
-      .def("__init__", construct, "left"_a, "right"_a, "accumulate"_a.none(), "rounding"_a,
-           "saturate"_a, "threads"_a, Guard())
-      .def_prop_ro("wide", &Multiplier::wide)
-      .def_prop_ro("stochastic", &Multiplier::stochastic)
-      .def("round_factor", round_factor, "stack"_a.noconvert(), "side"_a, "seed"_a, Guard())
-      .def("multiply", multiply, "a"_a.noconvert(), "b_transposed"_a.noconvert(), "seed"_a,
-           Guard());
+  define_device(module);
   define_array(module);
   define_training(module);
   module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {

@@ -52,7 +52,9 @@ def test_the_pack_runs_every_part_on_the_cpu(halp, data_dir, tmp_path):
         path=[Path(sys.executable).parent],
         HALP_DATA_DIR="/nowhere",
     )
-    skipped = dict.fromkeys(("cores", "speed", "memcheck", "racecheck", "resnet"), "skipped")
+    skipped = dict.fromkeys(
+        ("cores", "speed", "tensors", "memcheck", "racecheck", "resnet"), "skipped"
+    )
     assert (status, parts) == (
         0,
         {"selftest": "passed", "pytorch": "measured"} | MEASURED | skipped,
@@ -71,7 +73,9 @@ def test_every_part_runs_on_the_stand_in(stand_in, data_dir, tmp_path):
     passed = dict.fromkeys(("selftest", "cores", "memcheck", "racecheck"), "passed")
     assert (status, parts) == (
         0,
-        {"speed": "measured", "pytorch": "skipped", "resnet": "skipped"} | MEASURED | passed,
+        {"speed": "measured", "pytorch": "skipped", "tensors": "skipped", "resnet": "skipped"}
+        | MEASURED
+        | passed,
     ), report
     assert "under racecheck\ncuda (host stand-in)" in report
 
@@ -99,6 +103,16 @@ def test_the_training_runs_are_judged(tmp_path, norm, difference, outcome):
     cases = f"""train*) echo '{{"full_grad_norm":{norm}}}';; reproduce*) echo '{rows}';;"""
     status, parts, _ = check(*acting(tmp_path, cases), "headline", "mnist", cwd=tmp_path)
     assert (status, parts) == (outcome != "passed", {"headline": outcome, "mnist": outcome})
+
+
+def test_the_tensors_part_runs_where_python_has_halp(tmp_path):
+    pytest.importorskip("torch")
+    package = str(Path(pytest.importorskip("halp").__file__).parents[1])
+    words = (*acting(tmp_path, "*) ;;"), "--device=cpu", "tensors")
+    python = [Path(sys.executable).parent]
+    status, parts, report = check(*words, cwd=tmp_path, path=python, PYTHONPATH=package)
+    assert (status, parts) == (0, {"tensors": "measured"}), report
+    assert "ok      te/nvfp4" in report
 
 
 def test_a_part_that_hangs_or_fails_leaves_time_for_the_rest(tmp_path):

@@ -107,6 +107,15 @@ def test_an_output_that_is_not_close_is_caught(theirs):
         require_close(ours, theirs, 0.1)
 
 
+def test_each_preset_is_timed_and_torchao_where_it_agrees():
+    pytest.importorskip("torchao")
+    findings = benchmark.torch_recipes.measure((32, 64, 96), rounds=1)
+    over_plain, over_torchao = findings.targets
+    assert list(over_plain.values) == list(halp_package.torch.recipes)
+    assert list(over_torchao.values) == list(benchmark.torch_recipes.TORCHAO)
+    assert split_at_block(benchmark.PAGES["presets"].read_text(), "presets")[1]
+
+
 def test_halp_array_is_timed_beside_a_peer_that_agrees():
     findings = benchmark.python_array.measure(1000)
     beside_numpy, _, calls = findings.targets

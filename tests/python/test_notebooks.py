@@ -12,6 +12,17 @@ NOTEBOOKS = Path(__file__).resolve().parents[2] / "analysis/notebooks"
 
 LAST = "last = lambda run: run.epochs['full_grad_norm'].iloc[-1]\n"
 CLAIMS = {
+    "a-language-model-in-fp8-and-fp4": """
+assert len(perplexity) == len(recipes) + 3 and perplexity.iloc[0] < 100
+assert change["te/nvfp4, fp32 sums"] > 10 and change.drop("te/nvfp4, fp32 sums").abs().max() < 5
+for name in ("torchao/fp8-rowwise", "deepseek/fp8"):
+    assert 0 < abs(change[f"{name}, h100 sums"] - change[f"{name}, fp32 sums"]) < 5
+assert (worst["operand"] == "weight").all() and worst["layer"].str.endswith("c_proj").all()
+forward = nvfp4.query("product == 'forward'").groupby("operand")["error"]
+assert forward.min()["weight"] > forward.max()["input"]
+lost = tensorwise.nlargest(3, "underflow")
+assert (lost["operand"] == "input").all() and lost["layer"].str.endswith("c_proj").all()
+""",
     "why-bit-centering-works": """
 assert all(b <= a / 16 for a, b in zip([np.pi, *errors], errors))
 sgd, svrg, ours, wide = runs.values()
@@ -77,6 +88,9 @@ def test_a_notebook_computes_what_it_says(path, tmp_path, monkeypatch, request):
     if any("mmread" in cell.source for cell in code):
         pytest.importorskip("scipy")
         monkeypatch.setenv("HALP_DATA_DIR", str(request.getfixturevalue("data_dir")))
+    if any("transformers" in cell.source for cell in code):
+        pytest.importorskip("transformers")
+        monkeypatch.setenv("PYTHONWARNINGS", "ignore:IProgress not found")  # From tqdm's import.
     monkeypatch.setenv("PYTHONPATH", str(Path(halp.__file__).parents[1]))
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # Not the user's own kernels and profile.
         monkeypatch.setenv(name, str(tmp_path))
