@@ -61,6 +61,7 @@ def rounding(program: Path) -> Findings:
     target("Stochastic", "stoc", LARGE, 0.6, is_float)
     target("Stochastic", "stoc", SMALL, 0.2, is_float)
     target("MX to nearest", "near", LARGE, 0.4, lambda name: name.startswith("mx"))
+    target("NVFP4 to nearest", "near", LARGE, 0.4, lambda name: name == "nvfp4")
     return findings
 
 
