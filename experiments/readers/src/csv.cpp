@@ -300,7 +300,7 @@ class CsvTable {
 }  // namespace
 
 ModelColumns read_column_names(TextReader& table, const FileRequest& request) {
-  const Layout layout = CsvTable(table, request, nullptr).layout();
+  const TableLayout layout = CsvTable(table, request, nullptr).layout();
   if (std::set(layout.names.begin(), layout.names.end()).size() < layout.count) return {};
   ModelColumns model{.inputs = layout.features.size(), .label = layout.names[layout.label]};
   for (const std::size_t column : layout.features) model.features.push_back(layout.names[column]);
