@@ -29,6 +29,7 @@ halp_layer(nn
   src/parameters.cpp
   src/pooling.cpp
   src/resnet.cpp
+  src/sparse.cpp
   src/transformer.cpp)
 target_link_libraries(halp_nn PUBLIC halp::numerics)
 # A graph is built once, so that code is not hot, and it takes long to optimise.

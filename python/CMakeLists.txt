@@ -16,6 +16,7 @@ find_package(nanobind REQUIRED CONFIG)
 nanobind_add_module(halp_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
   src/array.cpp
   src/device.cpp
+  src/minimize.cpp
   src/module.cpp
   src/training.cpp)
 target_link_libraries(halp_core PRIVATE halp_sweep)

@@ -41,7 +41,7 @@ def entries(path: str, module: str, name: str, scope: ast.ClassDef | None = None
 
 
 parts = [HEAD]
-for module in ("__init__", "torch", "plot", "report"):
+for module in ("__init__", "torch", "sklearn", "plot", "report"):
     listed = (ROOT / f"python/halp/{module}.py").read_text("utf-8").split("__all__ = [")[1]
     for name in sorted(re.findall(r'"(\w+)"', listed.split("]")[0]), key=lambda x: x[0].isupper()):
         parts += entries(f"halp.{module}".removesuffix(".__init__"), module, name)

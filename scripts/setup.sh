@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # Debian and Ubuntu packages. In a|b, either will do and the first is the one to install.
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
-  libicu-dev libboost-dev libeigen3-dev libtomlplusplus-dev)
+  libicu-dev libboost-dev libeigen3-dev libtomlplusplus-dev libonnx-dev libprotobuf-dev)
 python_packages=(python3-dev python3-venv)
 test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
@@ -23,7 +23,7 @@ test_requirements=("${python_requirements[@]}" 'pytest>=7' pytest-xdist h5py nlt
   ml_dtypes scipy nbclient ipykernel markdown-it-py)
 # The peers that tests compare with. PyTorch brings gigabytes of CUDA libraries with it, so only
 # scripts/test --strict installs these.
-peer_requirements=('torch>=2.4' torchao transformers onnx onnxscript safetensors)
+peer_requirements=('torch>=2.4' torchao transformers onnx onnxscript safetensors scikit-learn)
 lint_requirements=('ruff~=0.17.8' 'mypy~=2.5.0' numpy pandas-stubs matplotlib 'nanobind<4')
 
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)

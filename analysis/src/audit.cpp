@@ -9,7 +9,11 @@
 namespace halp {
 namespace {
 
+/// Whether a batch's tensors are more than a row of inputs and some targets for each example.
+bool is_opaque(const Batch& batch) { return batch.sparse || !batch.extras.empty(); }
+
 std::size_t examples_in(const Batch& batch) {
+  if (is_opaque(batch)) return static_cast<std::size_t>(batch.count);
   return batch.widths.empty() ? batch.inputs.shape()[0] : batch.widths[0];
 }
 
@@ -67,7 +71,7 @@ Deviation audit_delta_passes(const AuditedRun& run, ExactObjective& exact, const
                              std::span<const Batch> batches, double seconds) {
   DeltaPasses passes(run, snapshot);
   const auto upload = [&](const Tensor& x) {
-    return exact.upload(run.problem.engine.values(x), x.shape());
+    return exact.upload(run.engine.values(x), x.shape());
   };
   const auto count = static_cast<double>(batches.size());
   Deviation total;
@@ -87,7 +91,7 @@ Deviation audit_delta_passes(const AuditedRun& run, ExactObjective& exact, const
       exact.add(change, -1.0, before[i]);
       total.norm = std::hypot(total.norm, norm(exact, change));
       total.error =
-          std::hypot(total.error, distance(exact, change, run.problem.engine.values(believed[i])));
+          std::hypot(total.error, distance(exact, change, run.engine.values(believed[i])));
     }
     run.progress(seconds / count / 2);
   }
@@ -99,7 +103,7 @@ struct Costs {
   Costs(const AuditedRun& run, std::span<const Batch> sample)
       : evaluation(evaluation_cost(run, sample)) {
     double weights = 0;
-    for (const auto list : {run.problem.model.parameters(), run.problem.model.buffers()}) {
+    for (const auto list : {run.sum.parameters(), run.sum.buffers()}) {
       for (const Parameter& weight : list) weights += static_cast<double>(weight.shape.size());
     }
     // For each weight: reading three doubles and repeating a step, and two squares in 50 digits.
@@ -136,7 +140,7 @@ std::size_t greatest(std::size_t most, const std::function<bool(std::size_t)>& h
 
 /// The largest sample that fits the time: whole batches, unless not even one fits.
 std::size_t affordable_sample(const AuditedRun& run, double seconds) {
-  const std::span<const Batch> train = run.problem.train;
+  const std::span<const Batch> train = run.sum.batches();
   const auto fits = [&](std::size_t examples) {
     return audit_cost(run, examples).seconds <= seconds;
   };
@@ -157,6 +161,10 @@ std::vector<Batch> first_examples(std::span<const Batch> batches, std::size_t ex
   std::vector<Batch> sample;
   for (std::size_t i = 0; i < batches.size() && examples > 0; ++i) {
     Batch& batch = sample.emplace_back(batches[i]);
+    if (is_opaque(batch)) {
+      examples -= std::min(examples, examples_in(batch));
+      continue;
+    }
     const std::size_t targets = batch.targets.shape()[0];
     const bool padded =
         batch.inputs.contents() == Contents::indices && batch.count != static_cast<double>(targets);
@@ -171,10 +179,10 @@ std::vector<Batch> first_examples(std::span<const Batch> batches, std::size_t ex
 }
 
 Audit audit(const AuditedRun& run, const Snapshot& snapshot, std::size_t examples) {
-  require_fitting(snapshot, run.problem.model);
-  const std::vector<Batch> sample = first_examples(run.problem.train, examples);
+  require_fitting(snapshot, run.sum);
+  const std::vector<Batch> sample = first_examples(run.sum.batches(), examples);
   if (sample.empty()) throw InputError("an audit needs at least one example");
-  const bool stored = count_examples(sample) == count_examples(run.problem.train);
+  const bool stored = count_examples(sample) == count_examples(run.sum.batches());
   const Costs costs(run, sample);
 
   ExactObjective exact(run, make_exact_backend(run.threads));
@@ -201,7 +209,7 @@ Audit audit(const AuditedRun& run, const Snapshot& snapshot, std::size_t example
 }
 
 ExactCost audit_cost(const AuditedRun& run, std::size_t examples) {
-  const std::vector<Batch> sample = first_examples(run.problem.train, examples);
+  const std::vector<Batch> sample = first_examples(run.sum.batches(), examples);
   if (sample.empty()) throw InputError("an audit needs at least one example");
   const Costs costs(run, sample);
   return {costs.evaluation.seconds + costs.rest.seconds + costs.delta_seconds,
@@ -214,7 +222,7 @@ AuditPlan plan_audit(const AuditedRun& run, std::size_t snapshots, const AuditRe
     const double fitting = request.seconds / audit_cost(run, examples).seconds;
     return static_cast<std::size_t>(std::clamp(fitting, 1.0, static_cast<double>(snapshots)));
   };
-  const std::span<const Batch> train = run.problem.train;
+  const std::span<const Batch> train = run.sum.batches();
   std::size_t count = snapshots_that_fit(request.examples.value_or(count_examples(train)));
   if (count < 2 && !request.examples) count = snapshots_that_fit(examples_in(train[0]));
   count = std::min(request.snapshots.value_or(count), snapshots);

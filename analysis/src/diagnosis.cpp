@@ -274,6 +274,22 @@ Grounds judge(Diagnosis& diagnosis, const Trace& trace, const RunSettings& setti
   return grounds;
 }
 
+std::string sentence(std::string text) {
+  if (!text.empty() && text[0] >= 'a' && text[0] <= 'z') text[0] += 'A' - 'a';
+  return text + ".";
+}
+
+/// A run that chose its own steps has found out for itself what limits it.
+void take_certificate(Diagnosis& diagnosis, const Trace& trace, const Progress& progress) {
+  const bool cut_short = trace.limit.empty() || trace.limit == "budget" || trace.limit == "stopped";
+  diagnosis.state = cut_short ? RunState::converging : RunState::stalled;
+  if (trace.limit == "none") diagnosis.state = RunState::converged;
+  if (trace.limit.empty()) diagnosis.state = RunState::undecided;
+  if (progress.measure().size() > 0) measure(diagnosis, progress, false);
+  diagnosis.headline = sentence(trace.limit.empty() ? "the run has not ended" : trace.certificate);
+  if (!trace.work.empty()) diagnosis.notes.push_back(sentence("it took " + trace.work));
+}
+
 }  // namespace
 
 Diagnosis diagnose(const Trace& trace) {
@@ -282,6 +298,10 @@ Diagnosis diagnose(const Trace& trace) {
   Diagnosis diagnosis{describe(settings), trace.live ? "running" : trace.outcome,
                       trace.steps.rows(), trace.epochs.rows(), trace.recenterings.rows()};
   diagnosis.measure = progress.has_gradient() ? "gradient norm" : "training loss";
+  if (settings.text("alpha") == "auto" || settings.text("T") == "auto") {
+    take_certificate(diagnosis, trace, progress);
+    return diagnosis;
+  }
   Grounds grounds;
   if (progress.measure().size() > 0) grounds = judge(diagnosis, trace, settings, progress);
   if (trace.outcome == "diverged") {
@@ -290,6 +310,7 @@ Diagnosis diagnose(const Trace& trace) {
   }
   diagnosis.headline = headline(diagnosis, grounds);
   add_notes(diagnosis, trace, progress, grounds);
+  if (!trace.certificate.empty()) diagnosis.notes.push_back(sentence(trace.certificate));
   return diagnosis;
 }
 

@@ -13,7 +13,7 @@ namespace {
 /// Only a label, since nothing is rounded.
 constexpr Precision fp64{formats::fp64};
 
-std::vector<const Parameter*> weights_of(const Model& model) {
+std::vector<const Parameter*> weights_of(const FiniteSum& model) {
   std::vector<const Parameter*> all;
   for (const Parameter& parameter : model.parameters()) all.push_back(&parameter);
   for (const Parameter& buffer : model.buffers()) all.push_back(&buffer);
@@ -22,7 +22,7 @@ std::vector<const Parameter*> weights_of(const Model& model) {
 
 }  // namespace
 
-void require_fitting(const Snapshot& snapshot, const Model& model) {
+void require_fitting(const Snapshot& snapshot, const FiniteSum& model) {
   const std::vector<const Parameter*> wanted = weights_of(model);
   if (snapshot.tensors.size() != wanted.size()) {
     throw InputError(fmt::format("the snapshot has {} tensors, but the model has {}",
@@ -52,10 +52,10 @@ std::vector<double> batch_weights(std::span<const Batch> batches, const SolverOp
 // Two dry runs tell the cost of a batch from that of the regulariser.
 ExactCost evaluation_cost(const AuditedRun& run, std::span<const Batch> batches) {
   ExactCost cost;
-  const AuditedRun quiet{run.problem, run.options};
+  const AuditedRun quiet(run.engine, run.sum, run.options);
   ExactObjective dry(quiet, make_cost_backend(cost));
   Tensors weights;
-  for (const Parameter* weight : weights_of(run.problem.model)) {
+  for (const Parameter* weight : weights_of(run.sum)) {
     weights.push_back(dry.upload(weight->initial, weight->shape));
   }
   const double before = cost.seconds;
@@ -64,9 +64,12 @@ ExactCost evaluation_cost(const AuditedRun& run, std::span<const Batch> batches)
 
   const double one = std::exchange(cost.seconds, before);
   dry.evaluate(std::array{batches[0], batches[0]}, weights);
+  const auto size = [](const Batch& batch) {
+    return batch.inputs ? static_cast<double>(batch.inputs.size()) : 1;
+  };
   double inputs = 0;
-  for (const Batch& batch : batches) inputs += static_cast<double>(batch.inputs.size());
-  const double further = inputs / static_cast<double>(batches[0].inputs.size()) - 1;
+  for (const Batch& batch : batches) inputs += size(batch);
+  const double further = inputs / size(batches[0]) - 1;
   return {one + further * (cost.seconds - one), cost.bytes};
 }
 
@@ -102,12 +105,12 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
   const auto copy = [&](const Tensor& x) {
     Tensor result = engine_.empty(x.shape(), x.precision(), x.contents());
     std::vector<double> elements(x.size());
-    const int scale = run_.problem.engine.backend().download(x, elements);
+    const int scale = run_.engine.backend().download(x, elements);
     engine_.backend().upload(elements, scale, result);
     return result;
   };
-  const Batch exact{copy(batch.inputs), copy(batch.targets), batch.count, batch.widths};
-  const std::size_t trained = run_.problem.model.parameters().size();
+  const Batch exact = batch.with_tensors(copy);
+  const std::size_t trained = run_.sum.parameters().size();
   const PrecisionPolicy policy = PrecisionPolicy::uniform(fp64);
   pass_.begin(Pass::Kind::plain, policy,
               {.parameters = std::span(weights).first(trained),
@@ -115,7 +118,7 @@ ExactObjective::Value ExactObjective::run_batch(const Batch& batch, const Tensor
                .masks = masks},
               RandomStream());
   PendingScalars pending(engine_.backend());
-  const PendingScore score = run_.problem.model.start(pass_, exact, pending);
+  const PendingScore score = run_.sum.evaluate(pass_, exact, pending, {});
   return {pending.unread()[score.loss.first], {pass_.gradients().begin(), pass_.gradients().end()}};
 }
 
@@ -128,13 +131,24 @@ ExactObjective::Value ExactObjective::evaluate(std::span<const Batch> batches,
       Program::trace([](const Expr& a, const Expr& b) { return a * b; });
   const double lambda = run_.options.penalty();
   Value mean{engine_.zeros({}, fp64), {}};
-  for (std::size_t i = 0; i < run_.problem.model.parameters().size(); ++i) {
-    mean.gradient.push_back(engine_.empty(weights[i].shape(), fp64));
-    engine_.map(multiply, {weights[i], lambda}, {mean.gradient[i]}, {});
-    if (lambda != 0) add(mean.loss, lambda / 2, engine_.total_squares(weights[i]));
+  static const Program weigh = Program::trace([](auto w, auto pull) { return total(w * pull); });
+  std::span<const double> penalties;
+  if (run_.options.automatic) penalties = run_.options.automatic->penalties;
+  for (std::size_t i = 0; i < run_.sum.parameters().size(); ++i) {
+    const Tensor& w = weights[i];
+    const Tensor& pull = mean.gradient.emplace_back(engine_.empty(w.shape(), fp64));
+    if (penalties.empty()) {
+      engine_.map(multiply, {w, lambda}, {pull}, {});
+      if (lambda != 0) add(mean.loss, lambda / 2, engine_.total_squares(w));
+      continue;
+    }
+    engine_.map(multiply, {w, upload(penalties.first(w.size()), w.shape())}, {pull}, {});
+    add(mean.loss, 0.5, number(weigh, {w, pull}));
+    penalties = penalties.subspan(w.size());
   }
   const std::vector<double> counts = batch_weights(batches, run_.options);
-  const RandomStream masks = Schedule(run_.options, run_.problem.train.size()).masks(step);
+  const RandomStream masks =
+      Schedule(run_.options, run_.sum.batches().size()).masks(run_.options.automatic ? 0 : step);
   const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
     const Tensor count = upload({&counts[batch], 1}, {});

@@ -8,7 +8,7 @@ namespace halp {
 using Tensors = std::vector<Tensor>;
 
 /// \throws InputError unless a snapshot holds the model's tensors, in its order and shapes.
-void require_fitting(const Snapshot& snapshot, const Model& model);
+void require_fitting(const Snapshot& snapshot, const FiniteSum& model);
 
 /// What each batch weighs in the run's full gradient: its targets, or in the paper's SVRG and
 /// bit-centred solvers, 1.

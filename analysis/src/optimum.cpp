@@ -73,8 +73,8 @@ struct Point {
 /// The seconds of each kind of work, as ExactCost counts.
 struct Prices {
   Prices(const AuditedRun& run, const Matrix& w)
-      : exact_gradient(evaluation_cost(run, run.problem.train).seconds) {
-    const auto n = static_cast<double>(count_examples(run.problem.train));
+      : exact_gradient(evaluation_cost(run, run.sum.batches()).seconds) {
+    const auto n = static_cast<double>(count_examples(run.sum.batches()));
     const auto d = static_cast<double>(w.rows());
     const auto c = static_cast<double>(w.cols());
     set_up = 1e-9 * (n * d * (10 + 0.04 * d) + 2 * d * d * d);
@@ -351,7 +351,7 @@ class Search {
     ExactObjective exact(run, make_exact_backend(run.threads));
     const auto upload = [&](const Matrix& u) {
       const Matrix w = scale_rows(scales_, u);
-      const auto parameters = run.problem.model.parameters();
+      const auto parameters = run.sum.parameters();
       return Tensors{exact.upload(flatten(w.topRows(w.rows() - 1)), parameters[0].shape),
                      exact.upload(flatten(w.bottomRows(1)), parameters[1].shape)};
     };
@@ -359,7 +359,7 @@ class Search {
     const Tensors rest = upload(low);
     for (std::size_t i = 0; i < weights.size(); ++i) exact.add(weights[i], 1.0, rest[i]);
     const auto [loss, gradient] =
-        exact.evaluate(run.problem.train, weights, prices_.exact_gradient);
+        exact.evaluate(run.sum.batches(), weights, prices_.exact_gradient);
     result_.loss = exact.engine().value(loss);
     return scale_rows(scales_,
                       join(exact.engine().values(gradient[0]), exact.engine().values(gradient[1])));
@@ -454,7 +454,7 @@ double Optimum::distance_error(const Snapshot& snapshot) const {
 
 Optimum find_optimum(const AuditedRun& run, Prediction prediction, const Snapshot& start,
                      double seconds) {
-  require_fitting(start, run.problem.model);
+  require_fitting(start, run.sum);
   const Matrix w = weights_in(start);
   const Prices prices(run, w);
   Allowance allowance{run, seconds};

@@ -18,6 +18,26 @@ struct FirstSnapshot final : Observer {
   std::optional<FlatSnapshot> snapshot;
 };
 
+/// A sum over only some of its batches.
+class Sample final : public FiniteSum {
+ public:
+  Sample(const FiniteSum& whole, std::span<const Batch> batches)
+      : whole_(whole), batches_(batches) {}
+
+  std::span<const Parameter> parameters() const override { return whole_.parameters(); }
+  std::span<const Parameter> buffers() const override { return whole_.buffers(); }
+  std::span<const Batch> batches() const override { return batches_; }
+  std::vector<std::string> layer_names() const override { return whole_.layer_names(); }
+  PendingScore evaluate(Pass& pass, const Batch& batch, PendingScalars& pending,
+                        Wanted wanted) const override {
+    return whole_.evaluate(pass, batch, pending, wanted);
+  }
+
+ private:
+  const FiniteSum& whole_;
+  std::span<const Batch> batches_;
+};
+
 /// Options under which a run begins with a snapshot at the weights that it is given. SGD takes its
 /// own only after an epoch, and the fixed-point solvers would move the weights to a new grid; so
 /// for those, SVRG makes the same passes.
@@ -33,7 +53,7 @@ SolverOptions beginning_with_a_snapshot(SolverOptions options) {
     options.paper = false;
   }
   options.fixed_point.reset();
-  options.on_site = true;
+  options.on_site = !options.automatic;
   options.check_representable = false;
   return options;
 }
@@ -47,8 +67,8 @@ Snapshot repeat_snapshot(const AuditedRun& run, const Snapshot& snapshot,
     start.weights[tensor.name] = {tensor.shape, tensor.center};
   }
   FirstSnapshot first;
-  train({run.problem.engine, run.problem.model, batches, {}},
-        beginning_with_a_snapshot(run.options), std::array<Observer*, 1>{&first}, std::move(start));
+  train(run.engine, Sample(run.sum, batches), beginning_with_a_snapshot(run.options),
+        std::array<Observer*, 1>{&first}, std::move(start));
   if (!first.snapshot) throw std::logic_error("a solver that recentres took no snapshot");
 
   Snapshot result{snapshot.step, first.snapshot->loss};
@@ -68,15 +88,15 @@ Snapshot repeat_snapshot(const AuditedRun& run, const Snapshot& snapshot,
   return result;
 }
 
+// Those of minimize() are in a basis that no snapshot holds.
 bool makes_delta_passes(const SolverOptions& options) {
-  return options.solver.family == Family::bit_centered && !options.fixed_point;
+  return options.solver.family == Family::bit_centered && !options.fixed_point &&
+         !options.automatic;
 }
 
 DeltaPasses::DeltaPasses(const AuditedRun& run, const Snapshot& snapshot)
-    : run_(run),
-      pass_(run.problem.engine),
-      random_(RandomStream(run.options.seed).fork(snapshot.step)) {
-  Engine& engine = run.problem.engine;
+    : run_(run), pass_(run.engine), random_(RandomStream(run.options.seed).fork(snapshot.step)) {
+  Engine& engine = run.engine;
   const PrecisionPolicy& policy = run.options.precision;
   for (const SnapshotTensor& tensor : snapshot.tensors) {
     // To within the centre's last bit, since the fold was rounded.
@@ -92,13 +112,14 @@ DeltaPasses::DeltaPasses(const AuditedRun& run, const Snapshot& snapshot)
 }
 
 std::span<const Tensor> DeltaPasses::gradient_change(const Batch& batch) {
-  const std::size_t trained = run_.problem.model.parameters().size();
+  const std::size_t trained = run_.sum.parameters().size();
   const auto run = [&](Pass::Kind kind, std::span<const Tensor> weights) {
     const PassState state{weights.first(trained), std::span(copies_).first(trained),
                           weights.subspan(trained), std::span(copies_).subspan(trained)};
     random_ = random_.fork(1);
     pass_.begin(kind, run_.options.precision, state, random_, &record_);
-    run_.problem.model.run(pass_, batch);
+    PendingScalars pending(run_.engine.backend());
+    run_.sum.evaluate(pass_, batch, pending, {});
   };
   run(Pass::Kind::center, centers_);
   run(Pass::Kind::delta, deltas_);

@@ -240,6 +240,13 @@ void TraceWriter::on_end(const Summary& summary) {
                             std::string(divergence_names.name(*summary.cause)));
         hdf5::set_attribute(file.root(), "divergence", summary.divergence);
       }
+      if (const auto& certificate = summary.certificate) {
+        hdf5::set_attribute(file.root(), "certificate", certificate->message);
+        hdf5::set_attribute(file.root(), "limit",
+                            std::string(limit_names.name(certificate->limit)));
+        if (certificate->work)
+          hdf5::set_attribute(file.root(), "work", work_text(*certificate->work));
+      }
       hdf5::overwrite_attribute(file.root(), "outcome",
                                 std::string(outcome_names.name(summary.outcome)));
     });

@@ -106,6 +106,11 @@ void read_outcome(hid_t file, Trace& trace) {
     if (H5Aexists(file, "divergence_cause") > 0) {
       trace.divergence_cause = hdf5::text_attribute(file, "divergence_cause");
     }
+    for (const auto& [name, text] : {std::pair{"certificate", &trace.certificate},
+                                     {"limit", &trace.limit},
+                                     {"work", &trace.work}}) {
+      if (H5Aexists(file, name) > 0) *text = hdf5::text_attribute(file, name);
+    }
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     // HDF5 does not order the writing of attributes, so a run's end may be only half there.
   }
@@ -232,6 +237,11 @@ Trace make_trace(const TraceRows& rows, std::string config, const Summary& summa
   Trace trace{trace_schema_version, std::move(config),
               std::string(outcome_names.name(summary.outcome)), summary.divergence,
               std::string(summary.cause ? divergence_names.name(*summary.cause) : "")};
+  if (const auto& certificate = summary.certificate) {
+    trace.limit = limit_names.name(certificate->limit);
+    trace.certificate = certificate->message;
+    if (certificate->work) trace.work = work_text(*certificate->work);
+  }
   trace.names.assign(rows.names().begin(), rows.names().end());
   for (const auto& [path, whole, values] : rows.columns()) {
     Table& table = path.starts_with("epochs/")  ? trace.epochs

@@ -15,6 +15,12 @@ bool ends_in(const Shape& shape, std::size_t size) {
   return product == size;
 }
 
+Value transposed(Pass& pass, const Value& x) {
+  const Shape shape{x.shape()[1], x.shape()[0]};
+  if (shape[0] == 1 || shape[1] == 1) return x.reshaped(shape);
+  return pass.swap_axes(x.reshaped({shape[1], shape[0], 1})).reshaped(shape);
+}
+
 }  // namespace
 
 Linear::Linear(const std::string& name, Parameters& parameters, const Shape& example,
@@ -33,7 +39,17 @@ Linear::Linear(const std::string& name, Parameters& parameters, const Shape& exa
   bias_ = parameters.add(name + ".bias", {outputs}, parameters.fan_in_uniform(outputs, inputs_));
 }
 
+void Linear::expect_sparse(Pass& pass, const Coordinates& places) {
+  expected_ = {{}, pass.input(places.rows), pass.input(places.columns), places.height, inputs_};
+}
+
 Value Linear::output(Pass& pass, const Value& x) {
+  sparse_x_ = std::exchange(expected_, {});
+  if (sparse_x_) {
+    sparse_x_->nonzeros = x;
+    const Value product = matmul(pass, *sparse_x_, transposed(pass, pass.parameter(weight_)));
+    return pass.map(kernels::add(), {product, pass.parameter(bias_)});
+  }
   if (!ends_in(x.shape(), inputs_)) {
     throw InputError(fmt::format("{} takes examples of {} numbers, not a batch of shape {}", name(),
                                  inputs_, x.shape().text()));
@@ -47,7 +63,8 @@ Value Linear::output(Pass& pass, const Value& x) {
 Value Linear::input_gradient(Pass& pass, const Value& dy) {
   const Value x = std::exchange(x_, {});
   // dW = dyᵀ·x, db = Σ dy
-  pass.add_gradient(weight_, pass.matmul(dy, x, {.a = true}));
+  pass.add_gradient(weight_, sparse_x_ ? transposed(pass, matmul(pass, sparse_x_->transposed(), dy))
+                                       : pass.matmul(dy, x, {.a = true}));
   pass.add_gradient(bias_, pass.map(kernels::sum_rows(), {dy}));
   // dx = dy·W
   return x.moves() ? pass.matmul(dy, pass.parameter(weight_)).reshaped(input_shape_) : Value();

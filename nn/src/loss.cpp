@@ -2,6 +2,17 @@
 
 namespace halp {
 
+Batch Batch::with_tensors(const std::function<Tensor(const Tensor&)>& replace) const {
+  Batch result = *this;
+  std::vector all{&result.inputs, &result.targets};
+  if (result.sparse) all.insert(all.end(), {&result.sparse->rows, &result.sparse->columns});
+  for (Tensor& extra : result.extras) all.push_back(&extra);
+  for (Tensor* tensor : all) {
+    if (*tensor) *tensor = replace(*tensor);
+  }
+  return result;
+}
+
 Loss::Result CrossEntropy::compare(Pass& pass, const Value& output, const Batch& batch) const {
   // loss = Σ (log Σe^z - z[label]) / count, dz = (softmax z - onehot) / count
   const Kernel& kernel = Kernel::once([](auto z, auto label, auto count) {

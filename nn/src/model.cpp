@@ -7,6 +7,7 @@
 
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
+#include "halp/nn/linear.hpp"
 
 namespace halp {
 
@@ -15,6 +16,21 @@ std::vector<std::string> Model::layer_names() const {
   network_.list_names(names);
   names.emplace_back(loss_layer);
   return names;
+}
+
+std::optional<std::size_t> Model::linear_parameter() const {
+  const auto* first = dynamic_cast<const Linear*>(network_.front());
+  if (first == nullptr || !first->weight().trained) return std::nullopt;
+  return first->weight().index;
+}
+
+Value Model::forward(Pass& pass, const Batch& batch) {
+  if (batch.sparse) {
+    auto* first = dynamic_cast<Linear*>(network_.front());
+    if (first == nullptr) throw InputError("sparse examples need a Linear layer to come first");
+    first->expect_sparse(pass, *batch.sparse);
+  }
+  return network_.forward(pass, pass.input(batch.inputs));
 }
 
 Score Model::run(Pass& pass, const Batch& batch, Wanted wanted) {
@@ -26,7 +42,7 @@ PendingScore Model::start(Pass& pass, const Batch& batch, PendingScalars& pendin
   const DefaultFloatEnvironment environment;
   pass.set_widths(batch.widths);
   pass.set_differentiates(wanted.gradients);
-  const Value output = network_.forward(pass, pass.input(batch.inputs));
+  const Value output = forward(pass, batch);
   const auto [loss, gradient] = loss_->compare(pass, output, batch);
   if (wanted.gradients) network_.backward(pass, pass.scale_gradient(gradient));
   pass.enter("output", Role::activation);
@@ -42,7 +58,7 @@ Tensor Model::output(Pass& pass, const Batch& batch) {
   const DefaultFloatEnvironment environment;
   pass.set_widths(batch.widths);
   pass.set_differentiates(false);
-  return pass.current(network_.forward(pass, pass.input(batch.inputs)));
+  return pass.current(forward(pass, batch));
 }
 
 void require_layer(std::string_view prefix, std::span<const std::string> names) {

@@ -144,7 +144,11 @@ Tensor Pass::center(const Value& value) {
   // Rounding examples anew reads no more memory than fetching a cached copy would.
   Tensor& rounded = memo(value).center;
   if (!rounded) {
-    rounded = engine_.convert(value.given_, value.working_, {"input", "data", site().random});
+    const Site store{"input", "data", site().random};
+    // Examples that come with a scale were rounded beforehand.
+    const bool ready =
+        value.given_.precision() == value.working_ && value.working_.scaling != Scaling::none;
+    rounded = ready ? value.given_ : engine_.convert(value.given_, value.working_, store);
   }
   return rounded.reshaped(value.shape_);
 }

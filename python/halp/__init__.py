@@ -2,7 +2,8 @@
 
 `round` and `matmul` emulate number formats on arrays, and `array` runs any NumPy algorithm in one.
 `train` runs a solver and `sweep` many, and `load_trace` and `load_sweep` read what runs left.
-`halp.plot` draws those, and `halp.torch` rounds inside PyTorch models.
+`minimize` solves your own objective, and `halp.sklearn` has estimators on top of it.
+`halp.plot` draws traces, and `halp.torch` rounds inside PyTorch models.
 """
 
 # An interpreter with an OpenSSL of its own, as conda's has, must load that before _core can bring
@@ -17,6 +18,7 @@ from ._arithmetic import FormatInfo, format_info, matmul, round
 from ._array import Array, Flags, array
 from ._codes import decode, encode, nextafter, ulp
 from ._core import InputError, __version__
+from ._minimize import MinimizeResult, minimize
 from ._module import export_onnx
 from ._seeds import seed
 from ._sweep import Sweep, load_sweep
@@ -31,6 +33,7 @@ __all__ = [
     "Flags",
     "FormatInfo",
     "InputError",
+    "MinimizeResult",
     "Run",
     "Snapshot",
     "Sweep",
@@ -44,6 +47,7 @@ __all__ = [
     "load_sweep",
     "load_trace",
     "matmul",
+    "minimize",
     "nextafter",
     "round",
     "seed",
@@ -54,11 +58,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import plot as plot
+    from . import sklearn as sklearn
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        """matplotlib and PyTorch are slow to import, so these two wait until they are used."""
-        if name in ("plot", "torch"):
+        """What these three need is slow to import, so they wait until they are used."""
+        if name in ("plot", "sklearn", "torch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

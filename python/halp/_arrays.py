@@ -144,6 +144,18 @@ def dense(array: Array, dtype: DTypeLike | None = None) -> Array:
     return result if result.flags.aligned else result.copy()
 
 
+def sparse_rows(x: Any, name: str) -> tuple[Array, Array, Array]:
+    """A SciPy matrix's nonzeros, where each row's begin, and their columns, all as float64."""
+    if x.ndim != 2:
+        raise InputError(f"{name} is a sparse array of the shape {x.shape}, but must be a matrix")
+    rows = x.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()  # The caller's matrix stays as it is.
+        rows.sum_duplicates()
+    nonzeros = dense(to_carrier(rows.data, name), np.float64)
+    return nonzeros, rows.indptr.astype(np.float64), rows.indices.astype(np.float64)
+
+
 @default_float_environment
 def like(x: Any, values: Array, what: str, remedy: str = _WIDEN) -> Any:
     """The values in the container and the dtype of x, or for integers in float64."""

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -138,17 +138,28 @@ class Summation:
 class Predictor:
     def predict(self, weights: _Arrays, examples: _Array, /) -> tuple[_Array, list[int]]: ...
 
+_Examples: TypeAlias = tuple[_Array, _Array, tuple[_Array, _Array, int] | None]
 _Layout: TypeAlias = tuple[str, list[int], list[int], list[int], list[str]]
 
 def keywords() -> list[tuple[str, str, object, str]]: ...
 def train(
     options: dict[bytes, bytes | bool | None],
     exported: bytes | None,
-    training: tuple[_Array, _Array] | None,
-    test: tuple[_Array, _Array] | None,
+    training: _Examples | None,
+    test: _Examples | None,
     warn: Callable[[str], object],
     on_epoch: Callable[[dict[str, float]], object] | None,
 ) -> tuple[int, _Arrays, _Arrays, list[_Layout], Predictor, _TraceParts | None]: ...
+def minimize(
+    operations: Sequence[tuple[str, Sequence[int], Sequence[float]]],
+    arrays: Sequence[tuple[Sequence[int], _Array, bool, bool, _Array, _Array]],
+    parameters: Sequence[tuple[str, Sequence[int], _Array]],
+    examples: int,
+    linear: bool,
+    penalties: _Array,
+    settings: dict[str, Any],
+    /,
+) -> tuple[dict[str, Any], list[dict[str, float]], _TraceParts]: ...
 def batch_size(options: dict[bytes, bytes | bool | None], /) -> int: ...
 def probe(content: bytes, x: _Array, dy: _Array, /) -> tuple[_Array, _Array, _Arrays, _Arrays]: ...
 def sweep(toml: bytes, out: bytes, command: list[bytes], jobs: int, threads: int, /) -> None: ...

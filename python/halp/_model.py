@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, dense, to_carrier
+from ._arrays import Array, dense, is_sparse, to_carrier
 from ._core import InputError
 
 
@@ -33,9 +33,13 @@ class TrainedModel:
             key: (state[x] if isinstance(x, str) else x).copy() for key, x in self.sources.items()
         }
 
-    def predict(self, weights: dict[str, Array], examples: object) -> Array:
+    def predict(self, weights: dict[str, Array], examples: Any) -> Array:
         if self.predictor is None:
             raise InputError("a run that was pickled cannot predict, but it has its state_dict()")
+        if is_sparse(examples):  # Only so many rows are dense at a time.
+            rows, step = examples.tocsr(), max(2**22 // max(examples.shape[1], 1), 1)
+            parts = (rows[i : i + step].toarray() for i in range(0, max(rows.shape[0], 1), step))
+            return np.concatenate([self.predict(weights, part) for part in parts])
         held = {name: dense(values, np.float64) for name, values in weights.items()}
         outputs, dims = self.predictor.predict(held, dense(to_carrier(examples, "X")))
         return outputs.reshape(dims)

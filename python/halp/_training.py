@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, default_float_environment, dense, to_carrier
+from ._arrays import Array, default_float_environment, dense, is_sparse, sparse_rows, to_carrier
 from ._core import InputError
 from ._keywords import with_keywords
 from ._model import TrainedModel
@@ -39,6 +39,7 @@ def train(
             [examples, features], or for images [examples, height, width, channels]. y holds
             classes counted from 0, or for `linreg` numbers. For a `model` of your own, which is an
             ONNX file or a `torch.nn.Module`, X and y are laid out as it and its `loss` take them.
+            For `logreg`, `linreg` and `mlp`, X may be a SciPy sparse matrix.
         test_data: With a file or a pair, another that is evaluated after each epoch.
         trace: Where to keep the HDF5 trace.
         on_epoch: Called after each epoch with its row of `Trace.epochs`.
@@ -91,30 +92,41 @@ def train(
     return run
 
 
-def _examples(pair: object, name: str, as_given: bool) -> tuple[Array, Array]:
+def _examples(
+    pair: object, name: str, as_given: bool
+) -> tuple[Array, Array, tuple[Array, Array, int] | None]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"{name} must be a pair (X, y)")
-    inputs, targets = to_carrier(pair[0], f"X of {name}"), to_carrier(pair[1], f"y of {name}")
+    targets = to_carrier(pair[1], f"y of {name}")
+    if is_sparse(pair[0]) and not as_given:
+        nonzeros, starts, columns = sparse_rows(pair[0], f"X of {name}")
+        examples, features = pair[0].shape
+        return nonzeros, _one_each(targets, examples, name), (starts, columns, features)
+    inputs = to_carrier(pair[0], f"X of {name}")
     if as_given:
         if inputs.ndim == 0 or inputs.shape[:1] != targets.shape[:1] or 0 in targets.shape[1:]:
             raise InputError(
                 f"X and y of {name} have the shapes {inputs.shape} and {targets.shape}, but the "
                 "first axis of both must count the examples"
             )
-        return dense(inputs), dense(targets, np.float64)
+        return dense(inputs), dense(targets, np.float64), None
     if not 2 <= inputs.ndim <= 4:
         raise InputError(
             f"X of {name} has the shape {inputs.shape}, but must be [examples, features] or "
             "[examples, height, width, channels]"
         )
-    if targets.shape not in ((len(inputs),), (len(inputs), 1)):
-        raise InputError(
-            f"y of {name} has the shape {targets.shape}, but must have one target for each of the "
-            f"{len(inputs)} examples in X"
-        )
     if inputs.ndim == 3:
         inputs = inputs[..., np.newaxis]
-    return dense(inputs), dense(targets.ravel(), np.float64)
+    return dense(inputs), _one_each(targets, len(inputs), name), None
+
+
+def _one_each(targets: Array, examples: int, name: str) -> Array:
+    if targets.shape not in ((examples,), (examples, 1)):
+        raise InputError(
+            f"y of {name} has the shape {targets.shape}, but must have one target for each of the "
+            f"{examples} examples in X"
+        )
+    return dense(targets.ravel(), np.float64)
 
 
 @default_float_environment

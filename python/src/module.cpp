@@ -6,6 +6,7 @@
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
+#include "minimize.hpp"
 #include "run/reports.hpp"
 #include "support/staged_file.hpp"
 #include "sweep/summary.hpp"
@@ -126,6 +127,7 @@ void define(nb::module_& module) {
   define_device(module);
   define_array(module);
   define_training(module);
+  define_minimize(module);
   module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
     write_file(string_of(path), string_of(content));
   });

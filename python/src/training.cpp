@@ -1,14 +1,14 @@
 #include "training.hpp"
 
 #include <fmt/format.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-
-#include <chrono>
 
 #include "halp/emu/error.hpp"
 #include "halp/experiments/predictor.hpp"
 #include "halp/experiments/run.hpp"
+#include "interpreter.hpp"
 #include "sweep/one_run.hpp"
 #include "sweep/run_sweep.hpp"
 
@@ -17,7 +17,10 @@ using namespace nb::literals;
 namespace halp::python {
 namespace {
 
-using Examples = std::pair<Dense<nb::ro>, Dense<const double>>;
+/// Of a sparse matrix: where each row starts, the column of each nonzero, and the width.
+using Pattern = std::tuple<Dense<const double>, Dense<const double>, std::size_t>;
+/// The inputs, or their nonzeros; the targets; and any pattern.
+using Examples = std::tuple<Dense<nb::ro>, Dense<const double>, std::optional<Pattern>>;
 
 Shape shape_of(const Dense<const double>& array) {
   Shape shape = std::array<Shape, 5>{{{}, {1}, {1, 1}, {1, 1, 1}, {1, 1, 1, 1}}}.at(array.ndim());
@@ -45,61 +48,32 @@ Predictor::Numbers numbers_of(const Dense<nb::ro>& inputs) {
 }
 
 ExampleArrays arrays_of(const Examples& examples) {
-  return {numbers_of(examples.first), span_of<const double>(examples.second)};
+  const auto& [inputs, targets, pattern] = examples;
+  ExampleArrays arrays{numbers_of(inputs), span_of<const double>(targets)};
+  if (pattern) {
+    arrays.row_starts = span_of<const double>(std::get<0>(*pattern));
+    arrays.columns = span_of<const double>(std::get<1>(*pattern));
+  }
+  return arrays;
 }
 
 std::optional<ArrayData> array_data(const std::optional<Examples>& training,
                                     const std::optional<Examples>& test) {
   if (!training) return std::nullopt;
-  const auto common = [&](auto Examples::*part, const char* what) {
-    const Shape shape = entry_shape(*training.*part);
-    if (!test || entry_shape(*test.*part) == shape) return shape;
+  const auto common = [&](Shape (*shape_in)(const Examples&), const char* what) {
+    const Shape shape = shape_in(*training);
+    if (!test || shape_in(*test) == shape) return shape;
     throw InputError(fmt::format("a test {0} has the shape {1}, but a training {0} {2}", what,
-                                 entry_shape(*test.*part).text(), shape.text()));
+                                 shape_in(*test).text(), shape.text()));
   };
-  return ArrayData{common(&Examples::first, "example"), arrays_of(*training),
-                   test ? arrays_of(*test) : ExampleArrays(), common(&Examples::second, "target")};
+  const auto example = [](const Examples& examples) {
+    const auto& [inputs, targets, pattern] = examples;
+    return pattern ? Shape{std::get<2>(*pattern)} : entry_shape(inputs);
+  };
+  const auto target = [](const Examples& examples) { return entry_shape(std::get<1>(examples)); };
+  return ArrayData{common(example, "example"), arrays_of(*training),
+                   test ? arrays_of(*test) : ExampleArrays(), common(target, "target")};
 }
-
-/// Calls into Python from a run. The first exception stops the run, and waits for its files to
-/// close. The run has the default floating-point state, and the calls have the caller's.
-class Interpreter : public RunObserver {
- public:
-  template <class Function>
-  void call(const Function& function) {
-    if (error_) return;
-    const nb::gil_scoped_acquire locked;
-    environment_.reset();
-    try {
-      function();
-    } catch (...) {
-      error_ = std::current_exception();
-    }
-    environment_.emplace();
-  }
-
-  /// Runs the signal handlers. Taking the GIL from a busy thread costs 5 ms, so this is done
-  /// seldom.
-  bool should_stop() override {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - last_look_ > std::chrono::milliseconds(100)) {
-      last_look_ = now;
-      call([] {
-        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      });
-    }
-    return static_cast<bool>(error_);
-  }
-
-  void raise_any_error() const {
-    if (error_) std::rethrow_exception(error_);
-  }
-
- private:
-  std::optional<DefaultFloatEnvironment> environment_{std::in_place};
-  std::exception_ptr error_;
-  std::chrono::steady_clock::time_point last_look_{};
-};
 
 struct Callbacks final : Interpreter {
   void on_loaded(const Experiment& experiment) override {
@@ -247,6 +221,7 @@ nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& e
   if (exported) {
     spec.model = "module";
     spec.onnx = exported_module(*exported);
+    if (spec.output.watch.snapshots) spec.onnx_bytes = string_of(*exported);
   }
   spec.data.arrays = array_data(training, test);
   if (training) spec.data.name = "arrays";

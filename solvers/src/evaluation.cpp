@@ -31,7 +31,8 @@ Score score_on(std::span<const Batch> batches, Objective& objective, const Tenso
   return sum;
 }
 
-/// The norm of the regularised objective's gradient at w, wholly in fp64.
+}  // namespace
+
 double exact_gradient_norm(Objective& objective, const Tensors& w) {
   const StorageRule fp64(formats::fp64);
   const Tensors exact = objective.tensors().convert(w, fp64, "value");
@@ -43,15 +44,12 @@ double exact_gradient_norm(Objective& objective, const Tensors& w) {
   return std::sqrt(objective.squared_norm(gradient, objective.options().penalty(), exact));
 }
 
-}  // namespace
-
-void evaluate_epoch(Objective& objective, const Solver& solver, EpochEvent& event) {
+void evaluate_scores(Objective& objective, const Tensors& w, const PrecisionPolicy& policy,
+                     EpochEvent& event) {
   const FiniteSum& sum = objective.sum();
   const SolverOptions& options = objective.options();
-  const Tensors w = solver.weights();
   const auto score = [&](std::span<const Batch> batches, Use use) {
-    return score_on(batches, objective, w, solver.evaluation_policy(),
-                    objective.schedule().random(use, event.epoch));
+    return score_on(batches, objective, w, policy, objective.schedule().random(use, event.epoch));
   };
   if (!sum.test_batches().empty()) {
     const Score test = score(sum.test_batches(), Use::evaluation);
@@ -61,7 +59,15 @@ void evaluate_epoch(Objective& objective, const Solver& solver, EpochEvent& even
   if (options.train_accuracy) {
     event.train_accuracy = score(sum.batches(), Use::training_evaluation).accuracy;
   }
-  if (options.full_gradient_norm) event.full_grad_norm = exact_gradient_norm(objective, w);
+}
+
+void evaluate_epoch(Objective& objective, const Solver& solver, EpochEvent& event) {
+  const Tensors w = solver.weights();
+  evaluate_scores(objective, w, solver.evaluation_policy(), event);
+  const SolverOptions& options = objective.options();
+  if (options.full_gradient_norm || options.tolerance) {
+    event.full_grad_norm = exact_gradient_norm(objective, w);
+  }
 }
 
 }  // namespace halp

@@ -14,21 +14,6 @@ namespace {
 /// Watching a step's layers can cost as much as ten batches, and so 2.5% of this many.
 constexpr std::size_t batches_between_layers = 400;
 
-Watch watch_of(std::span<Observer* const> observers) {
-  Watch all;
-  std::size_t every = 0;
-  for (const Observer* observer : observers) {
-    const Watch watch = observer->watch();
-    if (watch.every == 0) throw InputError("snapshots and budgets cannot be 0 periods apart");
-    all.snapshots |= watch.snapshots;
-    all.error_budget |= watch.error_budget;
-    all.statistics |= watch.statistics || watch.snapshots || watch.error_budget;
-    if (watch.snapshots || watch.error_budget) every = std::gcd(every, watch.every);
-  }
-  all.every = std::max<std::size_t>(every, 1);
-  return all;
-}
-
 void measure_fold(TensorStatistics& row, std::span<const double> old_center,
                   std::span<const double> delta, std::span<const double> center) {
   double squares = 0;
@@ -51,10 +36,25 @@ std::vector<double> end_to_end(const HostTensors& tensors) {
 
 }  // namespace
 
+Watch combined_watch(std::span<Observer* const> observers) {
+  Watch all;
+  std::size_t every = 0;
+  for (const Observer* observer : observers) {
+    const Watch watch = observer->watch();
+    if (watch.every == 0) throw InputError("snapshots and budgets cannot be 0 periods apart");
+    all.snapshots |= watch.snapshots;
+    all.error_budget |= watch.error_budget;
+    all.statistics |= watch.statistics || watch.snapshots || watch.error_budget;
+    if (watch.snapshots || watch.error_budget) every = std::gcd(every, watch.every);
+  }
+  all.every = std::max<std::size_t>(every, 1);
+  return all;
+}
+
 Monitor::Monitor(Objective& objective, Solver& solver)
     : objective_(objective),
       solver_(solver),
-      watch_(watch_of(objective.observers().all())),
+      watch_(combined_watch(objective.observers().all())),
       recenters_(objective.options().solver.recenters),
       period_(recenters_ ? objective.schedule().period() : objective.schedule().batches()),
       stores_(objective.engine()) {

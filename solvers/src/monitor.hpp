@@ -8,6 +8,9 @@
 
 namespace halp {
 
+/// All that any of the observers wants measured.
+Watch combined_watch(std::span<Observer* const> observers);
+
 class Monitor {
  public:
   Monitor(Objective& objective, Solver& solver);

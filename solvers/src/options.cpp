@@ -156,6 +156,32 @@ void require_valid_schedule(const SolverOptions& options) {
   }
 }
 
+void require_valid(const Automatic& automatic, const SolverOptions& options) {
+  if (options.solver.make != make_bc_svrg) {
+    throw InputError(fmt::format("an automatic step or period is for the solver halp, not for {}",
+                                 options.solver.name));
+  }
+  const PrecisionPolicy& policy = options.precision;
+  for (const auto& [given, what] : std::initializer_list<std::pair<bool, const char*>>{
+           {policy.center != formats::fp64, "centre but one in fp64"},
+           {policy.scaling == Scaling::none, "tensors without scales, as its moves shrink"},
+           {policy.delta_rule != DeltaRule::stable, "delta rule but the stable one"},
+           {options.paper || options.fixed_point, "fixed-point form, nor the paper's numerics"},
+           {options.momentum != 0, "momentum but its own"},
+           {options.update_rule || options.optimizer != Optimizer::momentum, "other optimizer"},
+           {options.clip_grad_norm.has_value(), "clipping of gradients"},
+           {options.on_site, "centres that are computed on site"},
+           {!options.lr_milestones.empty() || options.warmup_steps > 0 ||
+                options.lr_schedule != LrSchedule::constant,
+            "schedule for the learning rate"}}) {
+    if (given) throw InputError(fmt::format("an automatic step or period takes no {}", what));
+  }
+  if (automatic.step) require(*automatic.step > 0, "the step", *automatic.step, "positive");
+  const double relative = automatic.relative_tolerance;
+  require(relative >= 0, "the relative tolerance", relative, "not negative");
+  for (const double x : automatic.penalties) require(x >= 0, "a penalty", x, "not negative");
+}
+
 }  // namespace
 
 bool has_fixed_point_form(const NamedSolver& solver) {
@@ -204,6 +230,10 @@ void require_valid(const SolverOptions& options) {
   if (const auto limit = options.clip_grad_norm) {
     require(*limit > 0, "clip_grad_norm", *limit, "positive");
   }
+  if (const auto tolerance = options.tolerance) {
+    require(*tolerance >= 0, "tolerance", *tolerance, "not negative");
+  }
+  if (options.automatic) require_valid(*options.automatic, options);
   require_valid_schedule(options);
   if (options.fixed_point) require_valid(*options.fixed_point, options);
   if (options.loss_scaling) require_valid(*options.loss_scaling, options);

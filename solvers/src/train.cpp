@@ -5,11 +5,13 @@
 #include <chrono>
 #include <cmath>
 
+#include "automatic/certificate.hpp"
 #include "built_in.hpp"
 #include "clamping.hpp"
 #include "evaluation.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
+#include "halp/solvers/minimize.hpp"
 #include "monitor.hpp"
 #include "save_state.hpp"
 
@@ -53,11 +55,17 @@ class Run {
     try {
       std::size_t epoch = epoch_.epoch = summary_.steps / objective_.schedule().batches();
       if (inputs_fit()) {
-        while (epoch < objective_.options().epochs && run_epoch(epoch)) ++epoch;
+        // A run that is resumed may have met its tolerance already.
+        if (epoch > 0 && objective_.options().tolerance) {
+          certify(exact_gradient_norm(objective_, solver_->weights()));
+        }
+        while (epoch < objective_.options().epochs && !meets_tolerance() && run_epoch(epoch))
+          ++epoch;
       }
     } catch (const ObserverList::Stop&) {
       if (report_steps()) summary_.outcome = Outcome::stopped;
     }
+    if (summary_.outcome != Outcome::finished) summary_.certificate.reset();
     if (summary_.outcome == Outcome::diverged) monitor_.after_divergence(summary_.steps);
     summary_.checks_passed = objective_.engine().checks_passed() - checks_before;
     const Tensors weights = solver_->weights();
@@ -73,6 +81,14 @@ class Run {
   }
 
  private:
+  void certify(double norm) {
+    summary_.certificate = automatic::certificate_for(norm, objective_.options().tolerance.value(),
+                                                      {Limit::budget, "the epochs ran out"});
+  }
+  bool meets_tolerance() const {
+    return summary_.certificate && summary_.certificate->limit == Limit::none;
+  }
+
   // Each bool here is whether the run goes on.
 
   bool inputs_fit() {
@@ -98,6 +114,7 @@ class Run {
     if (sound) monitor_.after_epoch(summary_.steps);
     if (sound) offer_state(event);
     summary_.last_epoch = event;
+    if (objective_.options().tolerance) certify(event.full_grad_norm.value());
     observers_.notify(&Observer::on_epoch, event);
     return sound;
   }
@@ -224,9 +241,7 @@ class Run {
 
 }  // namespace
 
-Summary train(Engine& engine, const FiniteSum& sum, const SolverOptions& options,
-              std::span<Observer* const> observers, Start start) {
-  const DefaultFloatEnvironment environment;
+void require_valid(const SolverOptions& options, const FiniteSum& sum) {
   require_valid(options);
   if (sum.batches().empty()) throw InputError("there are no training batches");
   for (const Batch& batch : sum.batches()) {
@@ -234,6 +249,18 @@ Summary train(Engine& engine, const FiniteSum& sum, const SolverOptions& options
   }
   const std::vector<std::string> names = sum.layer_names();
   for (const LayerPrecision& row : options.precision.layers) require_layer(row.layers, names);
+}
+
+Summary train(Engine& engine, const FiniteSum& sum, const SolverOptions& options,
+              std::span<Observer* const> observers, Start start) {
+  const DefaultFloatEnvironment environment;
+  if (options.automatic) {
+    if (std::holds_alternative<SolverState>(start)) {
+      throw InputError("a run with an automatic step or period cannot be resumed");
+    }
+    return minimize(engine, sum, options, observers, std::get_if<WarmStart>(&start)).summary;
+  }
+  require_valid(options, sum);
   engine.backend().take_overflow();  // What went before is no fault of this run.
   Run run(engine, sum, options, ObserverList(observers), start);
   start = {};  // The cache may need its memory.

@@ -386,7 +386,7 @@ def test_other_data_are_refused(halp, train, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"dataset": "arrays"}, "arrays in memory"),
+        ({"dataset": "arrays"}, "took its data from memory"),
         ({"version": "9.0", "warp": 3}, "made by halp 9.0, cannot be rebuilt"),
         ({"train_size": 60}, "train_size was 60, but comes out as 50"),
         ({"model": "mlp"}, "the snapshot has 2 tensors, but the model has 6"),

@@ -165,6 +165,8 @@ def reader(halp, commands, stand_ins, tmp_path, monkeypatch):
 def test_a_page_can_be_followed(reader, name):
     if "import torch" in manual.read(name).text:
         pytest.importorskip("torch")
+    if "halp.sklearn import" in manual.read(name).text:
+        pytest.importorskip("sklearn", minversion="1.6")
     reader.follow(manual.read(name))
 
 

@@ -46,6 +46,13 @@ eight, four, often = harder.values()
 assert (eight.config["T"], often.config["T"]) == (500, 50)
 assert last(four) > 100 * last(eight) and 1 / 3 < last(often) / last(eight) < 3
 """,
+    "bits-and-conditioning": """
+solved = plain.notna().sum()
+assert solved.is_monotonic_decreasing and solved["fp16"] > solved["e2m1fn"]
+assert whitened.notna().all(axis=None) and (whitened[1e8:].max() < 1.5 * whitened[1e4:].min()).all()
+assert table[["fp16", "e4m3"]].notna().all(axis=None)
+assert (table["e4m3"] < table["no narrow loop"]).all()
+""",
     "diagnosing-a-stalled-run": """
 remedies = [[(f.cause, f.flags) for f in run.diagnosis.findings] for run in (first, second, third)]
 assert remedies == [
@@ -85,6 +92,8 @@ def test_a_notebook_computes_what_it_says(path, tmp_path, monkeypatch, request):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code), "clear the outputs"
 
+    if any("sklearn" in cell.source for cell in code):
+        pytest.importorskip("sklearn")
     if any("mmread" in cell.source for cell in code):
         pytest.importorskip("scipy")
         monkeypatch.setenv("HALP_DATA_DIR", str(request.getfixturevalue("data_dir")))

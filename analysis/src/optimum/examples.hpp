@@ -13,14 +13,14 @@ namespace halp::dense {
 /// The training set, as one matrix X with a column D·x for each example.
 class Examples {
  public:
-  Examples(const AuditedRun& run, Index rows) : engine_(run.problem.engine), rows_(rows) {
-    const std::vector<double> weights = batch_weights(run.problem.train, run.options);
+  Examples(const AuditedRun& run, Index rows) : engine_(run.engine), rows_(rows) {
+    const std::vector<double> weights = batch_weights(run.sum.batches(), run.options);
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     std::vector<double> piece;
     Vector sizes = Vector::Zero(rows);  // Each feature's root mean square.
     sizes[rows - 1] = 1;
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      const Batch& batch = run.problem.train[i];
+      const Batch& batch = run.sum.batches()[i];
       const std::vector<double> inputs = engine_.values(batch.inputs);
       const Matrix features = View(inputs.data(), rows - 1, index(inputs.size()) / (rows - 1));
       for (Index j = 0; j < rows - 1; ++j) {

@@ -8,6 +8,7 @@
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "halp/emu/error.hpp"
+#include "run/objective_run.hpp"
 #include "run/record.hpp"
 #include "support/available_memory.hpp"
 #include "support/progress.hpp"
@@ -141,17 +142,28 @@ Status audit_command(std::span<const std::string> arguments) {
         "first recentering or, for SGD, the end of an epoch",
         flags->trace.string()));
   }
-  const std::unique_ptr<Experiment> experiment =
-      rebuild_run(trace.config, flags->data_directory, flags->trace.parent_path(), flags->threads);
-  const RunSpec& config = experiment->config();
-  AuditedRun run{experiment->problem(), config.solver, flags->threads};
-  AuditReport report{.train_size = experiment->data().train_size,
-                     .snapshots = snapshots,
-                     .weight_decay = config.solver.penalty()};
+  std::unique_ptr<RebuiltObjective> objective;
+  std::unique_ptr<Experiment> experiment;
+  if (is_objective_run(trace.config)) {
+    objective =
+        rebuild_objective(trace.config, flags->trace, flags->data_directory, flags->threads);
+  } else {
+    experiment = rebuild_run(trace.config, flags->data_directory, flags->trace, flags->threads);
+  }
+  AuditedRun run =
+      objective ? AuditedRun(objective->engine, objective->sum, objective->options, flags->threads)
+                : AuditedRun(experiment->problem(), experiment->config().solver, flags->threads);
+  AuditReport report{
+      .train_size = experiment ? experiment->data().train_size : count_examples(run.sum.batches()),
+      .snapshots = snapshots,
+      .weight_decay = run.options.penalty()};
 
-  const bool convex = config.model == "logreg" || config.model == "linreg";
-  if (convex && !flags->no_optimum) {
-    flags->request.seconds -= add_optimum(report, run, *flags, config.data.prediction);
+  // The search for the optimum holds the examples dense.
+  const std::string model = experiment ? experiment->config().model : "";
+  if ((model == "logreg" || model == "linreg") && !run.sum.batches()[0].sparse &&
+      !flags->no_optimum) {
+    flags->request.seconds -=
+        add_optimum(report, run, *flags, experiment->config().data.prediction);
   }
   const AuditPlan plan = plan_audit(run, snapshots, flags->request);
   require_memory(plan);

@@ -94,7 +94,7 @@ class Table {
                                               const HostArray& outputs) {
     const std::vector<double> targets = engine.values(batch.targets);
     const std::size_t rows = batch.targets.shape()[0];
-    const std::size_t examples = batch.inputs.shape()[steps_first_ ? 1 : 0];
+    const std::size_t examples = batch.sparse ? rows : batch.inputs.shape()[steps_first_ ? 1 : 0];
     const std::size_t width = outputs.values.size() / rows;
     if (!std::exchange(has_heading_, true)) print_heading(width, rows > examples);
     std::vector<std::vector<std::string>> lines(examples);

@@ -35,6 +35,7 @@ class Terminal final : public ConsoleLog {
     const double steps = static_cast<double>(epochs_ - earlier.size()) * batches;
     const double periods = std::ceil(steps / static_cast<double>(options.period));
     total_ = steps + (options.solver.recenters ? periods * batches : 0);
+    if (options.automatic) total_ = steps;  // A period has one recentering, as a rule.
     // A line for every step is progress enough, and would tear the bar.
     if (output.log_steps && isatty(STDOUT_FILENO) != 0) total_ = 0;
     bar_.emplace();

@@ -20,7 +20,44 @@ struct Survey {
   std::uint32_t checksum = 0;  // Of the numbers as doubles, so the caller's type takes no part.
 };
 
-Examples examples_of(const ExampleArrays& arrays, const ArrayData& data, std::string_view which) {
+Examples sparse_examples(const ExampleArrays& arrays, std::size_t features, bool stays_sparse) {
+  const auto& [inputs, targets, starts, columns] = arrays;
+  const auto below = [](std::size_t end) {
+    return [end](double x) { return x >= 0 && x < static_cast<double>(end); };
+  };
+  if (starts.size() != targets.size() + 1 ||
+      columns.size() != std::visit([](auto all) { return all.size(); }, inputs) ||
+      !std::ranges::all_of(starts, below(columns.size() + 1)) ||
+      !std::ranges::all_of(columns, below(features))) {
+    throw InputError("the indices of a sparse matrix do not fit its shape, or its targets");
+  }
+  const auto read_sparse = [&arrays](std::size_t row, Nonzeros& input) {
+    input.clear();
+    const auto end = static_cast<std::size_t>(arrays.row_starts[row + 1]);
+    for (auto i = static_cast<std::size_t>(arrays.row_starts[row]); i < end; ++i) {
+      input.emplace_back(static_cast<std::size_t>(arrays.columns[i]),
+                         std::visit([i](auto all) -> double { return all[i]; }, arrays.inputs));
+    }
+    return arrays.targets[row];
+  };
+  const auto read = [read_sparse, listed = Nonzeros()](std::size_t row,
+                                                       std::span<double> input) mutable {
+    const double target = read_sparse(row, listed);
+    std::ranges::fill(input, 0);
+    for (const auto& [column, value] : listed) input[column] = value;
+    return target;
+  };
+  Examples examples{targets.size(), read};
+  if (stays_sparse) examples.read_sparse = read_sparse;
+  return examples;
+}
+
+Examples examples_of(const ExampleArrays& arrays, const DataOptions& options,
+                     std::string_view which) {
+  const ArrayData& data = *options.arrays;
+  if (!arrays.row_starts.empty()) {
+    return sparse_examples(arrays, data.example.size(), options.sparse.value_or(true));
+  }
   const std::size_t numbers = std::visit([](auto inputs) { return inputs.size(); }, arrays.inputs);
   const std::size_t width = data.target.size();
   if (numbers * width != arrays.targets.size() * data.example.size()) {
@@ -40,14 +77,45 @@ Examples examples_of(const ExampleArrays& arrays, const ArrayData& data, std::st
           .target_rows = arrays.targets};
 }
 
+/// Goes on with a CRC-32 over some numbers, and then over so many zeros.
+std::uint32_t extend(std::uint32_t checksum, std::span<const double> numbers,
+                     std::size_t zeros = 0) {
+  const uLong crc =
+      crc32_z(checksum, reinterpret_cast<const Bytef*>(numbers.data()), numbers.size_bytes());
+  if (zeros == 0) return static_cast<std::uint32_t>(crc);
+  // Zeros only shift the register, which is the complement of the CRC.
+  const auto bytes = static_cast<z_off_t>(zeros * sizeof(double));
+  return ~static_cast<std::uint32_t>(crc32_combine(~crc & 0xffffffff, 0, bytes));
+}
+
+/// Reads an example's nonzeros and then its target into `row`. The checksum is that of a dense row.
+void read_listed(const Examples& examples, std::size_t index, std::size_t features,
+                 std::vector<double>& row, std::uint32_t& checksum) {
+  Nonzeros input;
+  const double target = examples.read_sparse(index, input);
+  input.emplace_back(features, target);
+  static constexpr double none = 0;
+  checksum = extend(checksum, std::span(&none, 0), input[0].first);
+  row.resize(input.size());
+  for (std::size_t k = 0; k < input.size(); ++k) {
+    row[k] = input[k].second;
+    const std::size_t gap = k + 1 < input.size() ? input[k + 1].first - input[k].first - 1 : 0;
+    checksum = extend(checksum, {&row[k], 1}, gap);
+  }
+}
+
 void survey(const Examples& examples, const Shape& example, const DataOptions& options,
             std::string_view which, Survey& found) {
   std::vector<double> row(example.size() + examples.target.size());
-  const std::span input = std::span(row).first(example.size());
-  const std::span targets = std::span(row).subspan(example.size());
   for (std::size_t i = 0; i < examples.count; ++i) {
     options.poll();
-    examples.read_all(i, input, targets);
+    if (examples.read_sparse) read_listed(examples, i, example.size(), row, found.checksum);
+    const std::span input = std::span(row).first(row.size() - examples.target.size());
+    const std::span targets = std::span(row).subspan(input.size());
+    if (!examples.read_sparse) {
+      examples.read_all(i, input, targets);
+      found.checksum = extend(found.checksum, row);
+    }
     for (const double x : row) {
       if (!std::isfinite(x)) {
         throw InputError(
@@ -55,8 +123,6 @@ void survey(const Examples& examples, const Shape& example, const DataOptions& o
       }
       found.fits_floats &= static_cast<float>(x) == x;
     }
-    found.checksum = static_cast<std::uint32_t>(crc32_z(
-        found.checksum, reinterpret_cast<const Bytef*>(row.data()), row.size() * sizeof(double)));
     if (options.ids) widen_id_range(found.id_range, input);
     if (options.prediction == Prediction::numbers) continue;
     for (const double target : targets) {
@@ -100,8 +166,10 @@ Dataset load_arrays(Engine& engine, const DataOptions& options) {
   if (arrays.example.size() == 0 || arrays.train.targets.empty()) {
     throw InputError("the training data is empty");
   }
-  Examples train = examples_of(arrays.train, arrays, "training");
-  Examples test = examples_of(arrays.test, arrays, "test");
+  Examples train = examples_of(arrays.train, options, "training");
+  if (options.sparse == true && !train.read_sparse)
+    throw InputError("--sparse yes needs a sparse matrix");
+  Examples test = examples_of(arrays.test, options, "test");
   std::vector<std::string> notes;
   Preparation preparation;
   const Shape input = choose_features(options, arrays.example, {"the array of inputs"}, {}, train,
@@ -131,7 +199,7 @@ Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& e
   survey(train, example, options, "training", found);
   survey(test, example, options, "test", found);
   train.format = test.format = found.fits_floats ? formats::fp32 : formats::fp64;
-  if (!options.arrays) {
+  if (!options.arrays && !train.read_sparse) {
     const std::size_t kept = std::min(train.count, options.train_limit.value_or(train.count)) +
                              std::min(test.count, options.test_limit.value_or(test.count));
     require_free_memory(options.name, kept * example.size() * (found.fits_floats ? 4 : 8));
@@ -140,8 +208,8 @@ Dataset load_examples(Engine& engine, const DataOptions& options, const Shape& e
   const std::size_t outputs =
       options.prediction == Prediction::numbers ? 1 : outputs_for(found.classes, options);
   Dataset data = make_dataset(engine, options, example, outputs, train, test);
-  data.source = fmt::format("examples of shape {} in {}", example.text(),
-                            found.fits_floats ? "fp32" : "fp64");
+  data.source = fmt::format("{}examples of shape {} in {}", train.read_sparse ? "sparse " : "",
+                            example.text(), found.fits_floats ? "fp32" : "fp64");
   data.checksum = found.checksum;
   data.id_range = found.id_range;
   data.notes = std::move(notes);

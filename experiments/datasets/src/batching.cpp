@@ -4,15 +4,41 @@
 #include <numeric>
 
 #include "halp/emu/error.hpp"
+#include "halp/nn/sparse.hpp"
 #include "halp/numerics/permutation.hpp"
 #include "loaders.hpp"
 
 namespace halp {
 namespace {
 
+std::vector<Batch> make_sparse_batches(Engine& engine, const DataOptions& options,
+                                       const Examples& examples,
+                                       std::span<const std::size_t> order) {
+  std::vector<Batch> batches;
+  Nonzeros input;
+  for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
+    options.poll();
+    SparseRows rows;
+    std::vector<double> targets;
+    for (const std::size_t index :
+         order.subspan(first, std::min(options.batch_size, order.size() - first))) {
+      targets.push_back(examples.read_sparse(index, input));
+      for (const auto& [column, value] : input) rows.add(column, value);
+      rows.end_row();
+    }
+    const Shape shape{targets.size(), 1};
+    batches.emplace_back(rows.batch(engine)).targets =
+        options.prediction == Prediction::classes
+            ? engine.from_values(targets, shape, {}, Contents::indices)
+            : exact_data(engine, targets, shape);
+  }
+  return batches;
+}
+
 std::vector<Batch> make_batches(Engine& engine, const DataOptions& options, const Shape& example,
                                 const Examples& examples, std::span<const std::size_t> order) {
   if (order.empty()) return {};
+  if (examples.read_sparse) return make_sparse_batches(engine, options, examples, order);
   const Shape shape = example.rank() == 3 ? Shape{order.size(), example[0], example[1], example[2]}
                                           : Shape{order.size(), example.size()};
   const Tensor inputs = options.ids ? engine.empty(shape, {}, Contents::indices)

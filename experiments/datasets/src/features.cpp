@@ -31,7 +31,14 @@ std::optional<std::size_t> find_counter(const DataOptions& options, std::size_t 
   std::vector<double> row(width);
   std::vector<double> least(width, HUGE_VAL);
   std::vector<double> most(width, -HUGE_VAL);
-  std::vector<bool> seen(width * range);  // For each column, the remainders of division by that.
+  // A counter differs in the first two rows, as few columns of a sparse matrix do.
+  std::vector<double> first(width);
+  train.read(0, first);
+  train.count > 1 ? train.read(1, row) : test.read(0, row);
+  std::erase_if(suspects, [&](std::size_t j) { return first[j] == row[j]; });
+  std::vector<std::vector<bool>> seen(
+      width);  // For each column, the remainders of division by that.
+  for (const std::size_t j : suspects) seen[j].resize(range);
   const auto size = static_cast<double>(range);
   for (std::size_t i = 0; i < n && !suspects.empty(); ++i) {
     options.poll();
@@ -40,10 +47,9 @@ std::optional<std::size_t> find_counter(const DataOptions& options, std::size_t 
       least[j] = std::min(least[j], row[j]);
       most[j] = std::max(most[j], row[j]);
       if (std::fmod(row[j], 1) != 0 || most[j] - least[j] >= size) return true;
-      const std::size_t place =
-          j * range + static_cast<std::size_t>(std::fmod(row[j], size) + size) % range;
-      seen[place].flip();
-      return !seen[place];
+      const std::size_t place = static_cast<std::size_t>(std::fmod(row[j], size) + size) % range;
+      seen[j][place].flip();
+      return !seen[j][place];
     });
   }
   return suspects.empty() ? std::nullopt : std::optional(suspects[0]);

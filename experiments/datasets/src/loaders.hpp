@@ -6,7 +6,7 @@
 #include <span>
 
 #include "halp/experiments/dataset.hpp"
-#include "readers/columns.hpp"
+#include "readers/file_examples.hpp"
 #include "readers/limits.hpp"
 
 namespace halp {
@@ -33,6 +33,8 @@ struct Examples {
   /// If an example has several targets: their shape, and a table whose row `read` returns.
   Shape target{};
   std::span<const double> target_rows{};
+  /// Like `read`, for the nonzeros alone. If it is set, the batches are sparse.
+  std::function<double(std::size_t index, Nonzeros& input)> read_sparse{};
 
   /// Writes the input and the targets of one example.
   void read_all(std::size_t index, std::span<double> input, std::span<double> targets) const {

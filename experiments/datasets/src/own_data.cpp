@@ -16,19 +16,45 @@
 namespace halp {
 namespace {
 
-Examples examples_of(const FileExamples& file) {
+Examples examples_of(const FileExamples& file, bool sparse) {
   const auto read = [&file](std::size_t row, std::span<double> input) {
     file.read(row, input);
     return file.targets[row];
   };
-  return {.count = file.targets.size(),
-          .read = read,
-          .target = example_shape(file.target),
-          .target_rows = file.target_rows};
+  Examples examples{.count = file.targets.size(),
+                    .read = read,
+                    .target = example_shape(file.target),
+                    .target_rows = file.target_rows};
+  if (!sparse) return examples;
+  examples.read_sparse = [&file](std::size_t row, Nonzeros& input) {
+    file.read_sparse(row, input);
+    return file.targets[row];
+  };
+  return examples;
+}
+
+/// A small or well filled matrix is quicker dense.
+bool stays_sparse(const FileData& data, const DataOptions& options) {
+  if (!data.train.read_sparse) {
+    if (options.sparse == true) refuse_file(options.name, "is not LIBSVM, as --sparse yes needs");
+    return false;
+  }
+  const std::size_t examples = data.train.targets.size() + data.test.targets.size();
+  const std::size_t numbers = examples * data.example[0];
+  const bool sparse = options.sparse.value_or(
+      numbers > most_numbers || (numbers >= std::size_t{1} << 22 &&
+                                 data.train.nonzeros + data.test.nonzeros <= numbers / 10));
+  require_within_limits(options.name, examples, sparse ? 1 : data.example[0]);
+  return sparse;
 }
 
 Examples subset(Examples all, std::vector<std::size_t> rows) {
   all.count = rows.size();
+  if (all.read_sparse) {
+    all.read_sparse = [read = all.read_sparse, rows](std::size_t i, Nonzeros& input) {
+      return read(rows[i], input);
+    };
+  }
   all.read = [read = all.read, rows = std::move(rows)](std::size_t i, std::span<double> input) {
     return read(rows[i], input);
   };
@@ -87,8 +113,14 @@ std::vector<bool> hold_out(FileData& data, const DataFileOptions& options, Examp
 
 RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelColumns* model) try {
   const bool classifier = options.prediction == Prediction::classes;
-  const FileRequest request{options.name, options.file,     classifier, options.edition,
-                            options.poll, options.as_given, model};
+  const FileRequest request{.path = options.name,
+                            .options = options.file,
+                            .classes = classifier,
+                            .edition = options.edition,
+                            .poll = options.poll,
+                            .as_given = options.as_given,
+                            .sparse = options.sparse != false,
+                            .model = model};
   FileData data = read_data_files(request);
   const std::vector<std::size_t>& lengths = data.example;
   const Shape example = example_shape(lengths);
@@ -114,10 +146,11 @@ RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelC
   // No batch is smaller than in fp32. A sparse file or one of bytes grows most here.
   const std::size_t examples = data.train.targets.size() + data.test.targets.size();
   const std::size_t kept = std::min(examples, options.train_limit.value_or(examples));
-  require_free_memory(options.name,
-                      kept * example.size() * sizeof(float) + 3 * examples * sizeof(std::size_t));
-  Examples train = examples_of(data.train);
-  Examples test = examples_of(data.test);
+  const bool sparse = stays_sparse(data, options);
+  const std::size_t floats = sparse ? 3 * data.train.nonzeros : kept * example.size();
+  require_free_memory(options.name, floats * sizeof(float) + 3 * examples * sizeof(std::size_t));
+  Examples train = examples_of(data.train, sparse);
+  Examples test = examples_of(data.test, sparse);
   data.columns.owner = fmt::format("data file '{}'", options.name);
   Preparation preparation;
   // Columns that a model names are its features, whatever they look like.

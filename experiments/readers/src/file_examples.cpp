@@ -168,9 +168,11 @@ FileData read_data_files(const FileRequest& request) {
   const auto read_text = train.format == DataFormat::csv ? read_csv : read_libsvm;
   FileData data = train.text ? read_text(*train.text, test ? &*test->text : nullptr, request)
                              : read_npz(train.bytes, test ? &test->bytes : nullptr, request);
-  require_within_limits(
-      request.path, data.train.targets.size() + data.test.targets.size(),
-      std::accumulate(data.example.begin(), data.example.end(), std::size_t{1}, std::multiplies()));
+  if (!request.sparse || !data.train.read_sparse) {
+    require_within_limits(request.path, data.train.targets.size() + data.test.targets.size(),
+                          std::accumulate(data.example.begin(), data.example.end(), std::size_t{1},
+                                          std::multiplies()));
+  }
   warn_of_idle_flags(request, data);
   return data;
 }

@@ -35,7 +35,7 @@ std::optional<Pair> split_pair(std::string_view word) {
 }
 
 /// The rows of one file, as sparse as it has them.
-struct SparseRows {
+struct ListedRows {
   std::deque<std::uint32_t> indices;
   std::deque<double> values;
   std::vector<std::size_t> starts{0};
@@ -46,10 +46,10 @@ struct SparseRows {
 
 class LibsvmParser {
  public:
-  LibsvmParser(TextReader& text, bool classes, FileExamples& examples)
-      : text_(text), classes_(classes), examples_(examples) {}
+  LibsvmParser(TextReader& text, const FileRequest& request, FileExamples& examples)
+      : text_(text), classes_(request.classes), sparse_(request.sparse), examples_(examples) {}
 
-  std::shared_ptr<const SparseRows> read() {
+  std::shared_ptr<const ListedRows> read() {
     examples_.path = text_.bytes().path();
     while (auto line = text_.next()) {
       column_ = 1;
@@ -64,7 +64,7 @@ class LibsvmParser {
         if (comment != std::string_view::npos) break;
       }
       rows_->starts.push_back(rows_->indices.size());
-      require_within_limits(examples_.path, examples_.targets.size(), rows_->largest);
+      require_within_limits(examples_.path, examples_.targets.size(), sparse_ ? 1 : rows_->largest);
       text_.bytes().watch_memory(12 * rows_->indices.size() + 32 * rows_->starts.size());
     }
     if (examples_.targets.empty()) text_.bytes().fail("has no examples");
@@ -119,19 +119,29 @@ class LibsvmParser {
 
   TextReader& text_;
   bool classes_;
+  bool sparse_;
   FileExamples& examples_;
-  std::shared_ptr<SparseRows> rows_ = std::make_shared<SparseRows>();
+  std::shared_ptr<ListedRows> rows_ = std::make_shared<ListedRows>();
   std::vector<std::size_t> last_line_;  // On which each index stood.
   std::size_t column_ = 0;              // In words.
 };
 
-auto dense_reader(std::shared_ptr<const SparseRows> rows, std::size_t first_index) {
-  return [rows = std::move(rows), first_index](std::size_t row, std::span<double> input) {
+void add_readers(FileExamples& examples, const std::shared_ptr<const ListedRows>& rows,
+                 std::size_t first_index) {
+  examples.read = [rows, first_index](std::size_t row, std::span<double> input) {
     std::fill(input.begin(), input.end(), 0);
     for (std::size_t i = rows->starts[row]; i < rows->starts[row + 1]; ++i) {
       input[rows->indices[i] - first_index] = rows->values[i];
     }
   };
+  examples.read_sparse = [rows, first_index](std::size_t row, Nonzeros& input) {
+    input.clear();
+    for (std::size_t i = rows->starts[row]; i < rows->starts[row + 1]; ++i) {
+      input.emplace_back(rows->indices[i] - first_index, rows->values[i]);
+    }
+    std::ranges::sort(input);
+  };
+  examples.nonzeros = rows->starts[examples.targets.size()];
 }
 
 }  // namespace
@@ -157,8 +167,8 @@ bool looks_like_libsvm(std::span<const std::string_view> lines) {
 
 FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& request) {
   FileData data{.format = DataFormat::libsvm};
-  const auto train_rows = LibsvmParser(train, request.classes, data.train).read();
-  const auto test_rows = test ? LibsvmParser(*test, request.classes, data.test).read() : train_rows;
+  const auto train_rows = LibsvmParser(train, request, data.train).read();
+  const auto test_rows = test ? LibsvmParser(*test, request, data.test).read() : train_rows;
   // LIBSVM counts from 1 and scikit-learn from 0, so one file may be shifted against the other.
   const std::optional<std::size_t> named = request.options.index_base;
   if (train_rows->has_zero != test_rows->has_zero && !named && request.edition > 1) {
@@ -177,8 +187,8 @@ FileData read_libsvm(TextReader& train, TextReader* test, const FileRequest& req
   data.example = {
       std::max(train_rows->largest + 1 - train_base, test_rows->largest + 1 - test_base)};
   if (data.example[0] == 0) train.bytes().fail("has no features");
-  data.train.read = dense_reader(train_rows, train_base);
-  data.test.read = dense_reader(test_rows, test_base);
+  add_readers(data.train, train_rows, train_base);
+  add_readers(data.test, test_rows, test_base);
   data.notes.push_back(fmt::format(
       "LIBSVM with indices {} to {}{}{}", train_base, data.example[0] - 1 + train_base,
       test_base != train_base ? fmt::format("; from {} in the test file", test_base) : "",

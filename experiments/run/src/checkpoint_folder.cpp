@@ -57,6 +57,7 @@ CheckpointFolder::CheckpointFolder(fs::path folder, IfSaved if_saved)
   if (if_saved == IfSaved::resume) {
     saved_ = load_checkpoint(path());
     stored_edition_ = edition_of(saved_->config);
+    stored_dense_ = !nlohmann::json::parse(saved_->config, nullptr, false).contains("data_sparse");
     return;
   }
   require_checkpoint_or_nothing(path());

@@ -47,7 +47,9 @@ Experiment::Experiment(ResolvedRun config)
   for (auto* batches : {&data_.train, &data_.test}) {
     for (Batch& batch : *batches) lay_out(engine_, config_, batch);
   }
-  if (config_.solver.period == 0) config_.solver.period = data_.train.size();
+  if (config_.solver.period == 0 && !config_.solver.automatic) {
+    config_.solver.period = data_.train.size();
+  }
   config_.solver.cache_limit = [given = config_.cache_limit_bytes, &backend = engine_.backend()] {
     return given ? *given : default_cache_limit(backend);
   };

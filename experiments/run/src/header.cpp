@@ -131,6 +131,25 @@ void print_precision(const RunSpec& config, const NamedSolver& solver) {
   }
 }
 
+void print_solver(const RunSpec& config, std::size_t batches) {
+  const SolverOptions& options = config.solver;
+  const NamedSolver& solver = options.solver;
+  if (const auto& automatic = options.automatic) {
+    row("solver", fmt::format("{}: at most {} periods, batch {}, alpha {}, reg {}, T {}",
+                              solver.name, options.epochs, config.data.batch_size,
+                              automatic->step ? fmt::format("{}", *automatic->step) : "auto",
+                              options.weight_decay,
+                              options.period > 0 ? std::to_string(options.period) : "auto"));
+  } else {
+    row("solver",
+        fmt::format("{}: {} epochs of {} steps, batch {}, alpha {}, momentum {}, reg {}{}",
+                    solver.name, options.epochs, batches, config.data.batch_size,
+                    options.learning_rate, options.momentum, options.weight_decay,
+                    solver.recenters ? fmt::format(", T {}", options.period) : ""));
+  }
+  if (options.tolerance) row("tolerance", fmt::format("a gradient norm of {}", *options.tolerance));
+}
+
 void print_optimizer(const SolverOptions& options) {
   if (options.optimizer == Optimizer::adamw) {
     row("optimizer",
@@ -177,10 +196,7 @@ void ConsoleLog::on_start(const Experiment& experiment, std::span<const EpochEve
     row("", fmt::format("context {}, width {}, depth {}, heads {}, dropout {}", config.data.context,
                         width, depth, heads, dropout));
   }
-  row("solver", fmt::format("{}: {} epochs of {} steps, batch {}, alpha {}, momentum {}, reg {}{}",
-                            solver.name, options.epochs, data.train.size(), config.data.batch_size,
-                            options.learning_rate, options.momentum, options.weight_decay,
-                            solver.recenters ? fmt::format(", T {}", options.period) : ""));
+  print_solver(config, data.train.size());
   print_optimizer(options);
   if (config.init_weights) row("start", printable(config.init_weights->string()));
   if (config.resnet.load) {

@@ -139,6 +139,9 @@ void add_own_data(Table& t) {
   t.group("Your own data");
   t.add("standardize", flag(FIELD(data.file.standardize)),
         "Give each feature mean 0 and variance 1 on the training examples");
+  t.add("sparse", choice(FIELD(sparse), header_names, "yes|no", {}, Type::answer),
+        "Hold only the nonzeros of LIBSVM (default: if they are few)")
+      .ignored_by(resuming | auditing);  // What came of it is recorded too.
   // The checksum is of the numbers that a file gave, however they were spelt.
   t.group("Your own data", resuming);
   t.add("label_column", text(FIELD(data.file.label_column), "COLUMN", Type::name),
@@ -183,7 +186,12 @@ void add_solver(Table& t) {
   t.add("batch_size,bs", count(FIELD(data.batch_size)), "Examples in a step")
       .always()
       .changes_data();
-  t.add("alpha,a", number(FIELD(solver.learning_rate), parse_positive), "Learning rate").always();
+  t.add("alpha,a", or_auto(number(FIELD(solver.learning_rate), parse_positive), FIELD(auto_alpha)),
+        "Learning rate, or `auto` for a solver that tunes itself")
+      .as([](Run run) {
+        const auto& automatic = run.solver.automatic;
+        return automatic && !automatic->step ? OptionValue("auto") : run.solver.learning_rate;
+      });
   t.add("lr_milestones",
         parsed(FIELD(solver.lr_milestones), parse_counts, Type::integers, "N,N..."),
         "Multiply the learning rate by --lr-gamma after these epochs")
@@ -213,7 +221,11 @@ void add_solver(Table& t) {
   t.add("reg", number(FIELD(solver.weight_decay), parse_non_negative),
         "Weight decay: a penalty in the loss, or under adamw decoupled from it")
       .always();
-  t.add("T", count(FIELD(solver.period)), "Steps between recenterings (default: one epoch)");
+  t.add("T", or_auto(count(FIELD(solver.period)), FIELD(auto_period)),
+        "Steps between recenterings (default: one epoch), or `auto`");
+  t.add("tolerance", number(FIELD(solver.tolerance), parse_non_negative),
+        "Stop once the full gradient's norm, in fp64, is X or less")
+      .ignored_by(resuming | auditing);
   t.add("seed,s", count(FIELD(solver.seed), 0), "For weights, shuffling and stochastic rounding")
       .always();
   t.add("on_site_compute", flag(FIELD(solver.on_site)),

@@ -11,6 +11,15 @@
 
 namespace halp::option_values {
 
+Option or_auto(Option option, Field<bool> chosen) {
+  option.type = Type::number_or_text;
+  option.set = [chosen, set = option.set](RunSpec& spec, const std::string& text) {
+    chosen(spec) = lower_case(text) == "auto";
+    if (!chosen(spec)) set(spec, text);
+  };
+  return option;
+}
+
 std::vector<std::size_t> parse_counts(const std::string& text) {
   std::vector<std::size_t> counts;
   for (const std::string& part : split(text, ',')) counts.push_back(parse_count(part));

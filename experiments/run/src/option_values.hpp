@@ -74,6 +74,9 @@ Option choice(Field<T> field, const Choices<Enum, N>& names, const char* placeho
   });
 }
 
+/// The same option, which may also be "auto". `chosen` then says so.
+Option or_auto(Option option, Field<bool> chosen);
+
 /// Such as "256,128".
 std::vector<std::size_t> parse_counts(const std::string& text);
 /// Such as "512M" or "1.5GiB", in powers of 1024.

@@ -88,6 +88,7 @@ RunSpec make_spec(std::span<const Setting> settings) {
       const std::string alias = option->alias.empty() ? "" : fmt::format("-{}/", option->alias);
       throw InputError(fmt::format("{}{}: {}", alias, option->flag(), error.what()));
     }
+    spec.named.insert(option->name);
     cuda |= option->name == "cuda";
     if (option->name == "device") named = spec.device;
   }

@@ -38,7 +38,8 @@ Predictor::Predictor(const ResolvedRun& run, const Dataset& data)
       kind_(run.named_model()),
       options_(model_options(run, data)),
       preparation_(data.preparation),
-      batch_(data.train.at(0).inputs.shape()),
+      batch_(data.train.at(0).sparse ? Shape{1, data.example.size()}
+                                     : data.train[0].inputs.shape()),
       batch_size_(run.data.batch_size),
       flat_(takes_flat_examples(run)),
       device_(run.device),

@@ -7,6 +7,7 @@
 
 #include "halp/emu/error.hpp"
 #include "halp/experiments/data_places.hpp"
+#include "kept_data.hpp"
 
 namespace halp {
 namespace {
@@ -24,6 +25,7 @@ const std::map<std::string_view, unsigned>& facts() {
       {"data_notes", all},
       {"data_checksum", 0},
       {"model_checksum", 0},
+      {"data_sparse", naming},
       {"train_size", 0},
       {"test_size", auditing},
       {"class_names", resuming | auditing},
@@ -55,6 +57,7 @@ Json describe_options(const RunSpec& run, std::size_t batches) {
   }
   const SolverOptions& options = run.solver;
   json["T"] = options.period == 0 ? batches : options.period;
+  if (options.automatic && options.period == 0) json["T"] = "auto";
   json["bit_centered"] = options.solver.family == Family::bit_centered;
   json["reduces_variance"] = options.solver.reduces_variance;
   if (options.update_rule) json["update_rule"] = options.update_rule->name();
@@ -99,7 +102,7 @@ RunSpec restore_options(const Json& config, const Json& restored) try {
   Settings settings{make_setting("test_limit", "1"), make_setting("edition", "1")};
   for (const auto& [key, value] : restored.items()) {
     if (key == "train_size") settings.push_back(make_setting("train_limit", text_of(value)));
-    if (facts().contains(key) || value.empty()) continue;
+    if (facts().contains(key) || value.empty() || (key == "model" && value == "module")) continue;
     const Option* option = find_option(key);
     if (option == nullptr) throw InputError(fmt::format("unknown option '{}'", key));
     const auto setting =
@@ -170,6 +173,7 @@ std::string Experiment::describe(const ResolvedRun& run) const {
   json["data_source"] = data_.source;
   json["data_checksum"] = checksum_text(data_.checksum);
   if (config_.onnx) json["model_checksum"] = checksum_text(config_.onnx->checksum());
+  if (data_.train.at(0).sparse) json["data_sparse"] = true;
   json["train_size"] = data_.train_size;
   json["test_size"] = data_.test_size;
   json["n_classes"] = data_.outputs;
@@ -207,21 +211,23 @@ std::string run_differences(const std::string& there, const std::string& here) {
 
 std::unique_ptr<Experiment> rebuild_run(const std::string& record,
                                         const std::filesystem::path& data_directory,
-                                        const std::filesystem::path& trace_folder, int threads) {
+                                        const std::filesystem::path& trace, int threads) {
   const Json config = Json::parse(record, nullptr, false);
   if (!config.is_object()) throw InputError("the trace's config is not a JSON object");
-  if (text_at(config, "dataset") == "arrays") {
-    throw InputError(
-        "the run trained on arrays in memory, which its trace does not hold. Only a run on a named "
-        "data set or a file can be audited");
-  }
   const Json restored = parse_for(auditing, record);
   RunSpec spec = restore_options(config, restored);
   spec.data.directory = data_directory;
-  if (config.contains("data_notes")) locate_files(config, spec.data, trace_folder);
-  if (spec.takes_onnx()) {
+  spec.data.sparse = config.contains("data_sparse");
+  std::optional<KeptData> kept;
+  if (text_at(config, "dataset") == "arrays") {
+    kept = read_kept_data(trace, data_directory);
+    restore_arrays(*kept, spec);
+  } else if (config.contains("data_notes")) {
+    locate_files(config, spec.data, trace.parent_path());
+  }
+  if (spec.takes_onnx() && !spec.onnx) {
     spec.model = locate_data_file(spec.model, text_at(config, "model_checksum"), data_directory,
-                                  trace_folder);
+                                  trace.parent_path());
   }
   spec.threads = threads;
   auto experiment = std::make_unique<Experiment>(ResolvedRun(std::move(spec)));

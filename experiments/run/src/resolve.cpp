@@ -75,6 +75,53 @@ void resolve_own_model(RunSpec& config) {
   }
 }
 
+/// Whichever of the step and the period is not given as a number is automatic too.
+void resolve_automatic(RunSpec& config) {
+  SolverOptions& options = config.solver;
+  if (config.auto_period) options.period = 0;
+  if ((config.auto_alpha || config.auto_period) && !options.automatic) options.automatic.emplace();
+  if (!options.automatic) return;
+  const auto named = [&](const char* name) { return config.named.contains(name); };
+  if (named("alpha") && !config.auto_alpha) options.automatic->step = options.learning_rate;
+  if (!named("solver") && options.solver.name == SolverOptions().solver.name)
+    options.solver = "halp";
+  if (!named("n_epochs") && options.epochs == SolverOptions().epochs) options.epochs = 300;
+  PrecisionRequest& precision = config.precision;
+  if (!precision.center) precision.center = formats::fp64;
+  if (!precision.rounding && !precision.no_rounding) precision.rounding = Rounding::stoc;
+  const RunOutput& output = config.output;
+  for (const auto& [given, flag] :
+       {std::pair{output.checkpoint_dir.has_value(), "--checkpoint-dir"},
+        {output.log_steps, "--log-steps"},
+        {output.watch.error_budget, "--error-budget"},
+        {config.resnet.save, "--resnet-save-ckpt"}}) {
+    if (!given) continue;
+    throw InputError(fmt::format("{} is for fixed steps and periods, not for `auto`", flag));
+  }
+}
+
+/// A sparse product rounds each term, and so follows neither an accumulator nor blocks.
+void resolve_sparse(RunSpec& config) {
+  DataOptions& data = config.data;
+  const PrecisionPolicy& policy = config.solver.precision;
+  if (config.sparse) data.sparse = config.sparse == Header::yes;
+  const auto in_blocks = [&](Role role) {
+    return std::ranges::any_of(policy.all(role), [](auto x) { return bool(x.format.blocks); });
+  };
+  for (const auto& [holds, what] : std::initializer_list<std::pair<bool, const char*>>{
+           {data.intake != Intake::features || config.onnx || config.own_model,
+            "any model but logreg, linreg and mlp"},
+           {data.file.standardize || !data.scales.empty(), "--standardize"},
+           {!data.file.ignore_columns.empty(), "--ignore-columns"},
+           {policy.emulates_sums(), "an emulated accumulator"},
+           {std::ranges::any_of(all_roles, in_blocks), "block formats"},
+           {config.solver.paper || config.edition == 1, "--paper and --edition 1"}}) {
+    if (!holds) continue;
+    if (data.sparse == true) throw InputError(fmt::format("--sparse yes excludes {}", what));
+    data.sparse = false;
+  }
+}
+
 void resolve_hidden(RunSpec& config, std::vector<std::string>& warnings) {
   if (config.model != "mlp") {
     if (std::exchange(config.hidden, {})) {
@@ -226,8 +273,10 @@ void resolve(RunSpec& config, std::vector<std::string>& warnings) {
   if (config.device == Device::cuda && config.threads != 0) {
     warnings.emplace_back("--threads has no effect on a GPU");
   }
+  resolve_automatic(config);
   resolve_debug(config);
   resolve_precision(config, warnings);
+  resolve_sparse(config);
   require_valid(config.solver);
   require_valid(config.data);
 }

@@ -59,6 +59,7 @@ RunResult run(RunSpec spec, RunObservers observers) {
   require_valid(output);
   RunFiles files(spec);
   if (!spec.edition) spec.edition = files.stored_edition();
+  if (!spec.data.sparse && files.resumes_dense()) spec.data.sparse = false;
   RunResult result{load(std::move(spec), observers), {Outcome::stopped}};
   if (!result.experiment) return result;
   Experiment& experiment = *result.experiment;
@@ -85,6 +86,14 @@ RunResult run(RunSpec spec, RunObservers observers) {
 
   result.summary = experiment.train(all, std::move(resumed));
   files.finish(experiment, result.summary);
+  if (const auto& certificate = result.summary.certificate;
+      certificate && result.summary.outcome == Outcome::finished) {
+    const bool missed = certificate->limit != Limit::none && experiment.config().solver.tolerance;
+    for (RunObserver* observer : observers) {
+      missed ? observer->on_warning(certificate->message) : observer->on_note(certificate->message);
+      if (certificate->work) observer->on_note("it took " + work_text(*certificate->work));
+    }
+  }
   if (rows) result.trace = make_trace(*rows, experiment.describe(), result.summary);
   return result;
 }

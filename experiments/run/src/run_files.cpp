@@ -4,6 +4,7 @@
 
 #include "halp/emu/error.hpp"
 #include "halp/experiments/data_places.hpp"
+#include "kept_data.hpp"
 
 namespace halp {
 namespace {
@@ -56,6 +57,7 @@ RunFiles::RunFiles(RunSpec spec) : output_(spec.output) {
     throw name_is_needed(*output_.trace, "--checkpoint-dir");
   }
   trace_place_ = require_writable_trace(*output_.trace, trace_rule(output_, folder_));
+  if (config.data.arrays && output_.watch.snapshots) require_room_for_kept_data(*output_.trace);
 }
 
 void RunFiles::check_weights(const RunSpec& config) {
@@ -105,6 +107,7 @@ std::optional<SolverState> RunFiles::open(Experiment& experiment,
   if (trace_place_) {
     trace_.emplace(*trace_place_, config, experiment.problem(), output_.watch, saved_rows());
     if (output_.watch.snapshots) {
+      if (experiment.config().data.arrays) keep_arrays(*output_.trace, experiment.config());
       note_data_files(experiment.config().data, checksum_text(experiment.data().checksum));
       if (const RunSpec& run = experiment.config(); run.onnx && is_onnx_file(run.model)) {
         note_file(run.model, checksum_text(run.onnx->checksum()));

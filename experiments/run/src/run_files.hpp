@@ -18,6 +18,9 @@ class RunFiles {
     return folder_ ? folder_->stored_edition() : std::nullopt;
   }
 
+  /// Whether it resumes a run whose examples were dense, as they must then be again.
+  bool resumes_dense() const { return folder_ && folder_->stored_dense(); }
+
   /// Refuses the rest, and adds the writers to `observers`. Returns the state to resume from.
   std::optional<SolverState> open(Experiment& experiment, std::vector<Observer*>& observers);
   /// Says what resuming found, for a run of so many epochs.

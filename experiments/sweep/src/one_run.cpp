@@ -68,10 +68,15 @@ struct Supervisor final : ConsoleLog {
   void on_state(const EpochEvent& event, const SolverState& /*state*/) override {
     epochs.push_back(event);
   }
+  // A run that tunes itself saves no state, and cannot diverge.
+  void on_epoch(const EpochEvent& event) override {
+    if (automatic) epochs.push_back(event);
+  }
   bool should_stop() override { return stop_signalled(); }
 
   const std::string& id;
   const RunSpec& asked;
+  bool automatic = asked.auto_alpha || asked.auto_period;
   std::optional<Saved> saved;
   std::vector<EpochEvent> epochs;
 };
@@ -82,8 +87,13 @@ void train_and_record(const RunPaths& paths, const std::string& id, const RunSpe
   spec.output = {paths.trace, paths.folder, /*resume=*/true, /*force=*/true, /*json=*/true};
   spec.output.watch = asked.output.watch;
   if (spec.resnet.save) spec.resnet.folder = paths.folder;
-  take_share(share, spec);
   Supervisor supervisor(id, asked);
+  if (supervisor.automatic) {
+    fs::create_directories(paths.folder);
+    spec.output.checkpoint_dir.reset();
+    spec.output.resume = false;
+  }
+  take_share(share, spec);
   supervisor.saved = read_saved(paths.checkpoint);
   // A longer run that was cut short may have passed the end of this one.
   if (supervisor.saved) spec.solver.epochs = std::max(spec.solver.epochs, supervisor.saved->epochs);
@@ -103,7 +113,9 @@ void train_and_record(const RunPaths& paths, const std::string& id, const RunSpe
   if (summary.outcome == Outcome::stopped) return;
   const RunStatus status =
       summary.outcome == Outcome::diverged ? RunStatus::diverged : RunStatus::finished;
-  write_file(paths.result, result_record(id, {status, supervisor.epochs, summary.divergence}));
+  const bool is_final = summary.certificate && summary.certificate->limit != Limit::budget;
+  write_file(paths.result,
+             result_record(id, {status, supervisor.epochs, summary.divergence, is_final}));
 }
 
 }  // namespace

@@ -162,12 +162,13 @@ std::string run_id(const std::string& description, const RunSpec& spec) {
 }
 
 std::string result_record(const std::string& id, const RunRecord& result) {
-  return record_text({{"sweep_version", sweep_version},
-                      {"id", id},
-                      {"status", run_status_names.name(result.status)},
-                      {"message", result.message},
-                      {"epochs", epochs_json(result.epochs)}}) +
-         '\n';
+  Record record{{"sweep_version", sweep_version},
+                {"id", id},
+                {"status", run_status_names.name(result.status)},
+                {"message", result.message},
+                {"epochs", epochs_json(result.epochs)}};
+  if (result.is_final) record["final"] = true;
+  return record_text(record) + '\n';
 }
 
 std::optional<RunRecord> parse_result_record(std::string_view text, const std::string& id) try {
@@ -176,6 +177,7 @@ std::optional<RunRecord> parse_result_record(std::string_view text, const std::s
   RunRecord result;
   result.status = run_status_names.parse(json.at("status").get<std::string>());
   json.at("message").get_to(result.message);
+  result.is_final = json.value("final", false);
   if (!result.is_done() || !json.at("epochs").is_array()) return std::nullopt;
   for (const Record& row : json.at("epochs")) {
     result.epochs.push_back(epoch_from(row));

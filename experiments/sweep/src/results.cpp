@@ -26,7 +26,8 @@ RunRecord read_result(const fs::path& out, const PlannedRun& run) {
     result->epochs.resize(run.epochs);
     return {RunStatus::finished, std::move(result->epochs), ""};
   }
-  if (result && result->status == RunStatus::diverged) return std::move(*result);
+  if (result && (result->status == RunStatus::diverged || result->is_final))
+    return std::move(*result);
   const std::optional<std::string> failure = read_file(paths.failure);
   if (!failure) return {};
   return {RunStatus::failed, {}, failure->substr(0, failure->find_last_not_of('\n') + 1)};

@@ -16,9 +16,22 @@ namespace halp {
 
 /// A run, rebuilt. All that it refers to must outlive its audit.
 struct AuditedRun {
-  Problem problem;               ///< Its model and batches, on a CPU engine.
-  const SolverOptions& options;  ///< Its solver and precision.
-  int threads = 0;               ///< For the 50 digits; 0 for all cores. It changes no result.
+  /// A run on any sum, whose batches `on` holds.
+  AuditedRun(Engine& on, const FiniteSum& minimized, const SolverOptions& used, int workers = 0)
+      : engine(on), sum(minimized), options(used), threads(workers) {}
+  /// A run of a model.
+  AuditedRun(const Problem& model, const SolverOptions& used, int workers = 0)
+      : problem(std::make_shared<Problem>(model)),
+        engine(model.engine),
+        sum(*problem),
+        options(used),
+        threads(workers) {}
+
+  std::shared_ptr<const Problem> problem;  ///< If the sum is a model's.
+  Engine& engine;                          ///< On the CPU.
+  const FiniteSum& sum;                    ///< What it minimised.
+  const SolverOptions& options;            ///< Its solver and precision.
+  int threads = 0;  ///< For the 50 digits; 0 for all cores. It changes no result.
   /// Called as the work goes, with the seconds, as ExactCost counts them, since the last call.
   std::function<void(double)> progress = [](double) {};
 };
@@ -55,7 +68,8 @@ struct Audit {
 /// How many examples some batches hold. For text they are sentences or passages.
 std::size_t count_examples(std::span<const Batch> batches);
 
-/// The first `examples` of some batches, or all. Padded or packed batches are taken whole.
+/// The first `examples` of some batches, or all. Padded, packed, sparse and traced batches are
+/// taken whole.
 std::vector<Batch> first_examples(std::span<const Batch> batches, std::size_t examples);
 
 /// Audits a snapshot on the first so many training examples.

@@ -45,6 +45,10 @@ struct Trace {
 
   /// What the columns `tensor` and `format` count in. Each of their values is a valid position.
   std::vector<std::string> names;
+
+  std::string limit;        ///< If the run ended with a Certificate: one of `limit_names`,
+  std::string certificate;  ///< its message,
+  std::string work;         ///< and any work_text().
 };
 
 /// One parameter or buffer at a recentering.

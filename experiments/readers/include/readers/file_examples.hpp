@@ -23,6 +23,9 @@ struct Label {
   std::size_t count = 0;
 };
 
+/// The columns and values of an example's nonzeros, by rising column.
+using Nonzeros = std::vector<std::pair<std::size_t, double>>;
+
 /// The examples of one file, or of one pair of arrays.
 struct FileExamples {
   std::filesystem::path path;
@@ -34,6 +37,9 @@ struct FileExamples {
   std::vector<Label> labels;        ///< Each spelling once. Numbers have a decimal point.
   /// Writes all the input of one example.
   std::function<void(std::size_t index, std::span<double> input)> read;
+  /// The same for its nonzeros alone, if the file lists those,
+  std::function<void(std::size_t index, Nonzeros& input)> read_sparse;
+  std::size_t nonzeros = 0;  ///< and how many it lists in all.
 
   /// Adds the target of one more example. `place` is called only for a new spelling.
   void add_label(std::string_view text, const std::function<std::string()>& place);
@@ -63,6 +69,7 @@ struct FileRequest {
   int edition = 2;      ///< As in DataOptions.
   std::function<void()> poll = [] {};
   bool as_given = false;  ///< As in DataOptions.
+  bool sparse = false;    ///< Whether the zeros of a LIBSVM file need never be held.
   /// For predicting. A table gives these columns, and needs neither labels nor two classes.
   const ModelColumns* model = nullptr;
 };

@@ -20,6 +20,6 @@ std::string run_differences(const std::string& there, const std::string& here);
 /// \throws InputError if the data are missing or have changed, or the options cannot be restored.
 std::unique_ptr<Experiment> rebuild_run(const std::string& record,
                                         const std::filesystem::path& data_directory,
-                                        const std::filesystem::path& trace_folder, int threads);
+                                        const std::filesystem::path& trace, int threads);
 
 }  // namespace halp

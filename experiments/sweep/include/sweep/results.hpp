@@ -22,6 +22,7 @@ struct RunRecord {
   RunStatus status = RunStatus::missing;
   std::vector<EpochEvent> epochs;  // Those completed before any overflow. Empty without a result.
   std::string message;             // How it diverged, or why it failed.
+  bool is_final = false;  // Whether it ended by its certificate, as any longer run would have.
 
   bool is_done() const { return status == RunStatus::finished || status == RunStatus::diverged; }
 };

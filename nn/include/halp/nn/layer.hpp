@@ -64,6 +64,9 @@ class Sequential final : public Layer {
     return *this;
   }
 
+  /// The first layer, or null.
+  Layer* front() const { return layers_.empty() ? nullptr : layers_.front().get(); }
+
   /// Appends its layers' names alone, as it stores nothing itself.
   void list_names(std::vector<std::string>& names) const override {
     for (const auto& layer : layers_) layer->list_names(names);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "halp/nn/layer.hpp"
+#include "halp/nn/sparse.hpp"
 
 namespace halp {
 
@@ -13,6 +14,11 @@ class Linear final : public Layer {
   Linear(const std::string& name, Parameters& parameters, const Shape& example,
          std::size_t outputs);
 
+  /// Where W is.
+  Slot weight() const { return weight_; }
+  /// Says that the next input is the nonzeros of a sparse matrix, and where they lie.
+  void expect_sparse(Pass& pass, const Coordinates& places);
+
  private:
   Value output(Pass& pass, const Value& x) override;
   Value input_gradient(Pass& pass, const Value& dy) override;
@@ -22,6 +28,8 @@ class Linear final : public Layer {
   Slot bias_;
   Shape input_shape_;
   Value x_;
+  std::optional<Sparse<Value>> expected_;
+  std::optional<Sparse<Value>> sparse_x_;
 };
 
 }  // namespace halp

@@ -6,6 +6,13 @@
 
 namespace halp {
 
+/// Where the nonzeros of a sparse matrix lie. Both tensors are Contents::indices.
+struct Coordinates {
+  Tensor rows;         ///< The row of each nonzero.
+  Tensor columns;      ///< Its column.
+  std::size_t height;  ///< The rows of the matrix.
+};
+
 /// Some examples.
 struct Batch {
   Tensor inputs;   ///< One entry of the first dimension for each example.
@@ -13,6 +20,12 @@ struct Batch {
   double count;    ///< How many targets count: the loss is a mean over these.
   /// For packed sequences, how many of them each step has; else empty. See pack_sequences().
   std::vector<std::size_t> widths{};
+  /// If the examples are the rows of a sparse matrix. `inputs` is then one column of its nonzeros.
+  std::optional<Coordinates> sparse{};
+  std::vector<Tensor> extras{};  ///< Any further tensors that an objective needs.
+
+  /// This batch with each of its tensors replaced, such as by a copy on another engine.
+  Batch with_tensors(const std::function<Tensor(const Tensor&)>& replace) const;
 };
 
 /// A mean of per-target losses.

@@ -52,6 +52,9 @@ class Model {
   /// The names that a LayerPrecision can cover, in order from `input_layer` to `loss_layer`.
   std::vector<std::string> layer_names() const;
 
+  /// The position of the first layer's weights, if that is a Linear one and they are trained.
+  std::optional<std::size_t> linear_parameter() const;
+
   /// Runs a batch through a pass that has just begun.
   Score run(Pass& pass, const Batch& batch, Wanted wanted = {});
   /// The same, without waiting for the device.
@@ -60,6 +63,8 @@ class Model {
   Tensor output(Pass& pass, const Batch& batch);
 
  private:
+  Value forward(Pass& pass, const Batch& batch);
+
   Parameters parameters_;
   Sequential network_;
   std::unique_ptr<Loss> loss_;

@@ -11,6 +11,7 @@
 
 #include "halp/emu/choice.hpp"
 #include "halp/numerics/tensor.hpp"
+#include "halp/solvers/automatic.hpp"
 #include "halp/solvers/metrics.hpp"
 #include "halp/solvers/statistics.hpp"
 
@@ -82,7 +83,8 @@ struct Summary {
   /// Under dynamic loss scaling "loss_scale", "clean_steps" and "skipped_steps"; in fixed point
   /// "fixed_step".
   std::map<std::string, double> numbers{};
-  std::optional<Divergence> cause{};  ///< If it diverged: why.
+  std::optional<Divergence> cause{};         ///< If it diverged: why.
+  std::optional<Certificate> certificate{};  ///< If it had a tolerance: whether it met that.
 };
 
 /// A subscriber to a run's events. Solvers print and store nothing themselves.

@@ -49,6 +49,9 @@ class FiniteSum {
   virtual std::vector<std::string> layer_names() const {
     return {std::string(input_layer), std::string(loss_layer)};
   }
+  /// The position of a parameter W, [outputs, features], if f sees both it and a batch's inputs X
+  /// only through X·Wᵀ. minimize() may then round X in a basis of its own choice.
+  virtual std::optional<std::size_t> linear_parameter() const { return std::nullopt; }
 };
 
 /// The FiniteSum of a model on its data. All that it refers to must outlive it.
@@ -62,6 +65,7 @@ struct Problem final : FiniteSum {
   std::span<const Batch> batches() const override { return train; }
   std::span<const Batch> test_batches() const override { return test; }
   std::vector<std::string> layer_names() const override { return model.layer_names(); }
+  std::optional<std::size_t> linear_parameter() const override { return model.linear_parameter(); }
   PendingScore evaluate(Pass& pass, const Batch& batch, PendingScalars& pending,
                         Wanted wanted) const override {
     return model.start(pass, batch, pending, wanted);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "halp/numerics/precision.hpp"
+#include "halp/solvers/automatic.hpp"
 #include "halp/solvers/update_rule.hpp"
 
 namespace halp {
@@ -111,6 +112,10 @@ struct SolverOptions {
   bool full_gradient_norm = false;   ///< Report it, in fp64, after each epoch.
   bool step_accuracy = false;        ///< Report each step's accuracy on its batch.
   bool train_accuracy = false;       ///< Evaluate the training batches too, after each epoch.
+
+  /// The run ends once the norm of the objective's gradient, in fp64, is this or less.
+  std::optional<double> tolerance{};
+  std::optional<Automatic> automatic{};  ///< Leaves the step and the period to minimize().
 
   std::optional<LossScaling> loss_scaling{};  ///< For solvers without a centre.
   std::optional<FixedPoint> fixed_point{};    ///< Makes lp-sgd, lp-svrg or HALP that of 2018.

@@ -11,6 +11,9 @@
 
 namespace halp {
 
+/// \throws InputError for an option that is out of range or does not fit the sum, or a bad batch.
+void require_valid(const SolverOptions& options, const FiniteSum& sum);
+
 /// Minimises a sum whose batches `engine` holds. Divergence is an Outcome, not an exception. The
 /// run, and its observers, have the default floating-point environment, whatever the caller's is.
 ///

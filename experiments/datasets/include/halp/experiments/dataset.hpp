@@ -36,6 +36,9 @@ struct ExampleArrays {
   /// One example after another.
   std::variant<std::span<const float>, std::span<const double>> inputs;
   std::span<const double> targets;  ///< For each: classes, counted from 0, or numbers.
+  /// If `inputs` holds only nonzeros: where each example's begin, and then the end,
+  std::span<const double> row_starts{};
+  std::span<const double> columns{};  ///< and the column of each, rising within an example.
 };
 
 /// A data set in the caller's memory. Its numbers are kept exactly, in doubles if need be.
@@ -99,6 +102,9 @@ struct DataOptions {
   /// Labels that are whole numbers are the classes themselves, and -100 stands for none.
   bool as_given = false;
   bool ids = false;  ///< With that: the inputs are whole numbers, which are held exactly.
+  /// Whether batches hold only the nonzeros of a LIBSVM file or of sparse arrays. By default those
+  /// arrays do, and a file of at least 2^22 numbers of which at most a tenth are listed.
+  std::optional<bool> sparse{};
 };
 
 /// A data set on an engine.

@@ -31,6 +31,8 @@ class CheckpointFolder final : public Observer {
 
   /// The edition of the defaults under which the checkpoint to resume was made, if there is one.
   std::optional<int> stored_edition() const { return stored_edition_; }
+  /// Whether there is a checkpoint to resume, whose run held its examples dense.
+  bool stored_dense() const { return stored_dense_; }
   /// Whether the folder has noted that its run's trace is at this path.
   bool expects_trace(const std::filesystem::path& trace) const;
 
@@ -64,6 +66,7 @@ class CheckpointFolder final : public Observer {
   std::optional<std::string> note_;
   bool has_saved_ = false;
   std::optional<int> stored_edition_;
+  bool stored_dense_ = false;
   std::optional<Checkpoint> saved_;
   std::string config_;
   std::size_t saved_epochs_ = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -65,7 +66,12 @@ struct RunSpec {
   /// What the file `model` holds: ResolvedRun reads it. If it is given, `model` is only a label.
   std::optional<OnnxModel> onnx{};
   std::optional<Prediction> loss{};  ///< For that: `cross_entropy` for classes, or `mse`.
-  std::string freeze{};  ///< For that: the weights or layers not to train, joined with commas.
+  std::string freeze{};      ///< For that: the weights or layers not to train, joined with commas.
+  std::string onnx_bytes{};  ///< If `onnx` came from no file: its content, to save for the audit.
+  bool auto_alpha = false;   ///< `--alpha auto`. Either of these sets SolverOptions::automatic.
+  bool auto_period = false;  ///< `-T auto`.
+  std::optional<Header> sparse{};  ///< The answer to `--sparse`, which sets DataOptions::sparse.
+  std::set<std::string> named{};   ///< The options that were set by name, even to their defaults.
 
   /// Whether the model is the user's, in ONNX.
   bool takes_onnx() const { return !own_model && (onnx || is_onnx_file(model)); }
