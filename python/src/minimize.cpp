@@ -3,6 +3,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "halp/emu/names.hpp"
 #include "interpreter.hpp"
 #include "run/objective_run.hpp"
