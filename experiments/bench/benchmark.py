@@ -10,11 +10,13 @@ from pathlib import Path
 import cpp_kernels
 import epochs
 import low_float
+import onnx_lenet
 import python_array
 import python_matmul
 import python_round
 import torch_recipes
 import tracing
+import transformer_steps
 from speed_page import TARGET_COLUMNS, Findings, split_at_block, table, with_findings
 from tasks import TASKS
 
@@ -32,11 +34,17 @@ SECTIONS: dict[str, Callable[[Path, Path], Findings]] = {
     "apytypes": lambda *_: python_matmul.measure(),
     "array": lambda *_: python_array.measure(),
     "presets": lambda *_: torch_recipes.measure(),
+    "onnx": lambda *_: onnx_lenet.measure(),
+    "transformer": lambda *_: transformer_steps.measure(),
     "epochs": lambda programs, data: epochs.measure(programs / "halp", data, [*TASKS.values()]),
     "tracing": lambda programs, data: tracing.measure(programs / "halp", data),
 }
 #: The page of each section that is not in docs/speed.md.
-PAGES = {"presets": ROOT / "docs/pytorch-recipes.md"}
+PAGES = {
+    "presets": ROOT / "docs/pytorch-recipes.md",
+    "onnx": ROOT / "docs/own-model.md",
+    "transformer": ROOT / "docs/transformer.md",
+}
 
 
 def main() -> None:
