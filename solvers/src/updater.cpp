@@ -17,32 +17,30 @@ struct Inputs {
   std::array<T, UpdateRule::most> stored{};  // What the first program replaces.
   std::array<T, UpdateRule::most> coefficients{};
 
-  auto flat() const {
-    std::array<T, 14 + 2 * UpdateRule::most> all{w,     center, alpha, lambda, factor, length,
-                                                 scale, skip,   clip,  steps,  skipped};
-    auto next = std::ranges::copy(tensors, all.begin() + 11).out;
-    std::ranges::copy(coefficients, std::ranges::copy(stored, next).out);
+  /// Calls `visit` on each, in the order in which a program takes them.
+  void for_each(const auto& visit) {
+    for (T* x :
+         {&w, &center, &alpha, &lambda, &factor, &length, &scale, &skip, &clip, &steps, &skipped}) {
+      visit(*x);
+    }
+    std::ranges::for_each(tensors, visit);
+    std::ranges::for_each(stored, visit);
+    std::ranges::for_each(coefficients, visit);
+  }
+
+  auto flat() {
+    std::array<T, 14 + 2 * UpdateRule::most> all;
+    std::size_t count = 0;
+    for_each([&](const T& x) { all.at(count++) = x; });
     return all;
   }
 };
 
 Inputs<Expr> symbols() {
+  Inputs<Expr> inputs;
   std::size_t count = 0;
-  const auto x = [&count] { return Expr::input(count++); };  // A braced list runs left to right.
-  return {x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          x(),
-          {x(), x(), x()},
-          {x(), x(), x(), x()},
-          {x(), x(), x(), x()}};
+  inputs.for_each([&count](Expr& x) { x = Expr::input(count++); });
+  return inputs;
 }
 
 }  // namespace

@@ -216,6 +216,18 @@ def test_outputs_that_are_nan_predict_no_class(program, tmp_path):
     assert list(read_predictions(result).prediction.isna()) == [True, False]
 
 
+def test_initial_weights_are_not_applied_to_columns_in_another_order():
+    rows = pd.DataFrame(X, columns=list("pqrs")).assign(label=Y)
+    rows.to_csv("first.csv", index=False)
+    rows[["p", "r", "q", "s", "label"]].to_csv("moved.csv", index=False)
+    rows.rename(columns={"q": "t"}).to_csv("renamed.csv", index=False)
+    halp.train(dataset="first.csv", n_epochs=1, save_weights="w")
+    with pytest.raises(halp.InputError, match="'q' as feature 2, where these data have 'r'"):
+        halp.train(dataset="moved.csv", n_epochs=1, init_weights="w")
+    with pytest.warns(Warning, match="features with other names"):
+        halp.train(dataset="renamed.csv", n_epochs=1, init_weights="w")
+
+
 @pytest.mark.parametrize(("before", "cause"), [(True, "other means"), (False, "without --stand")])
 def test_initial_weights_of_another_standardisation_give_a_warning(before, cause):
     halp.train(dataset=(X, Y), n_epochs=1, standardize=before, save_weights="w")

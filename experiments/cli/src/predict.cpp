@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "commands.hpp"
 #include "halp/analysis/printable.hpp"
@@ -52,24 +51,6 @@ ResolvedRun resolve(const Settings& given, const WeightsFile& file) {
   }
   file.adapt(run);
   return run;
-}
-
-/// The names that the weights note, and the width of a built-in model's first layer.
-ModelColumns columns_of(const WeightsFile& file, const std::filesystem::path& path) try {
-  ModelColumns model;
-  const auto run = nlohmann::json::parse(file.origin().run, nullptr, false);
-  if (run.contains("columns")) {
-    run["columns"].at("features").get_to(model.features);
-    run["columns"].at("label").get_to(model.label);
-  }
-  const SafetensorsFile header(path);
-  for (const auto& [key, entry] : header.tensors()) {
-    if ((key == "linear.weight" || key == "fc1.weight") && entry.dims.size() == 2)
-      model.inputs = entry.dims[1];
-  }
-  return model;
-} catch (const nlohmann::json::exception&) {
-  file.fail("is damaged: the names of its columns cannot be read");
 }
 
 /// The weights' own. Otherwise the data's, which stand for the outputs only if all are there.
@@ -201,7 +182,7 @@ Status predict_command(std::span<const std::string> arguments) {
   WeightsFile file(path);
   const ResolvedRun run = resolve(settings, file);
   Engine engine(make_backend(run.device, run.threads));
-  const RowsToPredict rows = load_to_predict(engine, run.data, columns_of(file, path));
+  const RowsToPredict rows = load_to_predict(engine, run.data, file.origin().columns);
   const Dataset& data = rows.data;
   if (!rows.labelled && run.data.file.standardize && run.data.scales.empty()) {
     file.fail("has no means and deviations for --standardize, and those of new rows would differ");

@@ -164,6 +164,7 @@ RowsToPredict load_rows(Engine& engine, const DataOptions& options, const ModelC
   Dataset result = load_examples(engine, options, input, std::move(train), std::move(test),
                                  std::move(data.notes), std::move(preparation));
   result.held_out = std::move(held_out);
+  result.columns = std::move(data.names);
   result.class_names = std::move(classes);
   result.warnings = std::move(data.warnings);
   return {std::move(result), data.labelled};

@@ -297,15 +297,17 @@ class CsvTable {
   std::map<std::string, std::optional<PlacedCell>> totals_;
 };
 
-}  // namespace
-
-ModelColumns read_column_names(TextReader& table, const FileRequest& request) {
-  const TableLayout layout = CsvTable(table, request, nullptr).layout();
-  if (std::set(layout.names.begin(), layout.names.end()).size() < layout.count) return {};
+/// Nothing, unless a header tells all the columns apart.
+ModelColumns names_of(const TableLayout& layout) {
+  if (!layout.labelled() ||
+      std::set(layout.names.begin(), layout.names.end()).size() < layout.count)
+    return {};
   ModelColumns model{.inputs = layout.features.size(), .label = layout.names[layout.label]};
   for (const std::size_t column : layout.features) model.features.push_back(layout.names[column]);
   return model;
 }
+
+}  // namespace
 
 FileData read_csv(TextReader& train, TextReader* test, const FileRequest& request) {
   FileData data{.format = DataFormat::csv};
@@ -316,6 +318,7 @@ FileData read_csv(TextReader& train, TextReader* test, const FileRequest& reques
   data.example = {table.layout().features.size()};
   data.columns = static_cast<const Columns&>(table.layout());
   data.features = table.layout().features;
+  data.names = names_of(table.layout());
   data.labelled = table.layout().labelled();
   return data;
 }

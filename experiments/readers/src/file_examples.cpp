@@ -177,11 +177,6 @@ FileData read_data_files(const FileRequest& request) {
   return data;
 }
 
-ModelColumns read_column_names(const FileRequest& request) {
-  OpenFile file(request.path, request);
-  return file.format == DataFormat::csv ? read_column_names(*file.text, request) : ModelColumns();
-}
-
 std::vector<std::string> number_classes(FileData& data, const FileRequest& request,
                                         std::size_t outputs) {
   const bool text_labels = request.options.text_labels;

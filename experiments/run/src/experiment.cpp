@@ -76,20 +76,7 @@ void Experiment::read_initial_weights() {
     initial_checksum_ = static_cast<std::uint32_t>(
         crc32_z(initial_checksum_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
   }
-  const WeightsOrigin& origin = weights_file_->origin();
-  if (!origin.scales.empty() && data_.preparation.scales.empty()) {
-    config_.warnings.emplace_back("the initial weights were trained with --standardize");
-  } else if (!origin.run.empty() && !std::ranges::equal(origin.scales, data_.preparation.scales, {},
-                                                        &FeatureScale::mean, &FeatureScale::mean)) {
-    config_.warnings.emplace_back(
-        origin.scales.empty()
-            ? "the initial weights were trained without --standardize"
-            : "the initial weights were trained with other means and deviations than these data's");
-  }
-  if (!origin.class_names.empty() && !data_.class_names.empty() &&
-      origin.class_names != data_.class_names) {
-    config_.warnings.emplace_back("the initial weights were trained on classes with other names");
-  }
+  std::ranges::copy(weights_file_->compare(data_), std::back_inserter(config_.warnings));
   weights_file_.reset();
 }
 

@@ -39,7 +39,9 @@ std::string origin_text(const WeightsOrigin& origin) {
   const Json json{{"run", origin.run},
                   {"epochs", origin.epochs},
                   {"class_names", origin.class_names},
-                  {"standardize", scales}};
+                  {"standardize", scales},
+                  {"features", origin.columns.features},
+                  {"label", origin.columns.label}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -52,6 +54,8 @@ WeightsOrigin parse_origin(const std::string& text) {
        json.at("standardize").get<std::vector<Four>>()) {
     origin.scales.push_back({mean, deviation, scale, top});
   }
+  json.at("features").get_to(origin.columns.features);
+  json.at("label").get_to(origin.columns.label);
   const Json run = Json::parse(origin.run);
   origin.model["model"] = run.at("model").get<std::string>();
   for (const char* key : {"n_classes", "context", "width", "depth", "heads"}) {
@@ -73,6 +77,10 @@ WeightsFile::WeightsFile(const std::filesystem::path& path) : file_(path) {
   } catch (const Json::exception&) {
     fail("is damaged: its metadata under the key 'halp' cannot be read");
   }
+  for (const auto& [key, entry] : file_.tensors()) {  // The first layer of a built-in model.
+    if ((key == "linear.weight" || key == "fc1.weight") && entry.dims.size() == 2)
+      origin_.columns.inputs = entry.dims[1];
+  }
 }
 
 void WeightsFile::adapt(RunSpec& run) const {
@@ -82,6 +90,38 @@ void WeightsFile::adapt(RunSpec& run) const {
   if (heads->second == std::to_string(run.transformer.heads)) return;
   fail(fmt::format("does not fit the model: it was trained with --heads {}, not {}", heads->second,
                    run.transformer.heads));
+}
+
+std::vector<std::string> WeightsFile::compare(const Dataset& data) const {
+  const std::vector<std::string>& trained = origin_.columns.features;
+  const std::vector<std::string>& given = data.columns.features;
+  const std::set<std::string_view> known(trained.begin(), trained.end());
+  for (std::size_t i = 0; i < std::min(trained.size(), given.size()); ++i) {
+    if (given[i] == trained[i] || !known.contains(given[i])) continue;
+    fail(
+        fmt::format("was trained with {} as feature {}, where these data have {}. Put the columns "
+                    "in the same order",
+                    quote(trained[i]), i + 1, quote(given[i])));
+  }
+  std::vector<std::string> warnings;
+  const auto trained_so = [&warnings](std::string_view how) {
+    warnings.push_back(fmt::format("the initial weights were trained {}", how));
+  };
+  const std::vector<FeatureScale>& scales = data.preparation.scales;
+  if (!origin_.run.empty() &&
+      !std::ranges::equal(origin_.scales, scales, {}, &FeatureScale::mean, &FeatureScale::mean)) {
+    if (scales.empty() || origin_.scales.empty()) {
+      trained_so(scales.empty() ? "with --standardize" : "without --standardize");
+    } else {
+      trained_so("with other means and deviations than these data's");
+    }
+  }
+  const auto differ = [](const auto& a, const auto& b) {
+    return !a.empty() && !b.empty() && a != b;
+  };
+  if (differ(trained, given)) trained_so("on features with other names");
+  if (differ(origin_.class_names, data.class_names)) trained_so("on classes with other names");
+  return warnings;
 }
 
 void WeightsFile::require_names(const Model& model) const {

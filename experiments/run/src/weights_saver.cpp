@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "halp/emu/error.hpp"
-#include "readers/file_examples.hpp"
 #include "run/record.hpp"
 #include "support/staged_file.hpp"
 
@@ -19,21 +16,6 @@ bool write_over(const fs::path& path, const std::string& stamp, const std::strin
   StagedFile file(path);
   file.write(bytes);
   return file.commit_over(stamp);
-}
-
-/// The run's record, with the names of a table's columns, by which `halp predict` finds them.
-std::string run_with_columns(const Experiment& experiment) {
-  auto run = nlohmann::ordered_json::parse(record_for(resuming, experiment.describe()));
-  const DataOptions& data = experiment.config().data;
-  // A pipe cannot be read a second time.
-  if (!data.arrays && data.intake == Intake::features && is_data_file(data.name) &&
-      fs::is_regular_file(data.name)) {
-    const ModelColumns columns =
-        read_column_names({.path = data.name, .options = data.file, .edition = data.edition});
-    if (!columns.features.empty())
-      run["columns"] = {{"features", columns.features}, {"label", columns.label}};
-  }
-  return run.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 
 }  // namespace
@@ -59,7 +41,7 @@ WeightsSaver::WeightsSaver(const RunOutput& output) : given_(output.weights.valu
 }
 
 void WeightsSaver::start(const Experiment& experiment) {
-  run_ = run_with_columns(experiment);
+  run_ = record_for(resuming, experiment.describe());
   if (!unforced_ ||
       (unforced_->run == run_ && unforced_->epochs <= experiment.config().solver.epochs)) {
     return;
@@ -69,9 +51,10 @@ void WeightsSaver::start(const Experiment& experiment) {
 
 void WeightsSaver::save(Experiment& experiment, const Summary& summary) const {
   const Dataset& data = experiment.data();
-  const std::string bytes = weights_file_bytes(
-      experiment.model(), experiment.weights(summary),
-      {run_, experiment.config().solver.epochs, data.class_names, data.preparation.scales});
+  const std::string bytes =
+      weights_file_bytes(experiment.model(), experiment.weights(summary),
+                         {run_, experiment.config().solver.epochs, data.class_names,
+                          data.preparation.scales, data.columns});
   // A file that was deleted meanwhile is in nobody's way.
   if (write_over(place_, stamp_, bytes) || write_over(place_, "", bytes)) return;
   for (int number = 1;; ++number) {

@@ -54,6 +54,7 @@ struct FileData {
   std::vector<std::size_t> example;   ///< Features, or an image's height, width and channels.
   Columns columns;                    ///< Of a table.
   std::vector<std::size_t> features;  ///< The columns that a table's inputs come from.
+  ModelColumns names;                 ///< What its header calls those, and the labels.
   FileExamples train;                 ///< At least one.
   FileExamples test;                  ///< May be empty.
   std::vector<std::string> notes;     ///< How the files were read, for people.
@@ -76,10 +77,6 @@ struct FileRequest {
 
 /// Reads the file, and any test file. \throws InputError naming the file and the place in it.
 FileData read_data_files(const FileRequest& request);
-
-/// The names in a table's header, for which only its first rows are read. Other files have none.
-ModelColumns read_column_names(const FileRequest& request);
-ModelColumns read_column_names(TextReader& table, const FileRequest& request);
 
 /// `test` may be null.
 FileData read_csv(TextReader& train, TextReader* test, const FileRequest& request);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "halp/experiments/data_file.hpp"
+#include "halp/experiments/model_columns.hpp"
 #include "halp/nn/models.hpp"
 
 namespace halp {
@@ -132,8 +133,9 @@ struct Dataset {
   Shape target{};  ///< The shape of one example's targets, if own data have several.
   std::pair<double, double> id_range{};  ///< With DataOptions::ids: the least and the greatest.
   Preparation preparation{};             ///< Of own data.
-  std::vector<bool>
-      held_out{};  ///< For each row of a file that was split: whether it is in `test`.
+  ModelColumns columns{};                ///< Of a table with a header.
+  /// For each row of a file that was split: whether it is in `test`.
+  std::vector<bool> held_out{};
 };
 
 /// An example's dimensions as a Shape. If it has more than that holds, it is seen as one row.

@@ -14,6 +14,7 @@ struct WeightsOrigin {
   std::size_t epochs = 0;                ///< How far that had gone.
   std::vector<std::string> class_names;  ///< As Dataset::class_names.
   std::vector<FeatureScale> scales;      ///< As Preparation::scales.
+  ModelColumns columns{};                ///< As Dataset::columns.
   /// For a file that is read: the options in `run` that choose the model, as flags spell them.
   std::map<std::string, std::string> model{};
 };
@@ -29,6 +30,9 @@ class WeightsFile {
   /// Has a resolved run give a text the ids that the weights were trained with. It refuses a model
   /// that has the same tensors, but uses them otherwise.
   void adapt(RunSpec& run) const;
+  /// Refuses a table that has features of the weights' own in other places, where they would meet
+  /// the wrong weights. Returns a warning for each other way in which the data differ.
+  std::vector<std::string> compare(const Dataset& data) const;
   /// Every parameter and buffer of a model, with halp's names and layouts. The file must hold those
   /// and no others, all finite. The `num_batches_tracked` of PyTorch's batch norm is passed over.
   SavedTensors read(const Model& model);
