@@ -16,6 +16,7 @@ namespace {
 
 /// Has the tasks done, each thread's under the default floating-point state.
 void share(const ShareOut& share_out, std::size_t count, std::size_t cycles, const Tasks& tasks) {
+  if (count == 0) return;
   const auto shielded = [&tasks](std::size_t begin, std::size_t end) {
     const DefaultFloatEnvironment environment;
     tasks(begin, end);
