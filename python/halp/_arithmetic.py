@@ -182,6 +182,11 @@ def _round_scaled(
 ) -> Any:
     rounding = checked_name(rounding, "rounding")
     is_array = not (scale is None or isinstance(scale, (str, numbers.Real)))
+    if is_array and axis is not None and 0 < _ndim(scale, "scale") < _ndim(x, "x"):
+        raise InputError(
+            f"an array of scales is broadcast to x, whatever axis={axis} says. Give it as many "
+            "axes as x has, as in scale[:, None] for the rows of a matrix"
+        )
     tile = _scales.tile_along(scale, tile, axis)
     spec = _scales.spec(format, _scales.EACH if is_array else scale, tile)
     given = scale if is_array else None
@@ -192,6 +197,10 @@ def _round_scaled(
     from . import _operators
 
     return _operators.round_scaled(x, spec, rounding, saturate, seed, axis, given=given)
+
+
+def _ndim(x: Any, name: str) -> int:
+    return int((x if is_tensor(x) else to_carrier(x, name)).ndim)
 
 
 def given_scales(scale: Any, shape: tuple[int, ...]) -> Array:

@@ -222,8 +222,8 @@ class RoundScaled(Operator):
             row = _torch_state.rows(state)[int(is_gradient)]
             if row.device != x.device:
                 raise InputError(f"the input is on '{x.device}', but the module on '{row.device}'")
-            seen = _kernels.amax(values, threads)
-            given = _torch_state.delayed_amax(row, quantizer, seen, seen, not is_gradient)
+            key = None if is_gradient else _torch_state.fingerprint(values)
+            given = _torch_state.delayed_amax(row, quantizer, _kernels.amax(values, threads), key)
         tiles = quantizer.array_tiles(tuple(x.shape), axis)
         rounded = _kernels.quantize(
             values, quantizer, tiles, seed_of(token, seed), threads, given=given

@@ -4,15 +4,13 @@
 # mypy: disallow-subclassing-any=False
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ._core import InputError
-from ._torch_layers import Converted
+from ._torch_layers import Converted, require_dense
 from ._torch_library import torch
 
 Tensor = Any
-Multiply = Callable[[str, Tensor, Tensor], Tensor]
 functional = torch.nn.functional
 
 #: Queries times keys, and the probabilities times the values. The second factor counts as a weight.
@@ -21,18 +19,20 @@ PROJECTIONS = ("q_proj", "k_proj", "v_proj")
 _MATMULS = (torch.matmul, torch.bmm, torch.Tensor.matmul, torch.Tensor.__matmul__, torch.Tensor.bmm)
 
 
-def _multiply(layer: Converted, site: str, a: Tensor, b: Tensor) -> Tensor:
+def _multiply(layer: Converted, site: str, a: Tensor, b: Tensor, dtype: Any = None) -> Tensor:
     """a @ b, under the recipe if the layer has this site."""
     if site not in layer.halp_sites:
         return a @ b
     stack = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return layer.halp_product(site, a.expand(*stack, -1, -1), b.expand(*stack, -1, -1), True)
+    return layer.halp_product(site, a.expand(*stack, -1, -1), b.expand(*stack, -1, -1), True, dtype)
 
 
 def _additive(mask: Tensor, like: Tensor) -> Tensor:
     """A mask that can be added to the scores. True forbids a key."""
-    if mask.dtype != torch.bool:
+    if mask.is_floating_point():
         return mask
+    if mask.dtype != torch.bool:
+        raise InputError(f"an attention mask must be boolean or floating-point, not {mask.dtype}")
     return torch.zeros_like(mask, dtype=like.dtype).masked_fill(mask, -math.inf)
 
 
@@ -45,14 +45,16 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """The output and the probabilities. A query that may see no key gets zeros, as in PyTorch."""
     query, key, value = qkv
-    scores = _multiply(layer, "scores", query, key.mT)
-    dtype = scores.dtype
-    scores = scores.to(torch.promote_types(dtype, torch.float32))
-    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    wide = torch.promote_types(query.dtype, torch.float32)
+    if "scores" in layer.halp_sites:  # As in fused attention, they never pass through 16 bits.
+        scores = _multiply(layer, "scores", query, key.mT, wide) * scale
+    else:
+        scores = ((query * scale) @ key.mT).to(wide)
     for mask in masks:
         scores = scores + _additive(mask, scores)
     blind = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0).to(dtype)
+    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0).to(value.dtype)
     weights = functional.dropout(weights, dropout) if dropout else weights
     return _multiply(layer, "context", weights, value), weights
 
@@ -64,6 +66,16 @@ class _Products(torch.overrides.TorchFunctionMode):
         super().__init__()
         self.layer = layer
         self.count = 0
+        self.recording = torch.is_grad_enabled()
+
+    def add(self, count: int) -> None:
+        """A reentrant checkpoint would recompute these products later, outside this mode."""
+        if self.recording and not torch.is_grad_enabled():
+            raise InputError(
+                f"{type(self.layer).__name__} takes its products under a checkpoint or a no_grad "
+                "of its own, where halp cannot follow them: checkpoint the whole module instead"
+            )
+        self.count += count
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -88,7 +100,7 @@ class _Products(torch.overrides.TorchFunctionMode):
         return function(*args, **kwargs)
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        self.count += 1
+        self.add(1)
         return _multiply(self.layer, SITES[(self.count - 1) % 2], a, b)
 
     def attention(
@@ -102,7 +114,7 @@ class _Products(torch.overrides.TorchFunctionMode):
         scale: float | None = None,
         enable_gqa: bool = False,
     ) -> Tensor:
-        self.count += 2
+        self.add(2)
         if enable_gqa:
             key, value = (
                 x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value)
@@ -126,6 +138,12 @@ class Attention(Converted):
                 "scaled_dot_product_attention, matmul, bmm and baddbmm on stacks of matrices. Name "
                 "the modules that do in attention=[...]"
             )
+        if products.count % 2:
+            raise InputError(
+                f"{type(self).__name__} was converted as attention, whose products come in pairs, "
+                f"but halp saw {products.count}. It cannot see an einsum, or tell a product for "
+                "positions from the others: leave this module out of attention="
+            )
         return result
 
 
@@ -143,6 +161,7 @@ class Multihead(Converted):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
+        require_dense(query)
         batched = query.ndim == 3
         turns = batched and not self.batch_first
         inputs = [
@@ -164,14 +183,18 @@ class Multihead(Converted):
         masks = [functional.pad(mask, (0, k.shape[1] - given_keys)) for mask in masks]
 
         heads = [x.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for x in (q, k, v)]
-        context, weights = _attend(self, heads, masks, self.dropout if self.training else 0, None)
+        dropout = self.dropout if self.training else 0.0
+        if need_weights or "scores" in self.halp_sites:
+            context, weights = _attend(self, heads, masks, dropout, None)
+        else:  # The products stay PyTorch's own, with their precision and their memory.
+            mask = sum(_additive(each, q) for each in masks) if masks else None
+            context = functional.scaled_dot_product_attention(*heads, mask, dropout)
         output = self.out_proj(context.transpose(1, 2).flatten(2))
+        output = output.transpose(0, 1).contiguous() if turns else output if batched else output[0]
+        if not need_weights:
+            return output, None
         weights = weights.mean(1) if average_attn_weights else weights
-        if not batched:
-            output, weights = output[0], weights[0]
-        return output.transpose(
-            0, 1
-        ).contiguous() if turns else output, weights if need_weights else None
+        return output, weights if batched else weights[0]
 
     def _halp_project(self, inputs: list[Tensor]) -> list[Tensor]:
         if self.in_proj_weight is None:

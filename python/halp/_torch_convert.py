@@ -51,11 +51,14 @@ def convert(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if recipe is None and accumulate is not None:
+        raise InputError("accumulate needs a recipe or a format, such as 'bf16', for its factors")
     chosen = None if recipe is None else _recipe_of(recipe, accumulate)
     skipped = {x for module in _named(model, skip, "skip") for x in module.modules()}
     if chosen is None:
         for module in set(model.modules()) - skipped:
             _torch_layers.restore(module)
+        _torch_layers.keep_tensors_dense(model)
         return model
 
     plans, left = _plan(model, skipped, _attending(model, attention))
@@ -68,8 +71,7 @@ def convert(
         _torch_layers.restore(module)
         if module in plans:
             _torch_layers.install(module, *plans[module], chosen, devices[module])
-        if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False  # Or its layers would get tensors of another kind.
+    _torch_layers.keep_tensors_dense(model)
     if not quiet:
         counts = collections.Counter(type(module).__name__ for module in plans)
         done = ", ".join(f"{count} {name}" for name, count in counts.items())
@@ -160,6 +162,13 @@ def _obstacle(module: Any, base: Any) -> str | None:
     return None
 
 
+def _has_matrix(module: Any) -> bool:
+    own = list(module.parameters(recurse=False))
+    if nn.utils.parametrize.is_parametrized(module):
+        own += module.parametrizations.parameters()
+    return any(nn.parameter.is_lazy(x) or x.ndim > 1 for x in own)
+
+
 def _plan(
     model: Any, skipped: set[Any], attending: set[Any]
 ) -> tuple[dict[Any, tuple[type, tuple[str, ...]]], dict[str, list[str]]]:
@@ -174,11 +183,11 @@ def _plan(
         name = name or "the model itself"
         base, kind = _kind_of(module)
         products = _torch_attention.SITES if module in attending else ()
-        has_matrix = any(
-            nn.parameter.is_lazy(x) or x.ndim > 1 for x in module.parameters(recurse=False)
-        )
+        has_matrix = _has_matrix(module)
         if module in skipped:
-            if kind or has_matrix or products:
+            if isinstance(module, Converted):
+                left[f"skipped, so still in {module.halp_recipe.name}"].append(name)
+            elif kind or has_matrix or products:
                 left["skipped"].append(name)
         elif kind and (
             why := "not called by its parent" if module in bypassed else _obstacle(module, base)

@@ -12,11 +12,13 @@ import math
 from typing import Any
 
 from . import _torch_state
+from ._core import InputError
 from ._torch_library import torch
 from ._torch_product import product
 from ._torch_recipe import Recipe, as_text, products_of, quantizer_of
 
 Tensor = Any
+parametrize = torch.nn.utils.parametrize
 
 
 class Converted(torch.nn.Module):
@@ -25,17 +27,25 @@ class Converted(torch.nn.Module):
     halp_kind: type
     halp_original: type
 
-    def halp_product(self, site: str, a: Tensor, b: Tensor, b_turned: bool = False) -> Tensor:
-        """a·bᵀ under the recipe. As in torchao, autocast narrows a but not a weight."""
+    def halp_product(
+        self, site: str, a: Tensor, b: Tensor, b_turned: bool = False, dtype: Any = None
+    ) -> Tensor:
+        """a·bᵀ under the recipe, in `dtype` or else in a's.
+
+        As in torchao, autocast narrows a but not a weight.
+        """
+        if not a.is_floating_point():
+            raise InputError(f"a converted layer takes real floating-point input, not {a.dtype}")
         kind = a.device.type
         if kind != "meta" and torch.is_autocast_enabled(kind) and a.dtype != torch.float64:
             a = a.to(torch.get_autocast_dtype(kind))
         state = getattr(self, buffer_name(site))
-        return product(a, b, state, self.halp_text, a.dtype, (False, b_turned, False))
+        return product(a, b, state, self.halp_text, dtype or a.dtype, (False, b_turned, False))
 
     def halp_linear(
         self, site: str, x: Tensor, weight: Tensor, bias: Tensor | None, turned: bool = False
     ) -> Tensor:
+        require_dense(x)
         tokens = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         y = self.halp_product(site, tokens, weight, turned)
         y = y if bias is None else y + bias.to(y.dtype)
@@ -89,6 +99,14 @@ class Convolution(Converted):
         return (y if bias is None else y + bias.to(y.dtype)).movedim(-1, 1).contiguous()
 
 
+def require_dense(x: Tensor) -> None:
+    if x.is_nested:
+        raise InputError(
+            "a converted layer takes no nested tensor. An nn.TransformerEncoder makes them, unless "
+            "convert is given all of it: choose its parts with skip="
+        )
+
+
 def buffer_name(site: str) -> str:
     return f"halp_{site or 'state'}"
 
@@ -102,12 +120,19 @@ def _blank(kind: type, original: type) -> Any:
     return object.__new__(_mixed(kind, original))
 
 
+def _set_class(layer: Any, new: type) -> None:
+    """A parametrization, such as weight_norm, has a subclass of its own, which must stay on top."""
+    if parametrize.is_parametrized(layer):
+        new = type(f"Parametrized{new.__name__}", (new,), dict(vars(type(layer))))
+    layer.__class__ = new
+
+
 def _no_fusing(module: Any, args: Any) -> None:
     """A hook that does nothing. A TransformerEncoderLayer that has none may bypass its children."""
 
 
 def install(layer: Any, kind: type, sites: tuple[str, ...], recipe: Recipe, device: Any) -> None:
-    layer.__class__ = _mixed(kind, layer.__class__)
+    _set_class(layer, _mixed(kind, parametrize.type_before_parametrizations(layer)))
     layer.halp_recipe, layer.halp_text, layer.halp_sites = recipe, as_text(recipe), sites
     operands = [x for pair, _ in products_of(recipe) for x in pair]
     history = max(quantizer_of(x).history if x else 0 for x in operands)
@@ -126,4 +151,14 @@ def restore(layer: Any) -> None:
         delattr(layer, name)
     for key in [key for key, hook in layer._forward_pre_hooks.items() if hook is _no_fusing]:
         del layer._forward_pre_hooks[key]
-    layer.__class__ = layer.halp_original
+    _set_class(layer, layer.halp_original)
+
+
+def keep_tensors_dense(model: Any) -> None:
+    """Stops a TransformerEncoder from making nested tensors, while it has a converted layer."""
+    for encoder in model.modules():
+        if isinstance(encoder, torch.nn.TransformerEncoder):
+            own = vars(encoder).pop("halp_nested_tensor", encoder.use_nested_tensor)
+            encoder.use_nested_tensor = own
+            if any(isinstance(x, Converted) for x in encoder.modules()):
+                encoder.halp_nested_tensor, encoder.use_nested_tensor = own, False

@@ -103,14 +103,15 @@ def _factors(
     for side, transform in enumerate(plan.transforms):
         if transform:
             stacks[side] = _transformed(stacks[side], turned[side], transform, seed, threads)
-    seen = [_kernels.amax(x, threads) for x in stacks] if any(q.history for q in quantizers) else []
+    logs = forward and any(q.history for q in quantizers)
+    key = _torch_state.fingerprint(stacks[0]) if logs else None
 
     def factor(side: int, x: Tensor, quantizer: _scales.Quantizer | None) -> _kernels.Rounded:
         if quantizer is None:
             return _kernels.Rounded(x, None, (0,) * 6)
         row, amax, multiplier = rows[side], None, plan.multiplier
         if quantizer.history:
-            amax = _torch_state.delayed_amax(row, quantizer, seen[side], seen[0], forward)
+            amax = _torch_state.delayed_amax(row, quantizer, _kernels.amax(x, threads), key)
         tiles = quantizer.stack_tiles(tuple(x.shape), turned[side], separately=False)
         apart = multiplier is not None and multiplier.apart[side]
         rounded = _kernels.quantize(

@@ -65,6 +65,16 @@ def test_a_preset_keeps_the_state_dict_and_a_seed_repeats_it(name):
     assert recipes[name].source
 
 
+@pytest.mark.parametrize("name", recipes)
+def test_an_empty_batch_gives_no_gradient(name):
+    """An expert of a mixture may get no token."""
+    layer = model_of(name)[0]
+    x = X[:0].requires_grad_()
+    Quantize("e4m3fn", "e5m2", scale="delayed")(layer(x)).sum().backward()
+    assert x.grad.shape == x.shape
+    assert not layer.weight.grad.any()
+
+
 def test_halp_seed_repeats_a_run_by_itself():
     def run(seed, torch_seed):
         halp.seed(seed)
@@ -85,23 +95,38 @@ def test_checkpointing_changes_nothing(recipe, reentrant):
     assert equal(found, steps(model_of(recipe, attention=True)))
 
 
-@pytest.mark.parametrize(
-    ("recipe", "backend"),
-    [
-        *((recipe, "aot_eager") for recipe in ("te/nvfp4", "te/fp8-delayed")),
-        pytest.param("te/fp8-delayed", "inductor", marks=pytest.mark.slow),
-    ],
-)
-def test_compiling_changes_nothing(recipe, backend):
+@pytest.mark.parametrize("quantize", [False, True])
+def test_a_recomputation_finds_its_own_pass_among_those_of_one_amax(quantize):
+    def gradient(call):
+        model = model_of("te/fp8-delayed")
+        if quantize:
+            model[0] = Quantize("e4m3fn", scale="delayed")
+        x = X.clamp(-0.7, 0.7).requires_grad_()
+        (call(model, x[0]) * call(model, x[1])).sum().backward()
+        return [x.grad, model[3].weight.grad]
+
+    found = gradient(lambda model, x: checkpoint(model, x, use_reentrant=False))
+    assert equal(found, gradient(lambda model, x: model(x)))
+
+
+def assert_compiling_changes_nothing(model, **options):
     torch.compiler.reset()
-    attention = backend != "inductor"  # Its own softmax has other last bits, and so has its sum.
-    model, eager = model_of(recipe, attention), model_of(recipe, attention)
-    found, expected = (
-        steps(model, torch.compile(model, fullgraph=True, backend=backend)),
-        steps(eager),
-    )
-    assert equal(*([x for x in results if x.ndim > 1] for results in (found, expected)))
+    eager = copy.deepcopy(model)
+    assert equal(steps(model, torch.compile(model, fullgraph=True, **options)), steps(eager))
     assert report(model).equals(report(eager))
+
+
+@pytest.mark.parametrize("recipe", ["te/nvfp4", "te/fp8-delayed"])
+def test_compiling_changes_nothing(recipe):
+    assert_compiling_changes_nothing(model_of(recipe, attention=True), backend="aot_eager")
+
+
+@pytest.mark.slow
+def test_inductor_keeps_the_state_that_the_operators_change():
+    # With nothing but products, and no search for vector instructions, it compiles no C++.
+    model = nn.Sequential(*(nn.Linear(16, 16, bias=False) for _ in range(2)))
+    convert(model, "te/fp8-delayed", quiet=True)
+    assert_compiling_changes_nothing(model, options={"cpp.vec_isa_ok": False})
 
 
 def test_scaled_functions_compile_and_pass_pytorchs_checks():
@@ -213,6 +238,25 @@ def test_a_recipe_can_be_replaced_and_taken_away():
     assert equal(steps(model), steps(plain))
 
 
+@pytest.mark.parametrize("converts_first", [False, True])
+def test_a_parametrization_comes_and_goes_in_any_order(converts_first):
+    def normed(layer):
+        return nn.utils.parametrizations.weight_norm(layer)
+
+    layer = nn.Linear(16, 4)
+    if converts_first:
+        normed(convert(layer, "bf16", quiet=True))
+    else:
+        convert(normed(layer), "bf16", quiet=True)
+    plain = convert(copy.deepcopy(layer), None)
+    assert torch.equal(plain(X), nn.functional.linear(X, layer.weight, layer.bias))
+    expected = convert(layer, "e5m2", quiet=True)(X)
+    assert not torch.equal(expected, plain(X))
+    nn.utils.parametrize.remove_parametrizations(layer, "weight")
+    assert torch.equal(layer(X), expected)
+    assert type(convert(layer, None)) is nn.Linear
+
+
 class Doubled(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -230,6 +274,12 @@ def test_it_says_what_it_converted_and_what_it_left(capsys):
     )
     assert set(report(model)["layer"]) == {"body.a.qkv", "body.b"}
 
+    normed = nn.utils.parametrizations.weight_norm(nn.ConvTranspose1d(2, 2, 1))
+    convert(nn.Sequential(layers["b"], nn.Linear(2, 2), normed), "bf16", skip=["0"])
+    assert capsys.readouterr().out.endswith(
+        "Left: 0 (skipped, so still in deepseek/fp8); 2 (ParametrizedConvTranspose1d).\n"
+    )
+
 
 @pytest.mark.parametrize(
     ("call", "message"),
@@ -246,6 +296,10 @@ def test_it_says_what_it_converted_and_what_it_left(capsys):
             lambda m: convert(nn.Linear(3, 3), "bf16", quiet=True)(X),
             "rows of 16 features by weights for 3",
         ),
+        (lambda m: convert(m, None, accumulate="h100"), "needs a recipe"),
+        (lambda _: model_of("bf16")(X.long()), "not torch.int64"),
+        (lambda _: model_of("bf16").type(torch.float32)(X), "with to"),
+        (lambda _: halp.round(X[0, :16], "int8", scale=X[1, 0].abs(), axis=0), "as many axes"),
         (report, "call halp.torch.convert first"),
         (lambda _: Recipe(("bf16",) * 3), "or a pair"),
         (lambda _: Recipe(("bf16", Operand("bf16", transform=Hadamard()))), "the same transform"),

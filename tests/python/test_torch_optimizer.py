@@ -100,6 +100,8 @@ def test_it_takes_the_optimisers_place():
         torch.manual_seed(1)
         step(each)
     assert torch.equal(twin.param_groups[0]["params"][0], weights)
+    optimizer.state = {}
+    assert not optimizer.optimizer.state
 
 
 def test_a_sparse_momentum_is_rounded():

@@ -12,6 +12,8 @@ from support import quantizers as plain
 halp = pytest.importorskip("halp")
 torch = pytest.importorskip("torch")
 
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
 from halp.torch import Hadamard, Operand, Quantize, Recipe, recipes, report  # noqa: E402
 
 nn = torch.nn
@@ -236,6 +238,14 @@ def test_a_convolutions_blocks_lie_along_its_windows():
             {"key_padding_mask": torch.eye(3, 7).bool()},
         ),
         (
+            {},
+            {
+                "attn_mask": torch.ones(5, 7).triu(3).bool(),
+                "key_padding_mask": torch.eye(3, 7).bool(),
+                "need_weights": False,
+            },
+        ),
+        (
             {"batch_first": True},
             {"attn_mask": normal(6, 5, 7).double(), "average_attn_weights": False},
         ),
@@ -286,29 +296,57 @@ def test_attention_of_any_spelling_computes_what_it_did(attend):
 
 
 def test_attentions_products_are_quantised():
-    model = convert(
-        OwnAttention(lambda q, k, v: q @ k.mT), "te/fp8-current", attention=True, skip=["qkv"]
-    )
+    model = OwnAttention(lambda q, k, v: (q @ k.mT, k.mT @ v))
+    convert(model, "te/fp8-current", attention=True, skip=["qkv"])
     x = normal(3, 5, 4)
-    q, k, _ = (plain.te_fp8(t.flatten(0, 1).detach().numpy()) for t in model.qkv(x).chunk(3, -1))
-    assert_product(model(x)[1].detach(), q[5:10], k[5:10])  # One scale serves the whole stack.
+    q, k, v = (plain.te_fp8(t.flatten(0, 1).detach().numpy()) for t in model.qkv(x).chunk(3, -1))
+    first, second = (y[1].detach() for y in model(x))
+    assert_product(first, q[5:10], k[5:10])  # One scale serves the whole stack.
+    assert_product(second, k[5:10].T, v[5:10].T)
 
 
-def test_attention_that_cannot_be_seen_is_an_error():
-    model = convert(
-        OwnAttention(lambda q, k, v: torch.einsum("bid,bjd->bij", q, k)), "bf16", attention=True
-    )
-    with pytest.raises(halp.InputError, match="called none of"):
+def test_scores_do_not_pass_through_16_bits():
+    model = OwnAttention(lambda q, k, v: sdpa(q * 1000, k * 1000, v)).half()
+    x = normal(3, 5, 4).half()
+    expected = model(x)  # The scores overflow float16, and each query takes one value.
+    assert torch.equal(convert(model, "fp16", attention=True, skip=["qkv"])(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("attend", "message"),
+    [
+        (lambda q, k, v: torch.einsum("bid,bjd->bij", q, k), "called none of"),
+        (lambda q, k, v: torch.einsum("bid,bjd->bij", q, k) @ v, "halp saw 1"),
+        (lambda q, k, v: sdpa(q @ v[:, :4], k, v), "halp saw 3"),
+        (lambda q, k, v: sdpa(q, k, v, torch.ones(5, 5).byte()), "not torch.uint8"),
+        (lambda *qkv: checkpoint(sdpa, *qkv, use_reentrant=True), "the whole module"),
+    ],
+)
+def test_attention_that_cannot_be_followed_is_an_error(attend, message):
+    model = convert(OwnAttention(attend), "bf16", attention=True)
+    with pytest.raises(halp.InputError, match=message):
         model(normal(3, 5, 4))
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_pytorchs_fused_encoder_does_not_bypass_the_recipe():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     model = convert(nn.TransformerEncoder(layer, 1), "e4m3fn").eval()
-    with torch.no_grad():
-        model(normal(2, 5, 8), src_key_padding_mask=torch.arange(5) >= torch.tensor([[3], [5]]))
+
+    @torch.no_grad()
+    def run():
+        padding = torch.arange(5) >= torch.tensor([[3], [5]])
+        return model(normal(2, 5, 8), src_key_padding_mask=padding)
+
+    run()
     forward = report(model).query("product == 'forward'")
     assert (len(forward), (forward["error"] > 0.01).all()) == (12, True)
+
+    convert(model, None)
+    assert not run()[0, 3:].any()  # Its nested tensors are back, and drop the padding.
+    convert(model.layers[0], "e4m3fn")
+    with pytest.raises(halp.InputError, match="no nested tensor"):
+        run()
 
 
 @pytest.mark.parametrize("implementation", ["eager", "sdpa"])
