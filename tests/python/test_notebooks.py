@@ -14,7 +14,9 @@ LAST = "last = lambda run: run.epochs['full_grad_norm'].iloc[-1]\n"
 CLAIMS = {
     "a-language-model-in-fp8-and-fp4": """
 assert len(perplexity) == len(recipes) + 3 and perplexity.iloc[0] < 100
-assert change["te/nvfp4, fp32 sums"] > 10 and change.drop("te/nvfp4, fp32 sums").abs().max() < 5
+# With the biases' last bits changed at random, as other CPUs' sums would, te/fp8-current gives
+# 4.7 ± 0.6, deepseek/fp8 4.0 ± 0.9 and te/nvfp4 21.0 ± 0.1. So 8 is over four deviations away.
+assert change["te/nvfp4, fp32 sums"] > 15 and change.drop("te/nvfp4, fp32 sums").abs().max() < 8
 for name in ("torchao/fp8-rowwise", "deepseek/fp8"):
     assert 0 < abs(change[f"{name}, h100 sums"] - change[f"{name}, fp32 sums"]) < 5
 assert (worst["operand"] == "weight").all() and worst["layer"].str.endswith("c_proj").all()
