@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import importlib.util
+import io
 import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,16 +63,24 @@ def convert(module: Any, X: object, batch_size: int | None = None) -> tuple[byte
     import torch
 
     from ._module_check import Reference
+    from ._module_export import export
 
     if not isinstance(module, torch.nn.Module):
         kind = type(module).__name__
         raise InputError(f"model must be a name, an ONNX file or a torch.nn.Module, not {kind}")
     _refuse_what_one_batch_may_hide(module)
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), _quietly():
+        torch.default_generator.manual_seed(0)
         twin, batch = _twin(module, _batch(X, batch_size))
+        zeros = _fill_zeros(twin)
         reference = Reference(copy.deepcopy(twin), batch)
-        content = _export(twin, batch, trained=set(reference.gradients))
-    held = reference.require_same(content)
+        model = export(twin, batch, trained=set(reference.gradients))
+    held = reference.require_same(model.SerializeToString())
+    for tensor in model.graph.initializer:
+        if tensor.name in zeros:
+            tensor.raw_data = bytes(len(tensor.raw_data))
+    for name in zeros:
+        twin.get_parameter(name).data.zero_()
 
     names = {id(tensor): name for name, tensor in _tensors(twin) if name in held}
     sources: dict[str, str | Array] = {
@@ -79,13 +88,25 @@ def convert(module: Any, X: object, batch_size: int | None = None) -> tuple[byte
         for key, tensor in twin.state_dict(keep_vars=True).items()
         if is_tensor(tensor)
     }
-    return content, ModuleState(sources, reference.increments)
+    return model.SerializeToString(), ModuleState(sources, reference.increments)
 
 
 def _tensors(module: Any) -> Iterator[tuple[str, Any]]:
     """A tensor that is tied comes under each of its names."""
     yield from module.named_parameters(remove_duplicate=False)
     yield from module.named_buffers(remove_duplicate=False)
+
+
+def _fill_zeros(module: Any) -> set[str]:
+    """Gives other values to the parameters that start at zero, and returns their names.
+
+    Behind a layer of zeros every gradient is zero, and a wrong one would pass the check.
+    """
+    parameters = module.named_parameters(remove_duplicate=False)
+    zeros = {name: x for name, x in parameters if x.requires_grad and not x.any()}
+    for parameter in zeros.values():
+        parameter.data.uniform_(0, 0.1)
+    return set(zeros)
 
 
 def _refuse_what_one_batch_may_hide(module: Any) -> None:
@@ -134,19 +155,24 @@ def _only_output(_module: Any, _inputs: Any, output: Any) -> Any:
 
 
 def _twin(module: Any, batch: Any) -> tuple[Any, Any]:
-    """A copy on the CPU that returns one tensor: in float64, unless the module insists on less."""
+    """A copy on the CPU that returns one tensor: in float64, unless the module depends on less."""
     import torch
 
+    from ._module_check import UsesEpsilon
+
+    double = all(x.dtype == torch.float64 for x in module.parameters())
     for dtype in (torch.float64, torch.float32):
         x = batch.to(dtype) if batch.is_floating_point() else batch
         try:
             twin = copy.deepcopy(module).to("cpu", dtype)
             twin.register_forward_hook(_only_output)
-            copy.deepcopy(twin)(x.clone())
+            with UsesEpsilon() as epsilon:
+                copy.deepcopy(twin)(x.clone())
         except Exception as error:  # It is the user's code, and may fail in any way.
             failure = error
         else:
-            return twin, x
+            if double or dtype == torch.float32 or not epsilon.found:
+                return twin, x
     raise InputError(
         f"a copy of the module fails on a batch of X, of shape {list(x.shape)} and {x.dtype}: "
         f"{failure}"
@@ -155,61 +181,13 @@ def _twin(module: Any, batch: Any) -> tuple[Any, Any]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns of training mode and of missing packages, neither of which matters."""
+    """The exporter warns of training mode and of missing packages, and prints what it fails on."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
         logger.setLevel(level)
-
-
-def _export(twin: Any, batch: Any, trained: set[str]) -> bytes:
-    import torch
-
-    try:
-        program = torch.onnx.export(
-            twin,
-            (batch,),
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-            dynamic_shapes=({0: torch.export.Dim.AUTO},),
-        )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"PyTorch cannot export the module to ONNX: {cause}") from error
-    graph = program.model.graph
-    for name, _ in twin.named_parameters(remove_duplicate=False):
-        if name in graph.initializers:
-            graph.initializers[name].metadata_props["halp.requires_grad"] = str(name in trained)
-    for node in graph:  # A trace has the paths of the user's files, which are no part of a model.
-        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
-    model = program.model_proto
-    _restore_doubles(model, program.exported_program)
-    return bytes(model.SerializeToString())
-
-
-def _restore_doubles(model: Any, program: Any) -> None:
-    """The exporter rounds the 0.1 of `x * 0.1` to float32, and then casts that to float64."""
-    import torch
-
-    onnx = importlib.import_module("onnx")
-    written: list[object] = []
-    for node in program.graph.nodes:
-        torch.fx.node.map_aggregate((node.args, node.kwargs), written.append)
-    exact = {float(np.float32(x)): x for x in written if isinstance(x, float) and abs(x) < 1e38}
-    widened = {node.input[0] for node in model.graph.node if node.op_type in ("Cast", "CastLike")}
-    for node in model.graph.node:
-        if node.op_type != "Constant" or node.output[0] not in widened:
-            continue
-        value = onnx.helper.get_attribute_value(node.attribute[0])
-        if isinstance(value, onnx.TensorProto):
-            value = onnx.numpy_helper.to_array(value)
-        value = np.asarray(value)
-        if value.size == 1 and value.dtype.kind == "f" and value.item() in exact:
-            double = onnx.numpy_helper.from_array(np.full(value.shape, exact[value.item()]))
-            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", double))

@@ -1,9 +1,12 @@
 """Compares an exported model with its module on one batch, forward and back."""
 
+import pickle
+import random
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import _core
@@ -27,6 +30,23 @@ class _DropsNothing(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class UsesEpsilon(TorchFunctionMode):  # type: ignore[misc]
+    """Finds code that takes float64's `eps` or `tiny`, and so computes otherwise in float32."""
+
+    found = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, limits = kwargs or {}, torch.finfo(torch.float64)
+        numbers = {x for x in (*args, *kwargs.values()) if isinstance(x, float)}
+        by_default = func in (torch.rms_norm, torch.nn.functional.rms_norm) and not numbers
+        self.found |= by_default or not numbers.isdisjoint((limits.eps, limits.tiny))
+        return func(*args, **kwargs)
+
+
+def _other_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
 def _values(tensor: Any) -> Array:
     return dense(tensor.detach().to_dense().double().numpy().ravel(), np.float64).copy()
 
@@ -38,6 +58,7 @@ class Reference:
         self.batch = batch
         modes = [part.training for part in module.modules()]
         before = {name: x.clone() for name, x in module.named_buffers(remove_duplicate=False)}
+        generators = _other_generators()
         with _DropsNothing():
             # With gradients on, attention takes no fast path that treats padding differently.
             self.evaluation = _values(module.eval()(batch.clone()))
@@ -51,6 +72,11 @@ class Reference:
             module.zero_grad()
             dy = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
             output.backward(dy.to(output.dtype))
+        if _other_generators() != generators:
+            raise InputError(
+                "the module draws numbers from `random` or `numpy.random`, and an export would "
+                "keep one draw for all steps"
+            )
         self.tolerance = _TOLERANCES[next(module.parameters()).dtype]
         self.training, self.dy = _values(output), _values(dy)
         parameters = dict(module.named_parameters(remove_duplicate=False))

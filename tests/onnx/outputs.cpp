@@ -24,13 +24,22 @@ nlohmann::json compute(const File& file, const std::string& output, std::size_t 
   Graph graph;
   Context context{graph};
   std::vector<Value> inputs;
+  const Lowering lowering(file, output);
+  std::set<std::string> settings;
+  for (const auto& [node, op, layer] : lowering.steps()) {
+    for (std::size_t i = op->first_setting; i < node->inputs.size(); ++i) {
+      settings.insert(node->inputs[i]);
+    }
+  }
   for (const auto& [name, array] : file.initializers) {
-    if (!running || array.numbers.size() < 2 || !is_real(array.type)) continue;
+    if (!running || array.numbers.size() < 2 || !is_real(array.type) || settings.contains(name)) {
+      continue;
+    }
     context.terms[name] = {graph.input(array.dims, graph::Input::activations), array.type};
     inputs.push_back(
         pass.input(engine.from_values(array.numbers, {array.numbers.size()}, {formats::fp64})));
   }
-  Term term = Lowering(file, output).lower(context);
+  Term term = lowering.lower(context);
   if (term.node) term.sequence = {term.node};
   if (item == term.sequence.size()) return nullptr;
   const Node y = term.sequence[item];

@@ -87,6 +87,7 @@ def test_the_audit_finds_the_file_and_knows_it(halp, net, tmp_path):
         "--model",
         net,
     )
+    assert os.fsencode(tmp_path) not in trace.read_bytes()
     assert "Hidden.w1" in halp.ok("audit --json", trace).stdout
     halp.ok("inspect", trace)
     write(net, seed=1)
@@ -201,6 +202,24 @@ def test_a_tensor_that_may_be_a_constant_is_named(halp, tmp_path):
     assert "warning" not in halp.ok("train -e 1 --freeze scale", DATA, "--model", net).stderr
 
 
+def test_the_scales_of_a_resize_are_no_weights(halp, tmp_path):
+    text = MLP.replace("[act] a = Gelu(h)", "a = Resize(h, , scales)")
+    weights = MLP_WEIGHTS | {"scales": np.float32([1, 2]), "w2": (12, 10)}
+    halp.train("-e 1", DATA, "--model", write(tmp_path / "net.onnx", text, weights))
+
+
+def test_other_doubts_are_warned_of(halp, tmp_path):
+    text = MLP.replace("y = MatMul(a, w2)", 's = MatMul(a, "onnx::MatMul_7")  y = Softmax(s)')
+    net = write(tmp_path / "net.onnx", text, MLP_WEIGHTS | {"onnx::MatMul_7": (6, 10)})
+    warnings = halp.ok("train -e 1", DATA, "--model", net).stderr
+    assert "ends in a Softmax" in warnings
+    assert "from the module's: head.onnx__MatMul_7." in warnings
+
+    write(net, "(int64[N, T] x) => (float[N, T, 5] y) { y = Gather(table, x) }", {"table": (5, 5)})
+    np.savez(data := tmp_path / "d.npz", X=np.eye(5, dtype=int), y=np.eye(5, dtype=int))
+    assert "The last is taken" in halp.ok("train -e 1 --dataset", data, "--model", net).stderr
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -280,6 +299,7 @@ def test_external_data_must_be_whole_and_in_the_models_folder(halp, net, tmp_pat
         ("../outside.bin", "outside the model's folder"),
         (str(outside), "outside the model's folder"),
         ("link.bin", "outside the model's folder"),
+        ("none/../link.bin", "No such file"),
         ("short.bin", "cut short"),
         ("none.bin", "No such file"),
     ]:

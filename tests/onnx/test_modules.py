@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 import warnings
 
 import numpy as np
@@ -74,6 +75,27 @@ def resnet():
         head=nn.Linear(6, 3),
     )
     return net, torch.randn(EXAMPLES, 2, 8, 10), classes()
+
+
+def unet():
+    """It has a class for each pixel, assigns to slices, and normalises pixels that are all zero."""
+
+    def forward(m, x):
+        low = m.down(x)
+        up = m.up(low) + functional.pixel_shuffle(low, 2)
+        for options in ({}, {"mode": "bilinear"}, {"mode": "bicubic", "align_corners": True}):
+            up = up + functional.interpolate(low[:, :2], scale_factor=2, **options)
+        up[..., ::2] = x[..., 1::2]
+        up[:, :, 0] = 0
+        return m.head(torch.cat([x, functional.normalize(up.relu())], 1))
+
+    net = Net(
+        forward,
+        down=nn.Conv2d(2, 8, 2, 2),
+        up=nn.ConvTranspose2d(8, 2, (3, 4), 2, 1, output_padding=(1, 0), groups=2),
+        head=nn.Conv2d(4, 3, 1),
+    )
+    return net, torch.randn(EXAMPLES, 2, 4, 6), classes(4, 6)
 
 
 def gru():
@@ -171,7 +193,7 @@ def one_export(monkeypatch):
     monkeypatch.setattr(halp._training, "convert", convert_once)
 
 
-@pytest.mark.parametrize("make", [tied_mlp, resnet, gru, vit, gpt2])
+@pytest.mark.parametrize("make", [tied_mlp, resnet, unet, gru, vit, gpt2])
 def test_it_trains_as_pytorch_does(make, one_export):
     module, X, y = make()
     module.double()
@@ -237,9 +259,10 @@ def test_halp_in_8_bits_reaches_the_optimum_of_a_smooth_network():
     assert (module(X.double()).argmax(1) == y).double().mean() > 0.6  # It is not the trivial one.
 
 
-def test_dropout_acts_in_training_alone():
+@pytest.mark.parametrize("kind", [nn.Dropout, nn.Dropout1d])
+def test_dropout_acts_in_training_alone(kind):
     """With ones in and a loss whose gradient is 1 at each output, a step counts what was kept."""
-    module = Net(lambda m, x: m.drop(x.float() * m.w), drop=nn.Dropout(0.25))
+    module = Net(lambda m, x: m.drop((x.float() * m.w)[..., None])[..., 0], drop=kind(0.25))
     module.w = nn.Parameter(torch.zeros(1000))
     X = torch.ones(4, 1000, dtype=torch.uint8)
     options = {"loss": "mse", "n_epochs": 1, "alpha": 1, "momentum": 0, "reg": 0, **FP64}
@@ -248,6 +271,50 @@ def test_dropout_acts_in_training_alone():
     np.testing.assert_allclose(kept, kept.round(), rtol=1e-12)
     assert abs(kept.sum() - 3000) < 5 * np.sqrt(4000 * 0.75 * 0.25)
     np.testing.assert_array_equal(run.predict(X[:1])[0], run.state_dict(numpy=True)["w"])
+
+
+def test_masks_work_in_every_format(one_export):
+    """One is minus infinity, one float64's lowest in the copy that is exported, one boolean."""
+
+    def attend(m, ids):
+        h, hidden = m.words(ids), torch.ones(6, 6).triu(1) > 0
+        h = m.encoder(h, hidden, src_key_padding_mask=ids == 0)
+        scores = h @ h.mT + (ids == 0).to(h.dtype)[:, None] * torch.finfo(h.dtype).min
+        h = (scores.softmax(-1) @ h)[:, None]
+        seen = (ids == 2)[:, None, None] & ~hidden  # Some rows have nothing to attend to.
+        return functional.scaled_dot_product_attention(h, h, h, seen).mean((1, 2))
+
+    layer = nn.TransformerEncoderLayer(4, 2, 4, 0, batch_first=True)
+    module = Net(attend, words=nn.Embedding(3, 4), encoder=nn.TransformerEncoder(layer, 1))
+    ids, y = classes(6), classes()
+    ids[:, 0] = 1
+    options = {"model": module, "n_epochs": 2, "alpha": 0.01, "momentum": 0, "threads": 1}
+    expected = loss_of(module, ids, y).item()
+    # Some ten roundings of 2^-24 each, or of 2^-4 that do not all have one sign.
+    first = halp.train(dataset=(ids, y), **options).steps["loss"].iloc[0]
+    assert first == pytest.approx(expected, rel=1e-6)
+    for solver in ("lp-sgd", "halp"):
+        for narrow in ({"format": "e4m3"}, {"format": "e4m3fn", "scaling": "none"}):
+            run = halp.train(dataset=(ids, y), solver=solver, **narrow, **options)
+            assert list(run.steps["loss"]) == pytest.approx([expected] * 2, rel=2**-3)
+
+
+def test_the_default_epsilon_is_that_of_the_modules_type():
+    module, X = nn.RMSNorm(3), 1e-4 * torch.randn(EXAMPLES, 3)
+    run = halp.train(model=module, dataset=(X, classes()), n_epochs=1, **FP64)
+    module.load_state_dict(run.state_dict())
+    np.testing.assert_allclose(run.predict(X), module(X).detach(), rtol=1e-6)  # It runs in fp32.
+
+
+def test_an_export_has_the_modules_zeros_and_none_of_its_paths(tmp_path):
+    module = Net(lambda m, x: m.a(x), a=nn.Linear(3, 3))
+    nn.init.zeros_(module.a.bias)
+    halp.export_onnx(module, torch.randn(2, 3), path := tmp_path / "net.onnx")
+    assert b".py" not in path.read_bytes()
+    onnx = pytest.importorskip("onnx")
+    saved = onnx.load(path).graph.initializer
+    saved = {x.name: torch.tensor(onnx.numpy_helper.to_array(x)) for x in saved}
+    assert_close(saved, module.state_dict())
 
 
 def without_gradient(m, x):
@@ -269,7 +336,10 @@ class Reversed(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("forward", "change", "message"),
     [
-        (without_gradient, None, "the gradient of a.weight is off"),
+        (without_gradient, lambda m: nn.init.zeros_(m.b.weight), "the gradient of a.weight is off"),
+        (lambda m, x: m.b(x if x.sum() > 0 else -x), None, "branches on.*test_modules.py"),
+        (lambda m, x: m.b(x * random.random()), None, "draws numbers from `random`"),
+        (lambda m, x: m.n(m.b(m.n(x))), lambda m: m.add_module("n", nn.BatchNorm1d(3)), "twice"),
         (lambda m, x: m.b(Reversed.apply(m.a(x))), None, "the gradient of a.weight is off"),
         (counting, None, "calls after a step is missing"),
         (lambda m, x: m.b(x) if m.training else m.b(x).softmax(1), None, "output in evaluation"),
@@ -321,6 +391,13 @@ def test_a_default_export_of_one_example_trains_at_any_batch_size(tmp_path, dyna
     )
     with pytest.raises(halp.InputError, match=r"layers are input, features\.0, .*head, loss"):
         halp.train(**options, **FP64, layer="body=fp16")
+
+
+def test_a_detach_that_the_optimiser_removed_is_warned_of(tmp_path):
+    module, X = Net(lambda m, x: m.a(x) * m.a(x).detach(), a=nn.Linear(3, 3)), torch.randn(4, 3)
+    path = exported(module, X, tmp_path / "net.onnx", dynamo=True)
+    with pytest.warns(UserWarning, match="removed a detach"):
+        halp.train(model=path, dataset=(X, classes()[:4]), n_epochs=1, **FP64)
 
 
 def test_parameters_that_start_equal_are_not_tied(tmp_path):

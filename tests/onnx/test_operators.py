@@ -24,6 +24,8 @@ LIMITS = {
     "is no tensor": "Identity",
     "output 2 is not supported": "MaxPool|Dropout",
     "diagonal": "Einsum",
+    '"tf_crop_and_resize"': "Resize",
+    "attribute reduction": "Scatter.*",
 }
 # These take only constants in some of their inputs.
 CONSTANT_LIMITS = {

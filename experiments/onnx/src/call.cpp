@@ -1,5 +1,7 @@
 #include "call.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -70,6 +72,20 @@ std::string Call::text(std::string_view name, std::string_view otherwise) {
   const Attribute* given = attribute(name);
   if (given != nullptr && given->texts.size() != 1) refuse("the attribute {} must be text", name);
   return given != nullptr ? given->texts[0] : std::string(otherwise);
+}
+
+std::string Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  std::string given = text(name, *choices.begin());
+  if (std::ranges::count(choices, given) > 0) return given;
+  refuse("the attribute {} is {}, but halp supports only {}", name, shown(given),
+         fmt::join(choices, ", "));
+}
+
+Dims Call::sizes(std::string_view name, std::size_t count, const Dims& otherwise) {
+  const std::optional<Integers> given = list(name);
+  Dims values = given ? dims_of(*given) : otherwise;
+  if (values.size() != count) refuse("the attribute {} must have {} numbers", name, count);
+  return values;
 }
 
 std::optional<Integers> Call::list(std::string_view name, std::size_t i) {
@@ -147,6 +163,11 @@ Dims dims_with(const Node& x, std::size_t axis, std::optional<std::size_t> size)
   dims[axis] = size.value_or(0);
   if (!size) dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));
   return dims;
+}
+
+std::size_t sides_of(const Node& images) {
+  if (images.rank() < 3) refuse("shape {} is not a batch of images", graph::text_of(images.dims()));
+  return images.rank() - 2;
 }
 
 }  // namespace halp::onnx

@@ -28,6 +28,7 @@ struct Context {
   /// For a file that was exported at one batch size and is run at another: those two.
   std::optional<std::pair<std::size_t, std::size_t>> stretch{};
   bool keeps_all = false;  // Dropout scales as it does in training, but drops nothing.
+  Node attention_mask{};   // The boolean one of the attention that is being lowered.
 
   /// Found on the way: the rows of the shortest table in which the input is looked up,
   std::optional<std::size_t> vocabulary{};
@@ -37,7 +38,7 @@ struct Context {
   /// \throws InputError unless ids in this range are within `vocabulary`.
   void require_ids(double least, double most) const {
     if (!vocabulary || (least >= 0 && most < static_cast<double>(*vocabulary))) return;
-    refuse("it looks ids up among 0 to {}, but one is {}", *vocabulary - 1,
+    refuse("its shortest table takes ids among 0 to {}, but one is {}", *vocabulary - 1,
            least < 0 ? least : most);
   }
 };
@@ -65,6 +66,10 @@ class Call {
     return number(name, otherwise ? 1 : 0) != 0;
   }
   std::string text(std::string_view name, std::string_view otherwise);
+  /// An attribute that is one of these texts, by default the first.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> choices);
+  /// An attribute of `count` sizes.
+  Dims sizes(std::string_view name, std::size_t count, const Dims& otherwise);
   /// An attribute that later opsets may have made input `i`.
   std::optional<Integers> list(std::string_view name, std::size_t i = SIZE_MAX);
   /// The attribute `axis`, of the first input.
@@ -82,6 +87,7 @@ class Call {
   const FileNode& node;
   std::int64_t opset;
   Type type;                    // Of the outputs. It starts as that of the first input.
+  bool only_first = false;      // Whether no output is needed but the first.
   bool makes_sequence = false;  // Whether the outputs are the items of one sequence.
 
  private:
@@ -102,6 +108,8 @@ struct Operator {
   Outputs (*lower)(Call& call);
   /// The first of the inputs that are weights, if they are tensors of the file.
   std::size_t first_weight = SIZE_MAX;
+  /// The first of those that never are, though they hold several real numbers.
+  std::size_t first_setting = SIZE_MAX;
 };
 using Operators = std::vector<Operator>;
 
@@ -110,6 +118,7 @@ Operators shape_operators();
 Operators move_operators();
 Operators reduction_operators();
 Operators layer_operators();
+Operators resampling_operators();
 Operators recurrent_operators();
 
 /// A whole number. Those beyond ±2^62, with which a file says "to the end", are clamped.
@@ -125,5 +134,12 @@ Dims moved_axis(std::size_t rank, std::size_t from, std::size_t to);
 Node move_axis(const Node& x, std::size_t from, std::size_t to);
 /// x's dimensions, with one replaced or, without a `size`, left out.
 Dims dims_with(const Node& x, std::size_t axis, std::optional<std::size_t> size = std::nullopt);
+
+/// ONNX has an image's channels second, and a Graph has them last. Each operator on images moves
+/// them there and back, and the Graph cancels the moves that meet.
+inline Node channels_last(const Node& x) { return move_axis(x, 1, x.rank() - 1); }
+inline Node channels_second(const Node& x) { return move_axis(x, x.rank() - 1, 1); }
+/// How many axes a batch of images has besides those of the examples and the channels.
+std::size_t sides_of(const Node& images);
 
 }  // namespace halp::onnx

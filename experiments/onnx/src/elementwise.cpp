@@ -125,9 +125,7 @@ Node elu(const Node& x, double alpha, double divisor = 1) {
 }
 
 Node gelu(Call& c) {
-  const std::string form = c.text("approximate", "none");
-  if (form != "none" && form != "tanh") refuse("there is no approximation {}", shown(form));
-  return form == "tanh" ? gelu_tanh(c[0]) : gelu(c[0]);
+  return c.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(c[0]) : gelu(c[0]);
 }
 
 Node is_infinite(Call& c) {
@@ -136,11 +134,23 @@ Node is_infinite(Call& c) {
          c.number("detect_negative", 1) * equal(c[0], -infinity);
 }
 
+// Where a boolean mask hides a whole row, PyTorch's attention gives zeros. Its export is
+// Where(mask, 0, lowest), a softmax, and then zeros for each NaN, though such a softmax has none.
+Node is_nan(Call& c) {
+  const Node mask = std::exchange(c.context.attention_mask, {});
+  if (!mask || mask.rank() == 0 || !is_in_attention(c.node)) return 1 - equal(c[0], c[0]);
+  return equal(row_sum(mask), 0);
+}
+
 Node where(Call& c) {
   c.type = c.term(1).type;
+  if (is_in_attention(c.node) && c[2].is_constant()) c.context.attention_mask = c[0];
   const Dims dims = graph::broadcast_dims(c[1].dims(), c[2].dims());
-  return broadcast_to(select(compact(c[0]), compact(c[1]), compact(c[2])),
-                      graph::broadcast_dims(c[0].dims(), dims));
+  const Node test = compact(c[0]);
+  const Node y = test.is_constant() && test.size() == 1
+                     ? c[test.numbers()[0] != 0 ? 1 : 2]
+                     : select(test, compact(c[1]), compact(c[2]));
+  return broadcast_to(y, graph::broadcast_dims(c[0].dims(), dims));
 }
 
 }  // namespace
@@ -193,9 +203,9 @@ Operators elementwise_operators() {
       {"LessOrEqual", [](Call& c) -> O { return condition(c, c[0] <= c[1]); }},
       {"Greater", [](Call& c) -> O { return condition(c, c[0] > c[1]); }},
       {"GreaterOrEqual", [](Call& c) -> O { return condition(c, c[0] >= c[1]); }},
-      {"IsNaN", [](Call& c) -> O { return condition(c, 1 - equal(c[0], c[0])); }},
+      {"IsNaN", [](Call& c) -> O { return condition(c, is_nan(c)); }},
       {"IsInf", [](Call& c) -> O { return condition(c, is_infinite(c)); }},
-      {"Not", [](Call& c) -> O { return 1 - c[0]; }},
+      {"Not", [](Call& c) -> O { return equal(c[0], 0); }},
       {"And", [](Call& c) -> O { return fold(c, graph::min); }},
       {"Or", [](Call& c) -> O { return fold(c, graph::max); }},
       {"Xor", [](Call& c) -> O { return 1 - equal(c[0], c[1]); }},

@@ -18,6 +18,14 @@ std::string_view signature_of(const File& file) {
   return entry(file.metadata, "pkg.torch.export.ExportedProgram.graph_signature");
 }
 
+/// The result's name and the arguments', from "%mul : ... (args = (%linear, %p_gain), ...".
+std::vector<std::string> names_in_call(const FileNode& node) {
+  std::vector<std::string> names = split(entry(node.metadata, "pkg.torch.onnx.fx_node"), '%');
+  for (std::string& name : names) name = name.substr(0, name.find_first_of(",)] "));
+  std::erase(names, "");
+  return names;
+}
+
 }  // namespace
 
 std::string module_of(const FileNode& node) {
@@ -82,19 +90,30 @@ std::set<std::string> lost_parameters(const File& file) {
   // become a tensor with no mark.
   std::set<std::string> lost;
   for (const FileNode& node : file.nodes) {
-    for (const std::string& word : split(entry(node.metadata, "pkg.torch.onnx.fx_node"), '%')) {
-      const auto found = missing.find(word.substr(0, word.find_first_of(",)] ")));
+    for (const std::string& name : names_in_call(node)) {
+      const auto found = missing.find(name);
       if (found != missing.end()) lost.insert(found->second);
     }
   }
-  const auto is_folded = [&](const auto& tensor) {
+  const auto is_unmarked = [&](const auto& tensor) {
     const auto& [name, array] = tensor;
     return array.numbers.size() > 1 && is_real(array.type) && mark_of(file, name) == Mark::none;
   };
-  if (lost.empty() && std::ranges::any_of(file.initializers, is_folded)) {
+  if (lost.empty() && std::ranges::any_of(file.initializers, is_unmarked)) {
     for (const auto& [placeholder, name] : missing) lost.insert(name);
   }
   return lost;
+}
+
+bool lost_detach(const File& file) {
+  std::set<std::string> made, used;
+  for (const FileNode& node : file.nodes) {
+    const std::vector<std::string> names = names_in_call(node);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (names[i].starts_with("detach")) (i == 0 ? made : used).insert(names[i]);
+    }
+  }
+  return !std::ranges::includes(made, used);
 }
 
 File with_copies_apart(File file, std::size_t most_numbers) {

@@ -12,6 +12,9 @@ namespace halp::onnx {
 std::string module_of(const FileNode& node);
 /// Whether a node is part of this operator of PyTorch's, such as "aten.detach".
 bool comes_from(const FileNode& node, std::string_view op);
+inline bool is_in_attention(const FileNode& node) {
+  return comes_from(node, "aten.scaled_dot_product_attention");
+}
 /// The row of an `nn.Embedding` that gets no gradient.
 std::optional<std::int64_t> padding_index(const FileNode& node);
 
@@ -23,6 +26,10 @@ bool marks_parameters(const File& file);
 /// The parameters that such a file no longer has, though its output depended on them. By default
 /// the exporter merges equal ones, drops biases of zeros, and folds others into constants.
 std::set<std::string> lost_parameters(const File& file);
+/// Whether that optimiser has also removed a `detach()`, which to ONNX does nothing.
+bool lost_detach(const File& file);
+/// Whether, with `dynamo=False`, the exporter computed this tensor from the module's.
+inline bool is_folded(std::string_view tensor) { return tensor.starts_with("onnx::"); }
 /// With `dynamo=False`, tensors that start equal are stored once, and an Identity makes the others.
 /// This makes them tensors again, or training would tie them.
 File with_copies_apart(File file, std::size_t most_numbers);

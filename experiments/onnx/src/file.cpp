@@ -228,10 +228,11 @@ class Parser {
       return value;
     };
     if (!folder_) refuse("{} is external, but the model has no folder", what);
-    // Links are followed first, so that none leads out of the folder.
+    // Links are followed first, so that none leads out of the folder. weakly_canonical() would not
+    // follow one that comes after a part that is missing, as in "none/../link".
     std::error_code error;
     const fs::path folder = fs::canonical(*folder_, error);
-    const fs::path path = fs::weakly_canonical(folder / fields["location"], error);
+    const fs::path path = fs::canonical(folder / fields["location"], error);
     if (error) refuse("{} cannot be read: {}", what, error.message());
     if (std::ranges::mismatch(folder, path).in1 != folder.end()) {
       refuse("{} lies outside the model's folder. Copy it there", what);

@@ -1,7 +1,4 @@
 // Convolution, pooling, the norms and dropout.
-//
-// ONNX has an image's channels second, and a Graph has them last. Each operator here moves them
-// there and back, and the Graph cancels the moves that meet.
 #include <algorithm>
 #include <numeric>
 
@@ -13,14 +10,6 @@ namespace {
 
 using graph::Window;
 
-Node channels_last(const Node& x) { return move_axis(x, 1, x.rank() - 1); }
-Node channels_second(const Node& x) { return move_axis(x, x.rank() - 1, 1); }
-
-std::size_t sides_of(const Node& images) {
-  if (images.rank() < 3) refuse("shape {} is not a batch of images", graph::text_of(images.dims()));
-  return images.rank() - 2;
-}
-
 /// The axes from `begin` up to `end`.
 Dims axes_from(std::size_t begin, std::size_t end) {
   Dims axes(end - begin);
@@ -30,25 +19,17 @@ Dims axes_from(std::size_t begin, std::size_t end) {
 
 std::vector<Window> windows_of(Call& c, const Dims& kernel = {}) {
   const std::size_t sides = sides_of(c[0]);
-  const auto list = [&](const char* name, const Dims& otherwise, std::size_t size) {
-    const std::optional<Integers> given = c.list(name);
-    Dims values = given ? dims_of(*given) : otherwise;
-    if (values.size() != size) refuse("the attribute {} must have {} numbers", name, size);
-    return values;
-  };
-  const Dims sizes = list("kernel_shape", kernel, sides);
-  const Dims strides = list("strides", Dims(sides, 1), sides);
-  const Dims dilations = list("dilations", Dims(sides, 1), sides);
-  const Dims pads = list("pads", Dims(2 * sides), 2 * sides);
-  const std::string rule = c.text("auto_pad", "NOTSET");
+  const Dims sizes = c.sizes("kernel_shape", sides, kernel);
+  const Dims strides = c.sizes("strides", sides, Dims(sides, 1));
+  const Dims dilations = c.sizes("dilations", sides, Dims(sides, 1));
+  const Dims pads = c.sizes("pads", 2 * sides, Dims(2 * sides));
+  const std::string rule = c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   const bool ceil = c.flag("ceil_mode") && rule == "NOTSET";
   std::vector<Window> windows;
   for (std::size_t i = 0; i < sides; ++i) {
     Window& w = windows.emplace_back(
         Window{sizes[i], strides[i], pads[i], pads[sides + i], dilations[i], ceil});
-    if (rule == "NOTSET" || rule == "VALID" || w.stride == 0) continue;
-    if (rule != "SAME_UPPER" && rule != "SAME_LOWER")
-      refuse("there is no auto_pad {}", shown(rule));
+    if (!rule.starts_with("SAME") || w.stride == 0) continue;
     // As much as gives one window for each stride that starts within the image.
     const std::size_t pixels = c[0].dims()[2 + i];
     const std::size_t reach = (pixels - 1) / w.stride * w.stride + (w.size - 1) * w.dilation + 1;
@@ -108,8 +89,9 @@ Outputs batch_norm(Call& c) {
   const double momentum = c.number("momentum", 0.9);
   if (!c.flag("spatial", true)) refuse("spatial=0 is not supported");
   // PyTorch writes training_mode=0 whatever the module's mode, but records its own operator.
-  const bool training = c.flag("training_mode") || (c.opset < 14 && c.node.outputs.size() > 1) ||
-                        comes_from(c.node, "aten._native_batch_norm_legit_functional");
+  const bool recorded = comes_from(c.node, "aten._native_batch_norm_legit_functional");
+  const bool training =
+      c.flag("training_mode") || recorded || (c.opset < 14 && c.node.outputs.size() > 1);
   const Node x = channels_last(c[0]);
   const Node old_mean = per_channel(c, 3);
   const Node old_variance = per_channel(c, 4);
@@ -127,6 +109,11 @@ Outputs batch_norm(Call& c) {
   }
   if (means != nullptr && variances != nullptr) {
     return finish(graph::batch_norm(x, epsilon, {{*means, *variances, 1 - momentum}}));
+  }
+  if (recorded) {
+    refuse(
+        "its running statistics are not simply buffers. halp cannot track those of an instance "
+        "norm, or of a batch norm that is called twice");
   }
   // The statistics are no buffers, so their new values are merely outputs.
   const Dims axes = axes_from(0, x.rank() - 1);
@@ -167,7 +154,7 @@ Outputs layer_norm(Call& c) {
   const Node rows = rows_of(c);
   const Node scaled = reshape(layer_norm(rows, epsilon), c[0].dims()) * c[1];
   const Node y = c.has(2) ? scaled + c[2] : scaled;
-  if (c.node.outputs.size() == 1) return y;
+  if (c.only_first) return y;
   const Dims axes = axes_from(rows.rank() - 1, c[0].rank());
   const Node average = mean(c[0], axes);
   return Nodes{y, average, 1 / sqrt(mean(pow(c[0] - average, 2), axes) + epsilon)};
@@ -181,13 +168,12 @@ Outputs dropout(Call& c) {
   c.attribute("seed");  // The run's seed picks the masks.
   const double ratio = c.has(1) ? c.known_number(1) : c.number("ratio", 0.5);
   // In attention, PyTorch writes this node only for training, and yet leaves training_mode out.
-  const bool training =
-      c.has(2) ? c.known_number(2) != 0 : comes_from(c.node, "aten.scaled_dot_product_attention");
+  const bool training = c.has(2) ? c.known_number(2) != 0 : is_in_attention(c.node);
   c.context.idle_dropouts += !training && ratio != 0 ? 1 : 0;
   if (training && ratio != 0 && c.context.graph.training()) {
     return c.context.keeps_all ? c[0] / (1 - ratio) : dropout(c[0], ratio);
   }
-  if (c.node.outputs.size() == 1) return c[0];
+  if (c.only_first) return c[0];
   return Nodes{c[0], c.filled(c[0].dims(), 1)};
 }
 

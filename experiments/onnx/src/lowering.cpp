@@ -14,8 +14,9 @@ namespace {
 const std::map<std::string_view, Operator>& operators() {
   return made_once([] {
     std::map<std::string_view, Operator> all;
-    for (const auto table : {elementwise_operators, shape_operators, move_operators,
-                             reduction_operators, layer_operators, recurrent_operators}) {
+    for (const auto table :
+         {elementwise_operators, shape_operators, move_operators, reduction_operators,
+          layer_operators, resampling_operators, recurrent_operators}) {
       for (const Operator& row : table()) all.emplace(row.name, row);
     }
     return all;
@@ -72,7 +73,7 @@ Lowering::Lowering(const File& file, std::string output)
     : file_(file), output_(std::move(output)), needed_{output_} {
   for (std::size_t i = file.nodes.size(); i-- > 0;) {
     const FileNode& node = file.nodes[i];
-    const auto is_needed = [this](const std::string& name) { return !name.empty() && needs(name); };
+    const auto is_needed = [this](const std::string& name) { return needs(name); };
     if (std::ranges::none_of(node.outputs, is_needed)) continue;
     needed_.insert(node.inputs.begin(), node.inputs.end());
     steps_.push_back({&node, find_operator(node.op), module_of(node)});
@@ -93,6 +94,12 @@ Lowering::Lowering(const File& file, std::string output)
     }
     last = step.layer = step.layer.empty() ? last : step.layer;
   }
+}
+
+std::string_view Lowering::last_operator() const {
+  const auto last = std::find_if(steps_.rbegin(), steps_.rend(),
+                                 [](const Step& step) { return step.op->name != "Identity"; });
+  return last == steps_.rend() ? "" : last->op->name;
 }
 
 Term Lowering::lower(Context& context) const {
@@ -126,6 +133,8 @@ void Lowering::lower(Context& context, const Step& step) const {
   }
   context.graph.enter(step.layer);
   Call call(context, node, file_.opset, std::move(inputs));
+  const auto is_needed = [this](const std::string& name) { return needs(name); };
+  call.only_first = std::none_of(node.outputs.begin() + 1, node.outputs.end(), is_needed);
   const Nodes outputs = step.op->lower(call).nodes;
   call.require_all_read();
   if (call.makes_sequence) {
@@ -133,7 +142,7 @@ void Lowering::lower(Context& context, const Step& step) const {
     return;
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-    if (node.outputs[i].empty() || !needs(node.outputs[i])) continue;
+    if (!needs(node.outputs[i])) continue;
     if (i >= outputs.size()) refuse("output {} is not supported", i + 1);
     if (outputs[i].rank() > most_axes) refuse("a value has over {} axes", most_axes);
     context.graph.require_room(outputs[i].dims());

@@ -22,8 +22,10 @@ class Lowering {
     std::string layer;
   };
   std::span<const Step> steps() const { return steps_; }
+  /// The last operator that is no Identity, if there is one.
+  std::string_view last_operator() const;
   /// Whether the output depends on the value of this name.
-  bool needs(const std::string& name) const { return needed_.contains(name); }
+  bool needs(const std::string& name) const { return !name.empty() && needed_.contains(name); }
 
   /// Adds the nodes to the context's graph, and returns the output. The context has the file's
   /// inputs and weights; its other tensors become constants. \throws InputError, naming the node.

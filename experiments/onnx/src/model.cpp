@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "exporters.hpp"
 #include "halp/emu/names.hpp"
 #include "halp/nn/graph_layer.hpp"
 #include "network.hpp"
@@ -85,18 +86,21 @@ InputForm input_form(const std::optional<Dims>& declared, const OnnxTask& task) 
 }
 
 /// The axis of one example's output along which its classes lie.
-std::size_t class_axis(const Dims& output, const Dims& target, bool ids) {
+std::size_t class_axis(const Dims& output, const Dims& target, bool ids,
+                       std::vector<std::string>& warnings) {
   const auto fits = [&](std::size_t begin, std::size_t end) {
     const auto rest = std::span(output).first(end).subspan(begin);
     return without_ones({rest.begin(), rest.end()}) == without_ones(target);
   };
   const bool last = !output.empty() && fits(0, output.size() - 1);
   const bool first = output.size() > 1 && fits(1, output.size());
-  if (first && last && !ids && output[0] > 1) {
-    refuse(
-        "its outputs have shape {} and their targets {}, so the classes may lie along the first "
-        "axis or the last. Give the classes another number than that of the places",
+  if (first && last && output[0] > 1) {
+    const std::string doubt = fmt::format(
+        "outputs have shape {} and their targets {}, so the classes may lie along the first axis "
+        "or the last",
         text_of(output), text_of(target));
+    if (!ids) refuse("its {}. Give the classes another number than that of the places", doubt);
+    warnings.push_back("the model's " + doubt + ". The last is taken, as in a language model");
   }
   if (!first && !last) {
     refuse(
@@ -122,46 +126,97 @@ std::vector<std::string> notes_on(const Parameters& parameters, const Context& c
   return notes;
 }
 
+std::vector<std::string> warnings_on(const OnnxModel::Source& source, const Weights& weights,
+                                     const OnnxTask& task) {
+  std::vector<std::string> warnings;
+  if (!weights.doubtful.empty()) {
+    warnings.push_back(
+        fmt::format("{} does not say whether these tensors are parameters or constants: {}. They "
+                    "are trained, unless --freeze names them",
+                    source.label, fmt::join(weights.doubtful, ", ")));
+  }
+  if (!weights.folded.empty()) {
+    warnings.push_back(fmt::format(
+        "the exporter of {} computed these weights from the module's: {}. So any ties between "
+        "them, and any batch norm folded into them, are lost. halp.export_onnx keeps those",
+        source.label, fmt::join(weights.folded, ", ")));
+  }
+  if (lost_detach(source.file)) {
+    warnings.push_back(fmt::format(
+        "the exporter's optimiser has removed a detach() from {}, so gradients now pass there. "
+        "Export it with optimize=False",
+        source.label));
+  }
+  const std::string_view last = source.lowering.last_operator();
+  if (task.prediction == Prediction::classes && (last == "Softmax" || last == "Sigmoid")) {
+    warnings.push_back(fmt::format(
+        "{} ends in a {}, but cross_entropy takes scores, and applies a softmax of its own",
+        source.label, last));
+  }
+  return warnings;
+}
+
+/// How the file's output becomes the rows that the loss takes.
+struct OutputForm {
+  Layout layout;        // Of one example's.
+  std::size_t columns;  // The classes, or all of an example's numbers.
+  std::size_t axis;     // Of a batch: the one that goes last.
+};
+
+OutputForm output_form(const Dims& output, const OnnxTask& task, bool ids,
+                       std::vector<std::string>& warnings) {
+  if (task.prediction != Prediction::classes) {
+    if (without_ones(output) != without_ones(task.target)) {
+      refuse("an example's outputs have shape {}, but mse needs that of its targets, {}",
+             text_of(output), text_of(task.target));
+    }
+    return {{.dims = output}, graph::size_of(output), output.size()};
+  }
+  const std::size_t axis = class_axis(output, task.target, ids, warnings);
+  OutputForm form{{.dims = output}, output[axis], 1 + axis};
+  if (task.classes > form.columns) {
+    refuse(
+        "it has outputs for {} classes, counted from 0, but the data have {}. For labels that "
+        "count from 1, add --text-labels; to predict numbers, --loss mse",
+        form.columns, task.classes);
+  }
+  if (axis + 1 < output.size()) {
+    form.layout.view = {graph::size_of(output) / form.columns, form.columns};
+    form.layout.axes = {1, 0};
+  }
+  return form;
+}
+
 FittedModel fit(const std::shared_ptr<const OnnxModel::Source>& source,
                 const std::optional<Dims>& declared, const OnnxTask& task) {
   Weights weights = find_weights(source->file, source->lowering, task.frozen);
   if (weights.parameters.list().empty()) refuse("it has no weight to train");
+  std::vector<std::string> warnings = warnings_on(*source, weights, task);
   const Network network(source, weights.by_tensor);
-  const InputForm form = input_form(declared, task);
+  const graph::Input kind = network.input_kind();
+  const InputForm in = input_form(declared, task);
   const std::size_t exported = network.exported_batch();
 
   Graph trial;
   Context found{trial};
-  const Dims trial_dims = batch_of(exported != 0 ? exported : task.batch_sizes.at(0), form.dims);
-  const Node y = network.lower(found, trial.input(trial_dims, network.input_kind()));
+  const Dims trial_dims = batch_of(exported != 0 ? exported : task.batch_sizes.at(0), in.dims);
+  const Node y = network.lower(found, trial.input(trial_dims, kind));
   found.require_ids(task.ids.first, task.ids.second);
-  const Dims output(y.dims().begin() + 1, y.dims().end());
-  Layout layout{.dims = output};
-  std::size_t columns = graph::size_of(output);
-  std::size_t axis = output.size();  // Of the classes, in a batch, if they are not last.
-  if (task.prediction == Prediction::classes) {
-    axis = 1 + class_axis(output, task.target, network.input_kind() == graph::Input::indices);
-    columns = y.dims()[axis];
-    if (task.classes > columns) {
-      refuse(
-          "it has outputs for {} classes, counted from 0, but the data have {}. For labels that "
-          "count from 1, add --text-labels; to predict numbers, --loss mse",
-          columns, task.classes);
-    }
-    if (axis < output.size()) {
-      layout.view = {graph::size_of(output) / columns, columns};
-      layout.axes = {1, 0};
-    }
-  } else if (without_ones(output) != without_ones(task.target)) {
-    refuse("an example's outputs have shape {}, but mse needs that of its targets, {}",
-           text_of(output), text_of(task.target));
-  }
+  const OutputForm out = output_form({y.dims().begin() + 1, y.dims().end()}, task,
+                                     kind == graph::Input::indices, warnings);
 
-  const bool any_batch = exported == 0 || network.stretches(weights.parameters, form.dims,
-                                                            found.vocabulary.value_or(2));
+  // This check runs the model, so it waits until a batch has another size.
+  const auto stretches = [=, frozen = task.frozen, vocabulary = found.vocabulary.value_or(2),
+                          known = std::make_shared<std::optional<bool>>()] {
+    if (!*known) {
+      const Weights own = find_weights(source->file, source->lowering, frozen);
+      *known = network.stretches(own.parameters, in.dims, vocabulary);
+    }
+    return **known;
+  };
   const auto build = [=, example = task.example](Graph& graph, const Node& batch) {
     const std::size_t count = batch.dims()[0];
-    if (!any_batch && count != exported) {
+    if (exported != 0 && count != exported && !stretches()) {
       refuse(
           "it was exported for batches of exactly {0}, which its operators rely on, but a batch "
           "has {1}. Export it with a dynamic first axis, or use --batch-size {0} and a multiple "
@@ -169,36 +224,32 @@ FittedModel fit(const std::shared_ptr<const OnnxModel::Source>& source,
           exported, count);
     }
     const Node x =
-        form.moves_channels ? move_axis(reshape(batch, batch_of(count, example)), 3, 1) : batch;
+        in.moves_channels ? move_axis(reshape(batch, batch_of(count, example)), 3, 1) : batch;
     Context context{graph};
-    const Node own = network.lower(context, reshape(x, batch_of(count, form.dims)));
-    if (own.dims() != batch_of(count, output)) refuse("its output's shape changes with the batch");
-    return reshape(move_axis(own, axis, own.rank() - 1), {own.size() / columns, columns});
+    const Node own = network.lower(context, reshape(x, batch_of(count, in.dims)));
+    if (own.dims() != batch_of(count, out.layout.dims)) {
+      refuse("its output's shape changes with the batch");
+    }
+    return reshape(move_axis(own, out.axis, own.rank() - 1),
+                   {own.size() / out.columns, out.columns});
   };
   // Whatever a short batch would run into is found now, and not at the end of an epoch.
   for (const bool training : {true, false}) {
     const Dims& counts = training ? task.batch_sizes : task.test_batch_sizes;
     for (const std::size_t count : std::set(counts.begin(), counts.end())) {
       Graph graph(training);
-      build(graph, graph.input(batch_of(count, task.example), network.input_kind()));
+      build(graph, graph.input(batch_of(count, task.example), kind));
     }
   }
   Sequential layers;
-  layers.add<graph::GraphLayer>(Shape{task.batch_sizes[0], graph::size_of(task.example)},
-                                network.input_kind(), build);
+  layers.add<graph::GraphLayer>(Shape{task.batch_sizes[0], graph::size_of(task.example)}, kind,
+                                build);
 
   std::vector<std::string> notes = notes_on(weights.parameters, found);
-  std::vector<std::string> warnings;
-  if (!weights.doubtful.empty()) {
-    warnings.push_back(
-        fmt::format("{} does not say whether these tensors are parameters or "
-                    "constants: {}. They are trained, unless --freeze names them",
-                    source->label, fmt::join(weights.doubtful, ", ")));
-  }
   std::unique_ptr<Loss> loss = std::make_unique<MeanSquaredError>();
   if (task.prediction == Prediction::classes) loss = std::make_unique<CrossEntropy>();
-  return {Model(std::move(weights.parameters), std::move(layers), std::move(loss)),
-          std::move(layout), std::move(notes), std::move(warnings)};
+  return {Model(std::move(weights.parameters), std::move(layers), std::move(loss)), out.layout,
+          std::move(notes), std::move(warnings)};
 }
 
 }  // namespace

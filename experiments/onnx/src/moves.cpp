@@ -125,48 +125,70 @@ Outputs gather(Call& c) {
   return reshape(c.pick(x, axis, indices.size(), index), dims);
 }
 
-Outputs gather_elements(Call& c) {
+/// What the indices of a gather or a scatter name in its first input, which is seen as rows.
+struct Places {
+  Node rows;
+  Dims named;  // A row for each index.
+  Dims dims;   // Of all the numbers named.
+};
+
+// An index stands for its own position, but along one axis.
+Places element_places(Call& c) {
   const Node& x = c[0];
   const std::size_t along = c.axis(0);
   const Integers indices = c.known_integers(1);
   const Dims& dims = c[1].dims();
   if (dims.size() != x.rank()) refuse("the indices must have as many axes as the data");
-  const auto index = [&](std::size_t i) {
-    std::size_t flat = 0;
+  Dims named(indices.size());
+  for (std::size_t i = 0; i < named.size(); ++i) {
     for (std::size_t axis = 0; axis < dims.size(); ++axis) {
       const auto own = static_cast<std::int64_t>(i / span_of(dims, axis + 1) % dims[axis]);
       const std::size_t size = x.dims()[axis];
-      flat = flat * size + position(axis == along ? indices[i] : own, size, "index");
+      named[i] = named[i] * size + position(axis == along ? indices[i] : own, size, "index");
     }
-    return flat;
-  };
-  return reshape(c.pick(reshape(x, {x.size()}), 0, indices.size(), index), dims);
+  }
+  return {reshape(x, {x.size(), 1}), named, dims};
 }
 
 // The last axis of the indices holds a place along x's axes from `shared` up to `end`.
-Outputs gather_nd(Call& c) {
+Places block_places(Call& c) {
   const Node& x = c[0];
   const Integers indices = c.known_integers(1);
   Dims dims = c[1].dims();
   const std::size_t shared = position(c.integer("batch_dims", 0), std::min(x.rank(), dims.size()));
   const std::size_t depth = dims.back();
   const std::size_t end = shared + depth;
-  if (end > x.rank() || span_of(dims, 0, shared) != span_of(x.dims(), 0, shared)) {
+  if (depth == 0 || end > x.rank() || span_of(dims, 0, shared) != span_of(x.dims(), 0, shared)) {
     refuse("indices {} do not fit data {}", graph::text_of(dims), graph::text_of(x.dims()));
   }
   dims.pop_back();
-  const auto index = [&](std::size_t i) {
-    std::size_t row = i / span_of(dims, shared);
+  Dims named(graph::size_of(dims));
+  for (std::size_t i = 0; i < named.size(); ++i) {
+    named[i] = i / span_of(dims, shared);
     for (std::size_t k = 0; k < depth; ++k) {
       const std::size_t size = x.dims()[shared + k];
-      row = row * size + position(indices[i * depth + k], size, "index");
+      named[i] = named[i] * size + position(indices[i * depth + k], size, "index");
     }
-    return row;
-  };
-  const Node rows = reshape(x, {span_of(x.dims(), 0, end), span_of(x.dims(), end)});
-  const Node y = c.pick(rows, 0, graph::size_of(dims), index);
+  }
   dims.insert(dims.end(), x.dims().begin() + static_cast<std::ptrdiff_t>(end), x.dims().end());
-  return reshape(y, dims);
+  return {reshape(x, {span_of(x.dims(), 0, end), span_of(x.dims(), end)}), named, dims};
+}
+
+Node gather_from(const Places& places) {
+  return reshape(take(places.rows, 0, places.named), places.dims);
+}
+
+// The updates are put behind the data, and each row is then taken from the one or the other.
+Node scatter_to(Call& c, const Places& places) {
+  c.choice("reduction", {"none"});
+  if (c[2].dims() != places.dims) refuse("the updates do not fit the indices");
+  const std::size_t count = places.rows.dims()[0];
+  c.context.graph.require_room({count});
+  Dims sources(count);
+  std::iota(sources.begin(), sources.end(), 0);
+  for (std::size_t i = 0; i < places.named.size(); ++i) sources[places.named[i]] = count + i;
+  const Node updates = reshape(c[2], dims_with(places.rows, 0, places.named.size()));
+  return reshape(take(graph::concatenate({places.rows, updates}, 0), 0, sources), c[0].dims());
 }
 
 Outputs tile(Call& c) {
@@ -187,14 +209,14 @@ std::size_t padded_index(std::string_view mode, std::int64_t i, std::int64_t siz
   if (size == 0) refuse("there is nothing to pad with");
   if (mode == "edge") return std::clamp<std::int64_t>(i, 0, size - 1);
   if (mode == "wrap") return wrap(size);
-  if (mode != "reflect") refuse("there is no mode {}", shown(mode));
   return size == 1 ? 0 : size - 1 - std::abs(wrap(2 * size - 2) - (size - 1));
 }
 
 Outputs pad(Call& c) {
-  const std::string mode = c.text("mode", "constant");
+  const std::string mode = c.choice("mode", {"constant", "edge", "wrap", "reflect"});
   const Integers pads = c.list("pads", 1).value_or(Integers());
   const double value = c.has(2) ? c.known_number(2) : c.number("value", 0);
+  if (pads.size() != 2 * (c.has(3) ? c[3].size() : c[0].rank())) refuse("each axis needs two pads");
   const Dims axes = axes_of(c.list("axes", 3), pads.size() / 2, c[0].rank());
   Node y = c[0];
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -243,8 +265,10 @@ Operators move_operators() {
           {"SplitToSequence", split_to_sequence},
           {"SequenceAt", sequence_at},
           {"Gather", gather, 0},
-          {"GatherElements", gather_elements},
-          {"GatherND", gather_nd},
+          {"GatherElements", [](Call& c) -> Outputs { return gather_from(element_places(c)); }},
+          {"GatherND", [](Call& c) -> Outputs { return gather_from(block_places(c)); }},
+          {"ScatterElements", [](Call& c) -> Outputs { return scatter_to(c, element_places(c)); }},
+          {"ScatterND", [](Call& c) -> Outputs { return scatter_to(c, block_places(c)); }},
           {"Tile", tile},
           {"Pad", pad},
           {"Trilu", trilu}};

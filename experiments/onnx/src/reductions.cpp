@@ -59,6 +59,13 @@ Node row_product(const Node& rows) {
   return rows.dims()[last] % 2 == 0 ? y : y * slice(rows, last, 2 * half, 1);
 }
 
+// At 0 the root has no slope. PyTorch takes 0 as the norm's, so that normalize() survives a zero.
+Node euclidean_norm(const Node& x, const Dims& axes) {
+  const Node squares = sum(x * x, axes);
+  const Node zero = squares <= 0;
+  return select(zero, 0, sqrt(select(zero, 1, squares)));
+}
+
 Outputs reduce_mean(Call& c) {
   if (!is_real(c.type)) refuse("the mean of integers is not supported");
   return reduce(c, std::numeric_limits<double>::quiet_NaN(), graph::mean);
@@ -211,7 +218,7 @@ Operators reduction_operators() {
       {"ReduceSum", [](Call& c) -> O { return reduce(c, 0, [](X x, Axes axes) { return sum(x, axes); }); }},
       {"ReduceSumSquare", [](Call& c) -> O { return reduce(c, 0, [](X x, Axes axes) { return sum(x * x, axes); }); }},
       {"ReduceL1", [](Call& c) -> O { return reduce(c, 0, [](X x, Axes axes) { return sum(abs(x), axes); }); }},
-      {"ReduceL2", [](Call& c) -> O { return reduce(c, 0, [](X x, Axes axes) { return sqrt(sum(x * x, axes)); }); }},
+      {"ReduceL2", [](Call& c) -> O { return reduce(c, 0, euclidean_norm); }},
       {"ReduceProd", [](Call& c) -> O { return reduce(c, 1, [](X x, Axes axes) { return by_rows(x, axes, row_product); }); }},
       {"ReduceMax", [](Call& c) -> O { return reduce(c, -infinity, greatest); }},
       {"ReduceMin", [](Call& c) -> O { return reduce(c, infinity, [](X x, Axes axes) { return -greatest(-x, axes); }); }},

@@ -22,7 +22,7 @@ std::vector<std::pair<std::string, Use>> find_uses(const File& file, const Lower
   std::vector<std::pair<std::string, Use>> uses;
   std::map<std::string, std::size_t> places;
   for (const auto& [node, op, layer] : lowering.steps()) {
-    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+    for (std::size_t i = 0; i < std::min(node->inputs.size(), op->first_setting); ++i) {
       const auto found = file.initializers.find(node->inputs[i]);
       if (found == file.initializers.end() || found->second.numbers.empty() ||
           !is_real(found->second.type)) {
@@ -71,7 +71,7 @@ Weights find_weights(const File& file, const Lowering& lowering,
     // With its layer in front, a name that no module gave is covered by an override of that layer.
     std::string name = plain_name(tensor);
     if (!marked && !name_covers(use.layer, name)) name.insert(0, use.layer + '.');
-    while (!names.insert(name).second) name += '_';
+    while (!names.insert(name).second) name += fmt::format("_{}", names.size());
     const auto covers = [&](const std::string& prefix) {
       return name_covers(prefix, name) || name_covers(prefix, tensor);
     };
@@ -81,6 +81,7 @@ Weights find_weights(const File& file, const Lowering& lowering,
     if (trained && !evident && !tensor.ends_with("weight") && !tensor.ends_with("bias")) {
       weights.doubtful.push_back(name);
     }
+    if (trained && is_folded(tensor)) weights.folded.push_back(name);
     weights.by_tensor[tensor] =
         graph::add_weight(weights.parameters, name, array.dims, array.numbers, trained,
                           {is_printable(tensor) ? tensor : name});

@@ -10,6 +10,8 @@ struct Weights {
   std::map<std::string, graph::Weight> by_tensor{};
   /// Those that are trained though nothing shows that they are parameters.
   std::vector<std::string> doubtful{};
+  /// Those that an exporter has computed from a module's parameters.
+  std::vector<std::string> folded{};
 };
 
 /// The weights that the output needs. Those that a name in `frozen` covers are buffers.
