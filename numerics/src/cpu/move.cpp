@@ -171,10 +171,13 @@ namespace {
 
 void require_rows(const Tensor& indices, std::size_t rows) {
   const std::span all(elements<float>(indices), indices.size());
+  // With no branch, and with a flag as wide as a float, the loop vectorises.
   const auto outside = [limit = static_cast<float>(rows)](float index) {
-    return !(index >= 0 && index < limit);
+    return static_cast<int>(!(index >= 0)) | static_cast<int>(!(index < limit));
   };
-  if (std::ranges::count_if(all, outside) == 0) return;  // Unlike a search, this vectorises.
+  int any = 0;
+  for (const float index : all) any |= outside(index);
+  if (any == 0) return;
   throw InputError(fmt::format("index {} is outside a table of {} rows",
                                *std::ranges::find_if(all, outside), rows));
 }
