@@ -246,6 +246,7 @@ def test_other_doubts_are_warned_of(halp, tmp_path):
             "[N, 2, 7] x",
             "takes examples of shape [2, 7], but the data's have shape [12]",
         ),
+        ("[N, 12] x", "[1000000, 12] x", "no batch size over 4096"),
         ("MatMul(a, w2)", "Relu(a)", "outputs for 6 classes"),
         ("MatMul(a, w2)", "Transpose(a)", "the first axis must count them"),
     ],

@@ -81,7 +81,7 @@ def unet():
     """It has a class for each pixel, assigns to slices, and normalises pixels that are all zero."""
 
     def forward(m, x):
-        low = m.down(x)
+        low = functional.max_pool2d(m.down(x).relu(), 2)
         up = m.up(low) + functional.pixel_shuffle(low, 2)
         for options in ({}, {"mode": "bilinear"}, {"mode": "bicubic", "align_corners": True}):
             up = up + functional.interpolate(low[:, :2], scale_factor=2, **options)
@@ -91,7 +91,7 @@ def unet():
 
     net = Net(
         forward,
-        down=nn.Conv2d(2, 8, 2, 2),
+        down=nn.Conv2d(2, 8, 3, padding=1),
         up=nn.ConvTranspose2d(8, 2, (3, 4), 2, 1, output_padding=(1, 0), groups=2),
         head=nn.Conv2d(4, 3, 1),
     )

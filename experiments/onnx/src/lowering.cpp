@@ -69,6 +69,23 @@ std::vector<std::string_view> operator_names() {
   return names;
 }
 
+File with_pools_first(File file) {
+  std::multiset<std::string> uses(file.outputs.begin(), file.outputs.end());
+  for (const FileNode& node : file.nodes) uses.insert(node.inputs.begin(), node.inputs.end());
+  std::map<std::string, FileNode*> relus;  // By their outputs.
+  for (FileNode& node : file.nodes) {
+    if (node.inputs.size() != 1 || node.outputs.empty()) continue;
+    if (node.op == "Relu" && uses.count(node.outputs[0]) == 1) relus[node.outputs[0]] = &node;
+    const auto found = relus.find(node.inputs[0]);
+    if (node.op != "MaxPool" || found == relus.end()) continue;
+    FileNode& relu = *found->second;
+    std::swap(relu.inputs[0], node.inputs[0]);
+    std::swap(relu.outputs[0], node.outputs[0]);
+    std::swap(relu, node);
+  }
+  return file;
+}
+
 Lowering::Lowering(const File& file, std::string output)
     : file_(file), output_(std::move(output)), needed_{output_} {
   for (std::size_t i = file.nodes.size(); i-- > 0;) {

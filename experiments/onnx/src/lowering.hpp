@@ -10,6 +10,10 @@ const Operator* find_operator(std::string_view name);
 /// Those of all rows, in alphabetical order.
 std::vector<std::string_view> operator_names();
 
+/// The file with each Relu that only feeds a MaxPool put behind that. They commute, and the Relu
+/// then has a fraction of the work.
+File with_pools_first(File file);
+
 /// The nodes that one output of a file needs, in order.
 class Lowering {
  public:

@@ -17,6 +17,9 @@ namespace {
 
 using graph::text_of;
 
+/// To change a file's batch size, halp runs six batches of that size, however few the data are.
+constexpr std::size_t most_stretched = 4096;
+
 /// The file, the model and the solver each hold every weight as a double, at least.
 std::size_t numbers_that_fit() { return available_memory() / (3 * sizeof(double)); }
 
@@ -196,6 +199,12 @@ FittedModel fit(const std::shared_ptr<const OnnxModel::Source>& source,
   const graph::Input kind = network.input_kind();
   const InputForm in = input_form(declared, task);
   const std::size_t exported = network.exported_batch();
+  if (exported > most_stretched && exported != task.batch_sizes.at(0)) {
+    refuse(
+        "it was exported for batches of exactly {}, and halp changes no batch size over {}. Export "
+        "it with a dynamic first axis",
+        exported, most_stretched);
+  }
 
   Graph trial;
   Context found{trial};

@@ -154,7 +154,7 @@ bool Network::stretches(const Parameters& parameters, const Dims& example,
 }  // namespace onnx
 
 OnnxModel::Source::Source(onnx::File parsed, std::string name, std::size_t limit)
-    : file(onnx::with_copies_apart(std::move(parsed), limit)),
+    : file(onnx::with_pools_first(onnx::with_copies_apart(std::move(parsed), limit))),
       lowering(file, onnx::first_output(file)),
       input(onnx::only_input(file, lowering)),
       label(std::move(name)),

@@ -129,7 +129,8 @@ class Resampler {
     if (mode_ == "nearest") return pixels([&](std::size_t i) { return nearest(origin(s, i)); });
 
     // Antialiasing widens the filter by as much as the image shrinks.
-    const double width = antialias_ ? std::clamp(s.down / s.up, 1.0, s.given) : 1;
+    const double width = antialias_ ? std::max(s.down / s.up, 1.0) : 1;
+    if (width > 256) refuse("with antialiasing a side may shrink at most 256 times");
     const auto radius = static_cast<std::int64_t>(std::ceil((mode_ == "cubic" ? 2 : 1) * width));
     Dims along(x.rank() - axis, 1);
     along[0] = count;
