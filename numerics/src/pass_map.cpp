@@ -1,6 +1,8 @@
 // The element-wise primitive of a Pass.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "halp/emu/error.hpp"
 #include "halp/numerics/pass.hpp"
 
@@ -56,6 +58,11 @@ void Pass::map(const Kernel& kernel, const Shape& shape, std::span<const Argumen
   if (kind_ == Kind::delta) return map_delta(*form, arguments, shape, results);
 
   const Program& program = form != nullptr ? form->center : plain;
+  // Indices are floats, so the terms of a sum that reads nothing else would be computed in floats.
+  const bool widens_indices =
+      precision().wide() && std::ranges::all_of(arguments, [](const Argument& x) {
+        return x.value == nullptr || x.value->tensor_.contents() == Contents::indices;
+      });
   parts_.resize(arguments.size());
   std::array<Operand, Program::max_inputs> operands;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -64,7 +71,9 @@ void Pass::map(const Kernel& kernel, const Shape& shape, std::span<const Argumen
       operands[i] = arguments[i].number;
       continue;
     }
-    operands[i] = parts_[i] = widen(value->tensor_);
+    operands[i] = parts_[i] = widens_indices
+                                  ? engine_.convert(value->tensor_, precision(), {"input", "data"})
+                                  : widen(value->tensor_);
     if (form != nullptr && form->delta.reads(i)) record_center(*value);
   }
   std::array<Tensor, Program::max_results> outputs;

@@ -110,7 +110,8 @@ def minimize(
         format: The format of every tensor in a step.
         rounding: Its rounding mode.
         tol: The run ends once the gradient's Euclidean norm is this or less.
-        rtol: Without `tol`, the tolerance is this part of the gradient's norm at x0.
+        rtol: Without `tol`, the tolerance is this part of the gradient's norm at x0, or less if x0
+            proves to be far out.
         max_passes: No period starts after this many wide passes.
         seed: For stochastic rounding and sampling. None for fresh bits.
         threads: 0 for all cores. It changes no result.

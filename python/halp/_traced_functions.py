@@ -21,6 +21,7 @@ from ._tracer import (
     reshape,
     transpose,
     view,
+    wide,
 )
 
 Axes = int | Sequence[int] | None
@@ -83,7 +84,7 @@ def _divide(a: Any, b: Any) -> Traced:
         return elementwise("expit", -u) if number(a) == 1 else a * elementwise("expit", -u)
     if (found := _summed_exponents(b)) and a.op == "exp" and a.operands[0] is found[0]:
         z, axis = found
-        if b.ndim == a.ndim and b.shape[axis] == 1:
+        if b.shape == (*z.shape[:axis], 1, *z.shape[axis + 1 :]):
             return _by_rows("softmax", z, axis, z.shape[axis])
     return _scale("divide", a, b)
 
@@ -108,7 +109,12 @@ def _logaddexp(a: Any, b: Any) -> Any:
     a, b = lift(a), lift(b)
     if number(b) is not None:
         a, b = b, a
-    return elementwise("softplus", b) if number(a) == 0 else a + elementwise("softplus", b - a)
+    if number(a) == 0:
+        return elementwise("softplus", b)
+    # a + softplus(b - a) would lose b where a is far below it.
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    both = [x if x.shape == shape else _broadcast_to(x, shape) for x in (a, b)]
+    return _logsumexp(_stack(both, -1), -1)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -118,7 +124,7 @@ def _power(base: Any, exponent: Any) -> Any:
         return elementwise("power", base, numbers=[float(exponent)])
     if isinstance(base, Traced) or np.any(np.less_equal(base, 0)):
         refuse("power, unless the exponent is one number or the base is positive data")
-    return np.exp(exponent * np.log(base))
+    return np.exp(exponent * np.log(wide(base)))
 
 
 def _truth(x: Traced) -> Traced:
@@ -151,7 +157,12 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return x
 
 
+def _hypot(a: Any, b: Any) -> Any:
+    return (wide(a) ** 2 + wide(b) ** 2) ** 0.5
+
+
 def _huber(delta: Any, r: Any) -> Traced:
+    delta, r = wide(delta), wide(r)
     return _where(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
 
 
@@ -188,7 +199,7 @@ def _mean(x: Traced, axis: Axes = None, keepdims: bool = False) -> Any:
 
 
 def _norm(x: Traced, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Any:
-    is_vector = x.ndim == 1 or isinstance(axis, int)
+    is_vector = x.ndim == 1 or np.isscalar(axis)
     if ord == 1 and is_vector:
         return _sum(abs(x), axis, keepdims)
     if ord not in (None, 2 if is_vector else "fro"):
@@ -216,6 +227,10 @@ def _reshaped_as(function: Callable[..., Any]) -> Callable[..., Traced]:
     )
 
 
+def _broadcast_to(x: Traced, shape: Any) -> Any:
+    return x * np.broadcast_to(np.broadcast_to(1.0, x.shape), shape)
+
+
 def _reshape(x: Traced, shape: Any, order: str = "C") -> Traced:
     if order == "F":
         return transpose(reshape(transpose(x), np.atleast_1d(shape)[::-1]))
@@ -230,7 +245,7 @@ def _take(x: Traced, indices: Any, axis: int | None = None) -> Traced:
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = axis_of(x, axis)
-    places = np.arange(x.shape[axis])[indices]
+    places = np.take(np.arange(x.shape[axis]), indices)
     shape = (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])
     if not np.array_equal(places.ravel(), np.arange(x.shape[axis])):
         x = along("take", x, axis, places.size, axis, *places.ravel().tolist())
@@ -252,7 +267,7 @@ def _getitem(x: Traced, key: Any) -> Any:
     if x.op == "view":
         return view(x.value[key])
     shape = np.broadcast_to(0, x.shape)[key].shape
-    arrays = [np.asarray(part) for part in parts if isinstance(part, list | np.ndarray | range)]
+    arrays = [np.asarray(part) for part in parts if np.ndim(part) > 0]
     pair = x.ndim == len(arrays) == 2 and all(a.dtype != bool and a.ndim == 1 for a in arrays)
     if pair and len(arrays[1]) == len(x) and np.array_equal(arrays[0], np.arange(len(x))):
         return reshape(_take_along_axis(x, arrays[1][:, np.newaxis]), shape)  # z[np.arange(n), y]
@@ -263,7 +278,7 @@ def _getitem(x: Traced, key: Any) -> Any:
     dots = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
     after = zip(range(x.ndim)[::-1], parts[:dots:-1], strict=False)
     for axis, part in [*enumerate(parts[:dots]), *after]:
-        x = _take(x, np.ravel(np.arange(x.shape[axis])[part]), axis)
+        x = _take(x, np.ravel(np.arange(x.shape[axis])[part, ...]), axis)
     return reshape(x, shape)
 
 
@@ -282,6 +297,10 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
     return _concatenate([np.expand_dims(x, axis) for x in arrays], axis)
+
+
+def _at_least(ndim: int, x: Any) -> Any:
+    return np.reshape(x, (1,) * (ndim - np.ndim(x)) + np.shape(x))
 
 
 def _split(x: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
@@ -314,7 +333,7 @@ FUNCTIONS.update(
     float_power=_power,
     square=lambda x: x**2,
     sqrt=lambda x: x**0.5,
-    hypot=lambda a, b: (a * a + b * b) ** 0.5,
+    hypot=_hypot,
     exp2=lambda x: 2.0**x,
     sinh=lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
     cosh=lambda x: (np.exp(x) + np.exp(-x)) / 2,
@@ -361,7 +380,7 @@ FUNCTIONS.update(
     ravel=lambda x: reshape(x, -1),
     squeeze=_reshaped_as(np.squeeze),
     expand_dims=_reshaped_as(np.expand_dims),
-    broadcast_to=lambda x, shape: x * np.broadcast_to(1.0, shape),
+    broadcast_to=_broadcast_to,
     transpose=transpose,
     swapaxes=_swapaxes,
     getitem=_getitem,
@@ -369,6 +388,8 @@ FUNCTIONS.update(
     take_along_axis=_take_along_axis,
     concatenate=_concatenate,
     stack=_stack,
+    hstack=lambda tup: _concatenate([_at_least(1, x) for x in tup], int(np.ndim(tup[0]) > 1)),
+    vstack=lambda tup: _concatenate([_at_least(2, x) for x in tup]),
     column_stack=lambda tup: _concatenate([np.reshape(x, (len(x), -1)) for x in tup], 1),
     split=_split,
     diff=_diff,

@@ -64,6 +64,7 @@ class Traced(NDArrayOperatorsMixin):
         self.truth = False  #: Whether NumPy would hold it as booleans.
 
     dtype = np.dtype(np.float64)
+    __pandas_priority__ = 5000  # So that `series * z` is left to this class.
 
     @property
     def ndim(self) -> int:
@@ -92,7 +93,9 @@ class Traced(NDArrayOperatorsMixin):
         return FUNCTIONS["getitem"](self, key)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        kwargs.pop("out", None)  # As in `z += b`, which rebinds z to the result.
+        for out in kwargs.pop("out", ()):  # As in `z += b`, which rebinds z to the result.
+            if isinstance(out, np.ndarray) and not out.flags.writeable:
+                refuse(f"{ufunc.__name__} in place on the data", "Write r = y - z, not y -= z")
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _call(name, name, args, kwargs)
 
@@ -134,7 +137,8 @@ class Traced(NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(
             "np.asarray or np.array of a value that depends on the weights, as most of SciPy calls",
-            "Use NumPy's own functions: np.stack for a list, np.logaddexp.reduce for logsumexp",
+            "Use NumPy's own functions: np.stack for a list, np.logaddexp.reduce for logsumexp. "
+            "A sparse matrix must come from `data`, in the form that multiplies the weights",
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -159,6 +163,11 @@ def lift(x: Any) -> Traced:
     leaf = Traced("array", array.shape, value=array.copy() if array.flags.writeable else array)
     leaf.truth = array.dtype == bool
     return leaf
+
+
+def wide(x: Any) -> Any:
+    """x, with data in float64, as NumPy has them once they meet the weights."""
+    return x if isinstance(x, Traced) else lift(x).value.astype(np.float64)
 
 
 def number(x: Traced) -> float | None:
@@ -192,6 +201,8 @@ def elementwise(op: str, *operands: Any, numbers: Sequence[float] = ()) -> Trace
     sources = {axis: [own_axis(x, axis) for x in leaves] for axis in range(len(shape))}
     result = Traced(op, shape, leaves, sources, numbers)
     result.affine = False
+    if op in ("multiply", "maximum", "minimum", "where", "absolute"):  # Booleans stay so.
+        result.truth = all(x.truth for x in leaves[op == "where" :])
     return result
 
 
@@ -223,12 +234,14 @@ def along(op: str, x: Traced, axis: int, size: int, *numbers: float) -> Traced:
 
 
 def matmul(a: Any, b: Any) -> Traced:
+    if np.ndim(b) > 2:
+        refuse("matmul of a stack of matrices on the right")
     if is_sparse(b) or (not isinstance(b, Traced) and a.op == "view" and a.ndim <= 2):
         return transpose(matmul(b.T if is_sparse(b) else np.transpose(b), transpose(a)))
     left = Traced("sparse", a.shape, value=a) if is_sparse(a) else lift(a)
     right = lift(b)
-    if right.ndim > 2:
-        refuse("matmul of a stack of matrices on the right")
+    if left.truth and right.truth:
+        refuse("matmul of two arrays of booleans", "Use astype(float)")
     if not left.shape or not right.shape or left.shape[-1] != right.shape[0]:
         raise InputError(f"matmul cannot multiply the shapes {left.shape} and {right.shape}")
     if right.ndim == 1:

@@ -8,12 +8,14 @@ import pytest
 halp = pytest.importorskip("halp")
 special = pytest.importorskip("scipy.special")
 sparse = pytest.importorskip("scipy.sparse")
+pd = pytest.importorskip("pandas")
 
 N = 2 * 8192 + 1  # Two batches, of different sizes.
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(N, 3))
 Y = RANDOM.integers(3, size=N)
 W = RANDOM.normal(size=12) / 2
+BYTES = RANDOM.integers(1, 256, size=(N, 3), dtype=np.uint8)
 
 
 def logits(w, x):
@@ -78,6 +80,25 @@ FUNCTIONS = {
     ),
 }
 
+BYTES = RANDOM.integers(1, 256, size=(N, 3), dtype=np.uint8)
+FUNCTIONS |= {
+    "narrow data": lambda w, x, y: (
+        np.hypot(BYTES, w[:3]) / 256
+        + np.hypot(w[3:6], x.astype(np.float32))
+        + BYTES ** (w[6:9] / 8)
+        + special.huber(300 + w[9], BYTES) / 65536
+    ).mean(axis=1),
+    "a masked term": lambda w, x, y: np.logaddexp(np.where(y > 0, -1e30, 0.5), x @ w[:3]),
+    "other indices": lambda w, x, y: (
+        logits(w, x)[pd.RangeIndex(N), pd.Series(y)] ** 2
+        + pd.Series(y) * logits(w, x)[:, (0, 2)].sum(1)
+        + np.take(logits(w, x), [True, False, True], axis=1).sum(1)
+    ),
+    "stacked": lambda w, x, y: (
+        np.hstack([logits(w, x), x]).mean(1) * np.vstack([x @ np.hstack([w[0], 1, 2]), y]).mean(0)
+    ),
+}
+
 
 def at_start(function, w, data):
     return halp.minimize(function, w, data, reg=0.25, tol=1e300, threads=1)
@@ -95,6 +116,14 @@ def test_the_value_is_numpys_and_the_gradient_is_its_slope(name):
     slopes = [(objective(W + h) - objective(W - h)) / 2e-6 for h in 1e-6 * np.eye(W.size)]
     kinked = name == "a column each"
     np.testing.assert_allclose(result.jac, slopes, rtol=0, atol=1e-4 if kinked else 1e-8)
+
+
+@pytest.mark.parametrize("examples", [7, N])
+def test_weights_that_every_loss_takes_alike_have_a_gradient_in_fp64(examples):
+    """Their slopes are sums of 1 / examples, with no wide factor. Floats would leave 1e-8."""
+    result = at_start(lambda w, y: y + w @ w + w[0] / 3, W, (Y[:examples],))
+    exact = 2.25 * W + np.eye(W.size)[0] / 3
+    np.testing.assert_allclose(result.jac, exact, rtol=examples * 2.0**-52)
 
 
 @pytest.mark.parametrize("name", ["softmax", "logistic", "huber", "shared weights", "no product"])
@@ -137,6 +166,10 @@ def assigns(w, x):
         (lambda w, x: np.sum(x * w, axis=1, dtype=np.float32), "dtype"),
         (lambda w, x: w[0] ** (x @ w), "power"),
         (assigns, "an assignment"),
+        (lambda w, x: np.subtract(x, w, out=x).sum(1), "in place on the data"),
+        (lambda w, x: (w @ np.ones((3, 3, 3))).sum(1), "a stack of matrices"),
+        (lambda w, x: ((x * w > 0) @ (w > 0)) * w[0], "booleans"),
+        (lambda w, x: ((x @ w > 0) * (w[0] > 0) + (w[1] > 0) * True) * w[0], "booleans"),
         (lambda w, x: x[:, 0], "not an array that depends on the weights"),
         (lambda w, x: x @ w - x[:, :1], r"the shape \(5, 5\)"),
         (lambda w, x: x @ w[:2], r"\(5, 3\) and \(2,\)"),
