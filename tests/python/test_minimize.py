@@ -39,7 +39,12 @@ def test_the_defaults_solve_least_squares(kappa):
     assert result.wide_passes < require_solved(problem, narrow_loop=False).wide_passes
 
 
-@pytest.mark.parametrize("name", ["fp16", "e3m2", "e2m1fn", "int8", "mxfp8", "fp64"])
+def test_four_bits_cope_with_scales_beyond_their_range():
+    """Whitened and damped, these weights have ridges that differ by 1e8."""
+    require_solved(least_squares(1e8, 1000, 100), format="e2m1fn")
+
+
+@pytest.mark.parametrize("name", ["fp16", "e3m2", "e2m1fn", "int8", "mxfp8_e4m3", "fp64"])
 def test_steps_hold_only_values_of_their_format(name):
     result = require_solved(table("wine", True, 0.1), format=name, check_representable=True)
     assert result.checks_passed > 10 * result.narrow_passes
@@ -128,10 +133,39 @@ def test_a_failure_says_what_limits_it(problem, options, limit, word):
 
 def test_a_kink_at_the_optimum_is_no_success():
     y = np.random.default_rng(0).normal(size=51)
-    result = halp.minimize(lambda w, y: abs(w[0] - y), [3.0], (y,))
+    # The regulariser keeps the slope that is taken on the kink itself from being 0.
+    result = halp.minimize(lambda w, y: abs(w[0] - y), [3.0], (y,), reg=1e-3)
     assert not result.success
     assert "kink" in result.message or "not smooth" in result.message
     assert result.x[0] == pytest.approx(np.median(y), abs=1e-6)
+
+
+def test_kinks_are_not_blamed_on_the_format():
+    hinge = objectives.Loss(lambda z, y: np.maximum(0, 1 - y * z), None)
+    problem = table("breast_cancer", True, 1e-3)
+    result = Problem(hinge, problem.inputs, problem.targets, 1e-3).solve()
+    assert result.limit in ("conditioning", "fp64")
+
+
+def test_a_start_far_out_does_not_loosen_the_tolerance():
+    problem = table("diabetes", False, 1e-3, objectives.POISSON)
+    start = np.full(11, 0.08)
+    assert problem.reduction(start) > 1e15
+    result = halp.minimize(
+        lambda w, x, y: problem.loss.value(x @ w[:-1] + w[-1], y),
+        start,
+        (problem.inputs, problem.targets),
+        reg=problem.reg,
+    )
+    assert result.success
+    # It takes ‖H·w‖ for the first gradient, which is z ≈ 5 times the one at 0, within the factor
+    # of 1,000 by which a tolerance must be too high to be lowered.
+    assert problem.reduction(result.x) < 1e4 * TARGET
+
+
+def test_a_distant_optimum_is_not_taken_for_none():
+    result = halp.minimize(lambda w: (w - 1e8) ** 2, [1.0], max_passes=1)
+    assert result.limit == "budget"
 
 
 def test_a_function_needs_no_data():

@@ -12,14 +12,15 @@ namespace {
 /// Beyond this relative error, delta passes mislead more than they guide.
 constexpr double most_narrow_error = 0.35;
 
-/// Whether the objective is lower still a million times as far out, as it is where classes can be
-/// separated. A regulariser on every weight rules that out.
+/// Whether the objective is lower still a million times as far out, and does not rise in another
+/// such leap, as where classes can be separated. A regulariser on every weight rules that out.
 bool falls_forever(const Context& context, Method& method) {
   const Point& center = method.center();
   if (std::ranges::min(context.penalties) > 0 || length(center.w) == 0) return false;
   if (length(center.w) > 1e100) return true;
   const Point far = method.passes().evaluate(times(0x1p20, center.w));
-  return far.loss < center.loss - 1e-9 * std::abs(center.loss) && center.norm > 0;
+  if (!(far.loss < center.loss - 1e-9 * std::abs(center.loss) && center.norm > 0)) return false;
+  return !(method.passes().evaluate(times(0x1p40, center.w)).loss > far.loss);
 }
 
 /// How much the gradient changes if each weight moves to a neighbouring double.
@@ -42,8 +43,10 @@ std::pair<Limit, std::string> find_limit(Context& context, Method& method) {
                     "bit of the weights changes the gradient by {:.1e}. Raise the tolerance",
                     noise)};
   }
-  const double error = context.choices().narrow_loop ? method.narrow_error() : 0;
-  if (!(error < most_narrow_error)) {
+  const auto [error, roughness] =
+      context.choices().narrow_loop ? method.curvature_errors() : Method::Errors{};
+  // Across a kink there is no curvature for any format to get right.
+  if (!(error < most_narrow_error) && !(roughness >= most_narrow_error)) {
     return {Limit::format,
             fmt::format("the format limits it: passes in {} get the curvature wrong by {}. Use a "
                         "wider format",
@@ -71,6 +74,25 @@ Certificate certificate_for(double norm, double tolerance,
                   met ? "meets" : "is above", tolerance);
   return {met ? Limit::none : cause.first, met ? figures : figures + ": " + cause.second, norm,
           tolerance};
+}
+
+// Where a loss such as exp(z) starts at z = 60, even 1e-12 of the first gradient is enormous. The
+// first gradient is then replaced by ‖H·w‖: the one at 0, were the objective a quadratic.
+bool meets_tolerance(Context& context, Method& method, double start_length) {
+  const Point& center = method.center();
+  if (center.norm > method.tolerance()) return false;
+  const double size = length(center.w);
+  if (context.options().tolerance || start_length == 0 || size == 0) return true;
+  constexpr double nudge = 1e-6;
+  // The start's length stands in for weights that tend to 0.
+  const Vector beside = times(1 + nudge * std::max(start_length / size, 1.0), center.w);
+  const double usual =
+      length(plus(method.passes().evaluate(beside).gradient, -1, center.gradient)) / nudge;
+  const double tolerance = context.choices().relative_tolerance * usual;
+  if (std::isnormal(tolerance) && 1000 * tolerance < method.tolerance()) {
+    method.lower_tolerance(std::max(tolerance, 64 * gradient_noise(context, method)));
+  }
+  return center.norm <= method.tolerance();
 }
 
 Certificate certify(Context& context, Method& method) {

@@ -180,16 +180,23 @@ void Method::adapt(const Trial& trial, const Period& period) {
 
 bool Method::has_stalled() const { return idle_periods_ >= most_idle_periods; }
 
-double Method::narrow_error() {
+Method::Errors Method::curvature_errors() {
   // The move must be long enough that the wide gradients' difference is not rounding error.
   const Vector u = random_move(context_, std::max(reach_, 1e-4));
   const Vector move = basis_.push_forward(u);
-  Vector truth = plus(passes_.evaluate(plus(center_.w, 1, move)).gradient, -1, center_.gradient);
-  for (std::size_t i = 0; i < move.size(); ++i) truth[i] -= context_.penalties[i] * move[i];
-  truth = basis_.pull_back(std::move(truth));
-  const double error =
-      length(plus(gradient_change(context_, passes_, u, passes_.recorded()), -1, truth));
-  return error == 0 ? 0 : error / length(truth);
+  const auto wide_change = [&](double sign) {
+    const Point moved = passes_.evaluate(plus(center_.w, sign, move));
+    Vector change = times(sign, plus(moved.gradient, -1, center_.gradient));
+    for (std::size_t i = 0; i < move.size(); ++i) change[i] -= context_.penalties[i] * move[i];
+    return basis_.pull_back(std::move(change));
+  };
+  const Vector truth = wide_change(1);
+  const auto error_of = [&](Vector estimate) {
+    const double error = length(plus(std::move(estimate), -1, truth));
+    return error == 0 ? 0 : error / length(truth);
+  };
+  return {error_of(gradient_change(context_, passes_, u, passes_.recorded())),
+          error_of(wide_change(-1))};
 }
 
 }  // namespace halp::automatic

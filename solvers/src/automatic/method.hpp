@@ -18,15 +18,20 @@ class Method {
 
   /// The gradient norm to reach.
   double tolerance() const { return tolerance_; }
+  void lower_tolerance(double to) { tolerance_ = std::min(tolerance_, to); }
   const Point& center() const { return center_; }
   /// What the last period added to the centre.
   const Vector& last_move() const { return move_; }
   /// Whether neither the loss nor the gradient has fallen for many periods.
   bool has_stalled() const;
 
-  /// How far the gradient's change along a random move, as delta passes find it, is from the true
-  /// one, relative to that.
-  double narrow_error();
+  /// How far two other estimates are from the gradient's true change along a random move, relative
+  /// to that.
+  struct Errors {
+    double narrow;    // What delta passes find.
+    double mirrored;  // Minus the change along the opposite move. Only a kink makes this large.
+  };
+  Errors curvature_errors();
   Passes& passes() { return passes_; }
 
  private:

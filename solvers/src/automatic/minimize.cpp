@@ -63,8 +63,9 @@ class Run {
     report_center(method,
                   {.loss = center.loss, .gradient_norm = center.norm, .work = context_.work});
     const auto most_passes = static_cast<double>(context_.choices().wide_passes.value_or(SIZE_MAX));
-    for (std::size_t epoch = 0; epoch < options.epochs; ++epoch) {
-      if (center.norm <= method.tolerance() || method.has_stalled()) break;
+    const double start_length = length(center.w);
+    for (std::size_t epoch = 0; !meets_tolerance(context_, method, start_length); ++epoch) {
+      if (epoch == options.epochs || method.has_stalled()) break;
       if (context_.work.wide_passes >= most_passes || length(center.w) > 1e100) break;
       const Period period = method.period();
       // Readers of a trace turn steps into epochs by the number of batches.

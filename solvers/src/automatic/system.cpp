@@ -38,7 +38,13 @@ System::System(Context& context, Passes& passes, const Vector& ridge, double rea
   top_ = power_of_two(1 / std::sqrt(std::ranges::min(diagonal_)));
   Vector scales = diagonal_;
   for (double& s : scales) s = 1 / (top_ * std::sqrt(s));
-  scales_ = context.upload(scales, Role::weight, "scales");
+  // A scale below the format's range may be rounded far up, and its ridge would then swamp all the
+  // others. At 0, its weight is left to solution().
+  Vector rounded = context.download(context.upload(scales, Role::weight, "scales"));
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    if (rounded[i] > 2 * scales[i]) rounded[i] = 0;
+  }
+  scales_ = context.upload(rounded, Role::weight, "scales");
   rounded_ = times(top_, context.download(scales_));
   ridge_ = context.upload(scaled(scaled(ridge)), Role::weight, "ridge");
 }
