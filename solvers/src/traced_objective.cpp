@@ -20,9 +20,12 @@ constexpr std::size_t most_batch_rows = 8192;
 
 void require_consistent(const TracedArray& array, std::size_t examples) {
   const auto& [dims, values, per_example, exact, starts, columns] = array;
-  bool sound = !dims.empty() && graph::size_of(dims) > 0 && (!per_example || dims[0] == examples);
+  const double size = std::accumulate(dims.begin(), dims.end(), 1.0, [](double x, std::size_t n) {
+    return x * static_cast<double>(n);  // Whole numbers could wrap around.
+  });
+  bool sound = !dims.empty() && size > 0 && (!per_example || dims[0] == examples);
   if (sound && starts.empty()) {
-    sound = values.size() == graph::size_of(dims);
+    sound = static_cast<double>(values.size()) == size;
   } else if (sound) {
     const auto within = [](std::size_t end) {
       return [end](double x) { return x >= 0 && x < static_cast<double>(end); };
@@ -101,6 +104,11 @@ TracedObjective::TracedObjective(Engine& engine, const TracedFunction& function)
     : parameters_(function.parameters), linear_(function.linear ? std::optional(0) : std::nullopt) {
   const DefaultFloatEnvironment environment;
   if (function.examples == 0) throw InputError("the traced function has no examples");
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.initial.empty() || parameter.initial.size() != parameter.shape.size()) {
+      throw InputError("a parameter of the traced function does not fit its shape");
+    }
+  }
   std::vector<Batch> whole;  // The arrays that all batches share.
   for (const TracedArray& array : function.arrays) {
     require_consistent(array, function.examples);

@@ -122,7 +122,8 @@ def test_a_sparse_file_is_solved_audited_and_predicted_from(program, libsvm, tmp
     options = {"alpha": "auto", "format": "e4m3", "reg": 1e-2, "tolerance": 1e-12} | files
     run = halp.train(dataset=path, test_fraction=0, trace_snapshots=True, **options)
     assert gradient_norm(run, x, y, 1e-2) < 1.01e-12
-    audit = json.loads(program.ok("audit --json --snapshots 1", files["trace"]).stdout)
+    flags = "audit --json --snapshots 1 --data-dir", path.parent, files["trace"]
+    audit = json.loads(program.ok(*flags).stdout)
     assert audit["snapshots"][0]["grad_error"] < 1e-15
     lines = program.ok(
         "predict --test-fraction 0 --dataset", path, "--weights", files["save_weights"]
@@ -199,6 +200,19 @@ def test_no_file_is_lost_and_other_data_are_noticed(program, tmp_path):
     first = data.read_bytes()
     with pytest.raises(halp.InputError, match="already exists"):
         poisson(trace, Y[30:60])
+    trace.rename(tmp_path / "moved.h5")
+    with pytest.raises(halp.InputError, match="those of an earlier run"):
+        poisson(trace, Y[30:60])
+    assert data.read_bytes() == first
     poisson(trace, Y[30:60], force=True)
     data.write_bytes(first)
     assert "not the run's" in program("audit", trace).stderr
+
+
+def test_sparse_data_that_were_changed_beside_the_trace_are_refused(program, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    trace = tmp_path / "run.h5"
+    halp.train(dataset=(sparse.csr_array(X), Y), n_epochs=1, trace=trace, trace_snapshots=True)
+    with h5py.File(tmp_path / "run.h5.data", "r+") as file:
+        file["3"][:2] = 1, 0  # The columns of the first row.
+    assert "must rise" in program("audit", trace).stderr

@@ -31,6 +31,13 @@ Examples sparse_examples(const ExampleArrays& arrays, std::size_t features, bool
       !std::ranges::all_of(columns, below(features))) {
     throw InputError("the indices of a sparse matrix do not fit its shape, or its targets");
   }
+  for (std::size_t row = 0; row < targets.size(); ++row) {
+    const auto end = static_cast<std::size_t>(starts[row + 1]);
+    for (auto i = static_cast<std::size_t>(starts[row]) + 1; i < end; ++i) {
+      if (columns[i] >= columns[i - 1] + 1) continue;
+      throw InputError(fmt::format("the columns in row {} of a sparse matrix must rise", row));
+    }
+  }
   const auto read_sparse = [&arrays](std::size_t row, Nonzeros& input) {
     input.clear();
     const auto end = static_cast<std::size_t>(arrays.row_starts[row + 1]);

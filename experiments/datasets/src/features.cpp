@@ -36,8 +36,8 @@ std::optional<std::size_t> find_counter(const DataOptions& options, std::size_t 
   train.read(0, first);
   train.count > 1 ? train.read(1, row) : test.read(0, row);
   std::erase_if(suspects, [&](std::size_t j) { return first[j] == row[j]; });
-  std::vector<std::vector<bool>> seen(
-      width);  // For each column, the remainders of division by that.
+  // For each column, the remainders of its division by `range`.
+  std::vector<std::vector<bool>> seen(width);
   for (const std::size_t j : suspects) seen[j].resize(range);
   const auto size = static_cast<double>(range);
   for (std::size_t i = 0; i < n && !suspects.empty(); ++i) {

@@ -74,15 +74,15 @@ std::pair<json, Arrays> lay_out(const TracedFunction& function, std::span<const 
 
 }  // namespace
 
-void require_room_for_kept_data(const fs::path& trace) {
+void require_room_for_kept_data(const fs::path& trace, bool replace) {
   const fs::path path = path_for(trace);
   hdf5::initialize();
   if (!fs::exists(path)) return;
-  if (fs::is_regular_file(path) && hdf5::likeness(path, {description_name}) == hdf5::Likeness::same)
-    return;
-  throw InputError(
-      fmt::format("cannot save the run's data for the audit: '{}' exists, and holds something else",
-                  path.string()));
+  const bool ours = hdf5::likeness(path, {description_name}) == hdf5::Likeness::same;
+  if (ours && replace) return;
+  throw InputError(fmt::format(
+      "cannot save the run's data for the audit: '{}' exists, and holds {}", path.string(),
+      ours ? "those of an earlier run. Remove it, or use force to replace it" : "something else"));
 }
 
 KeptData read_kept_data(const fs::path& trace, const fs::path& directory) {
@@ -98,8 +98,9 @@ KeptData read_kept_data(const fs::path& trace, const fs::path& directory) {
     hdf5::initialize();
     const hdf5::Handle file = hdf5::open_to_read(path);
     KeptData kept{hdf5::text_attribute(file, description_name)};
-    const std::int64_t count =
-        std::min<std::int64_t>(hdf5::integer_attribute(file, "arrays"), 1 << 24);
+    // A damaged count can be anything, but no description is shorter than the true one.
+    const auto count = std::min<std::int64_t>(hdf5::integer_attribute(file, "arrays"),
+                                              std::ssize(kept.description));
     for (std::int64_t i = 0; i < count; ++i) {
       const std::string name = std::to_string(i);
       kept.arrays.emplace_back();

@@ -13,8 +13,9 @@ struct KeptData {
   std::vector<std::vector<double>> arrays;
 };
 
-/// \throws InputError if a file of another kind has the name that the trace's data would get.
-void require_room_for_kept_data(const std::filesystem::path& trace);
+/// \throws InputError if a file has the name that the trace's data would get, unless it holds
+/// another run's data and those may be replaced.
+void require_room_for_kept_data(const std::filesystem::path& trace, bool replace);
 /// Looks in `directory`, if that is given, and beside the trace. \throws InputError.
 KeptData read_kept_data(const std::filesystem::path& trace, const std::filesystem::path& directory);
 

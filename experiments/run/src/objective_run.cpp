@@ -28,7 +28,7 @@ class Files final : public Observer {
         config_(config),
         place_(require_writable_trace(spec.trace.value(),
                                       spec.force ? IfExists::replace : IfExists::refuse)) {
-    require_room_for_kept_data(place_.path);
+    require_room_for_kept_data(place_.path, spec.force);
   }
 
   bool were_written() const { return writer_.has_value(); }

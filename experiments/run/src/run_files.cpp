@@ -57,7 +57,9 @@ RunFiles::RunFiles(RunSpec spec) : output_(spec.output) {
     throw name_is_needed(*output_.trace, "--checkpoint-dir");
   }
   trace_place_ = require_writable_trace(*output_.trace, trace_rule(output_, folder_));
-  if (config.data.arrays && output_.watch.snapshots) require_room_for_kept_data(*output_.trace);
+  if (config.data.arrays && output_.watch.snapshots) {
+    require_room_for_kept_data(*output_.trace, output_.force || output_.resume);
+  }
 }
 
 void RunFiles::check_weights(const RunSpec& config) {
