@@ -122,6 +122,8 @@ def test_a_sparse_file_is_solved_audited_and_predicted_from(program, libsvm, tmp
     options = {"alpha": "auto", "format": "e4m3", "reg": 1e-2, "tolerance": 1e-12} | files
     run = halp.train(dataset=path, test_fraction=0, trace_snapshots=True, **options)
     assert gradient_norm(run, x, y, 1e-2) < 1.01e-12
+    assert run.config["batch_size"] == 8192
+    assert run.recenterings["step"].iloc[1] == 1  # One batch.
     flags = "audit --json --snapshots 1 --data-dir", path.parent, files["trace"]
     audit = json.loads(program.ok(*flags).stdout)
     assert audit["snapshots"][0]["grad_error"] < 1e-15

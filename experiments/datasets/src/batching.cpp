@@ -16,12 +16,12 @@ std::vector<Batch> make_sparse_batches(Engine& engine, const DataOptions& option
                                        std::span<const std::size_t> order) {
   std::vector<Batch> batches;
   Nonzeros input;
-  for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
+  const std::size_t size = options.sparse_batch_size.value_or(options.batch_size);
+  for (std::size_t first = 0; first < order.size(); first += size) {
     options.poll();
     SparseRows rows;
     std::vector<double> targets;
-    for (const std::size_t index :
-         order.subspan(first, std::min(options.batch_size, order.size() - first))) {
+    for (const std::size_t index : order.subspan(first, std::min(size, order.size() - first))) {
       targets.push_back(examples.read_sparse(index, input));
       for (const auto& [column, value] : input) rows.add(column, value);
       rows.end_row();

@@ -169,7 +169,8 @@ void require_valid(const DataOptions& options) {
         fmt::format("--n-classes is {0}, but {1} has {2} tags: use {2}, or leave it out",
                     *options.classes, dataset.name, universal_tags.size()));
   }
-  if (options.batch_size == 0 || options.train_limit == 0U || options.test_limit == 0U) {
+  if (options.batch_size == 0 || options.sparse_batch_size == 0U || options.train_limit == 0U ||
+      options.test_limit == 0U) {
     throw InputError("the batch size and the limits on examples must be positive");
   }
   const std::size_t classes = options.classes.value_or(2);

@@ -47,6 +47,9 @@ Experiment::Experiment(ResolvedRun config)
   for (auto* batches : {&data_.train, &data_.test}) {
     for (Batch& batch : *batches) lay_out(engine_, config_, batch);
   }
+  if (data_.train.at(0).sparse) {
+    config_.data.batch_size = config_.data.sparse_batch_size.value_or(config_.data.batch_size);
+  }
   if (config_.solver.period == 0 && !config_.solver.automatic) {
     config_.solver.period = data_.train.size();
   }

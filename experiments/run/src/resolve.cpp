@@ -86,6 +86,11 @@ void resolve_automatic(RunSpec& config) {
   if (!named("solver") && options.solver.name == SolverOptions().solver.name)
     options.solver = "halp";
   if (!named("n_epochs") && options.epochs == SolverOptions().epochs) options.epochs = 300;
+  // Each batch makes a whole gradient, which for a few sparse examples costs far more than they do.
+  if (!options.automatic->step && options.period == 0 &&
+      config.data.batch_size == DataOptions().batch_size) {
+    config.data.sparse_batch_size = 8192;
+  }
   PrecisionRequest& precision = config.precision;
   if (!precision.center) precision.center = formats::fp64;
   if (!precision.rounding && !precision.no_rounding) precision.rounding = Rounding::stoc;

@@ -106,6 +106,7 @@ struct DataOptions {
   /// Whether batches hold only the nonzeros of a LIBSVM file or of sparse arrays. By default those
   /// arrays do, and a file of at least 2^22 numbers of which at most a tenth are listed.
   std::optional<bool> sparse{};
+  std::optional<std::size_t> sparse_batch_size{};  ///< If they do, this replaces `batch_size`.
 };
 
 /// A data set on an engine.
