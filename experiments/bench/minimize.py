@@ -5,6 +5,7 @@ Run it with OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1. Times are CPU seconds.
 """
 
 import argparse
+import functools
 import gzip
 import multiprocessing
 import os
@@ -53,7 +54,9 @@ def conditioning(options: argparse.Namespace) -> None:
 
     kappas = 10.0 ** np.arange(11)
     problems = [objectives.least_squares(kappa, 2000, 200) for kappa in kappas]
-    figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
+    figure, panels = plt.subplots(
+        1, 2, figsize=(9, 3.6), sharex=True, sharey=True, layout="constrained"
+    )
     for panel, whiten in zip(panels, (False, True), strict=True):
         curves = {name: {"format": name} for name in FORMATS}
         for label, settings in (curves | {"no narrow loop": {"narrow_loop": False}}).items():
@@ -67,8 +70,8 @@ def conditioning(options: argparse.Namespace) -> None:
             panel.loglog(kappas, counts, "o-" if label in curves else "k:", ms=3, label=label)
         panel.set(title="By default" if whiten else "With whiten=False", xlabel="Condition number")
     ticks = [10, 30, 100, 300]
-    panels[0].set(ylabel="Wide passes to 1e-12", yticks=ticks, yticklabels=ticks, ylim=(7, 330))
-    panels[1].legend(frameon=False, ncols=2)
+    panels[0].set(ylabel="Wide passes to 1e-12", yticks=ticks, yticklabels=ticks, ylim=(4, 330))
+    panels[1].legend(frameon=False, ncols=3, loc="lower right")
     figure.savefig(options.image, dpi=100)
 
 
@@ -100,9 +103,13 @@ def race(problem: Problem, solvers: dict[str, Callable[[], Array]], rounds: int)
 
 
 def halp_solver(problem: Problem, **options: Any) -> Callable[[], Array]:
+    @functools.cache
+    def print_once(line: str) -> None:
+        print(line)
+
     def solve() -> Array:
         result = problem.solve(tol=1e-12, threads=1, **options)
-        print({key: value for key, value in result.items() if key.endswith(("passes", "adds"))})
+        print_once(str({k: v for k, v in result.items() if k.endswith(("passes", "adds"))}))
         return result.x
 
     return solve
@@ -119,7 +126,7 @@ def mnist(options: argparse.Namespace) -> None:
         "halp": halp_solver(problem),
         "newton-cg": scikit_learn(problem, "newton-cg", 1e-13, 99),
     }
-    if options.all_solvers:  # Each gets enough steps to take longer than newton-cg.
+    if options.all_solvers:  # Each gets enough steps to take three times as long as halp.
         solvers["halp, no narrow loop"] = halp_solver(problem, narrow_loop=False)
         for name, steps in ("lbfgs", 1000), ("sag", 20), ("saga", 15):
             solvers[name] = scikit_learn(problem, name, 1e-14, steps)
