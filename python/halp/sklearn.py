@@ -118,7 +118,7 @@ class LogisticRegression(ClassifierMixin, _LinearModel):  # type: ignore[misc]
         X, y = validate_data(self, X, y, **_CHECKS)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
-        self.classes_ = classes
+        self.classes_: Array = classes
         weights = _sample_weights(sample_weight, len(y))
         if len(np.unique(labels[weights > 0])) < 2:
             raise InputError("y has only one class, but a classifier needs two classes or more")
