@@ -47,8 +47,7 @@ Value Linear::output(Pass& pass, const Value& x) {
   sparse_x_ = std::exchange(expected_, {});
   if (sparse_x_) {
     sparse_x_->nonzeros = x;
-    const Value product = matmul(pass, *sparse_x_, transposed(pass, pass.parameter(weight_)));
-    return pass.map(kernels::add(), {product, pass.parameter(bias_)});
+    return pass.matmul_sparse(*sparse_x_, pass.parameter(weight_), true, pass.parameter(bias_));
   }
   if (!ends_in(x.shape(), inputs_)) {
     throw InputError(fmt::format("{} takes examples of {} numbers, not a batch of shape {}", name(),
@@ -63,8 +62,9 @@ Value Linear::output(Pass& pass, const Value& x) {
 Value Linear::input_gradient(Pass& pass, const Value& dy) {
   const Value x = std::exchange(x_, {});
   // dW = dyᵀ·x, db = Σ dy
-  pass.add_gradient(weight_, sparse_x_ ? transposed(pass, matmul(pass, sparse_x_->transposed(), dy))
-                                       : pass.matmul(dy, x, {.a = true}));
+  pass.add_gradient(weight_, sparse_x_
+                                 ? transposed(pass, pass.matmul_sparse(sparse_x_->transposed(), dy))
+                                 : pass.matmul(dy, x, {.a = true}));
   pass.add_gradient(bias_, pass.map(kernels::sum_rows(), {dy}));
   // dx = dy·W
   return x.moves() ? pass.matmul(dy, pass.parameter(weight_)).reshaped(input_shape_) : Value();

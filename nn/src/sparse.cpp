@@ -6,12 +6,6 @@
 
 namespace halp {
 
-Value matmul(Pass& pass, const Sparse<Value>& x, const Value& b) {
-  const Kernel& multiply = Kernel::once([](auto row, auto nonzero) { return row * nonzero; });
-  const Value terms = pass.map(multiply, {pass.gather(b, x.columns), x.nonzeros});
-  return pass.scatter_add(terms, x.rows, x.height);
-}
-
 graph::Node graph::matmul(const Sparse<Node>& x, const Node& b) {
   if (b.rank() != 2 || b.dims()[0] != x.width) {
     refuse("cannot multiply {} by {}", text_of({x.height, x.width}), text_of(b.dims()));
@@ -20,7 +14,7 @@ graph::Node graph::matmul(const Sparse<Node>& x, const Node& b) {
                         .operands = {x.nonzeros, x.rows, x.columns, b},
                         .run =
                             [height = x.height, width = x.width](Pass& pass, Values v) {
-                              return halp::matmul(pass, {v[0], v[1], v[2], height, width}, v[3]);
+                              return pass.matmul_sparse({v[0], v[1], v[2], height, width}, v[3]);
                             },
                         // db = xᵀ·dy
                         .derivative = [=](const Node&, const Node& dy,

@@ -144,6 +144,22 @@ Tensor Engine::gemm_batch(const Tensor& a, const Tensor& b, Transposes transpose
   return out;
 }
 
+// Row i of a·b is the sum of aᵢⱼ times row j of b: a gather, a product and a scatter.
+Tensor Engine::gemm_sparse(const Tensor& nonzeros, const Tensor& rows, const Tensor& columns,
+                           std::size_t height, const Tensor& b, const Accumulation& accumulation) {
+  if (plan_product(accumulation, nonzeros.precision(), b.precision(), 1)) {
+    throw InputError(fmt::format("a sparse product cannot emulate the accumulator '{}'",
+                                 accumulation_name(accumulation)));
+  }
+  const Program& multiply = Program::once([](auto row, auto nonzero) { return row * nonzero; });
+  const Tensor picked = gather(b, columns);
+  Precision exact = sums_for(nonzeros, b, {1}, accumulation.format).precision();
+  exact.scaling = b.precision().scaling;  // Tiny terms stay in range, as those of gemm() do.
+  const Tensor terms = empty(picked.shape(), exact, Contents::accumulator);
+  map(multiply, {picked, nonzeros}, {terms}, {.may_overflow = true});
+  return scatter_add(terms, rows, height);
+}
+
 Tensor Engine::convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                         ConvolutionProduct product, const Accumulation& accumulation,
                         const std::optional<RandomStream>& random) {

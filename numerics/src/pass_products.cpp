@@ -55,6 +55,19 @@ Value Pass::matmul_batch(const Value& a, const Value& b, Transposes transposes) 
       });
 }
 
+Value Pass::matmul_sparse(const Sparse<Value>& a, const Value& b, bool transpose_b,
+                          const Value& bias) {
+  const Shape shape = product_shape({a.height, a.width}, b.shape_, {.b = transpose_b});
+  return bilinear(
+      a.nonzeros, b, bias, shape,
+      [&](const Tensor& left, Tensor right, const Accumulation& sums, RandomStream /*random*/) {
+        if (transpose_b && shape[1] > 1)
+          right = engine_.swap_axes(right.reshaped({shape[1], a.width, 1}));
+        return engine_.gemm_sparse(left, indices(a.rows), indices(a.columns), a.height,
+                                   right.reshaped({a.width, shape[1]}), sums);
+      });
+}
+
 Value Pass::convolve(const Value& a, const Value& b, const Convolution& convolution,
                      ConvolutionProduct product, const Value& bias) {
   return bilinear(

@@ -52,7 +52,14 @@ def repeated(piece, mebibytes):
 )
 def test_limits(halp, tmp_path, make, cause):
     (tmp_path / "big").write_bytes(make())
-    assert_refused(train_in_little_memory(halp, "--dataset", tmp_path / "big"), cause)
+    assert_refused(train_in_little_memory(halp, "--sparse no --dataset", tmp_path / "big"), cause)
+
+
+def test_a_sparse_file_is_held_to_the_limit_of_its_nonzeros(halp, tmp_path):
+    (tmp_path / "big").write_bytes(b"1 1000000:1\n0 1:1\n" * 200)
+    assert train_in_little_memory(halp, "--dataset", tmp_path / "big").status == 0
+    (tmp_path / "big").write_bytes(repeated(b"1 1:1 2:1 3:1 4:1 5:1 9:1\n", 3000))
+    assert_refused(train_in_little_memory(halp, "--dataset", tmp_path / "big"), "too large for the")
 
 
 def test_sizes_are_checked_before_the_content(halp, tmp_path):

@@ -116,6 +116,21 @@ def test_sparse_examples_train_as_dense_ones_do(libsvm, model):
     assert np.array_equal(arrays.predict(x[:7]), arrays.predict(x[:7].toarray()))
 
 
+@pytest.mark.parametrize(
+    "precision",
+    [
+        {"solver": "lp-sgd", "format": "fp16", "weight_format": "bf16"},
+        {"solver": "lp-sgd", "format": "e4m3", "scaling": "tensor", "master_weights": True},
+        {"solver": "lp-svrg", "format": "e4m3", "scaling": "tensor", "model": "mlp", "hidden": [4]},
+    ],
+)
+def test_narrow_sparse_products_have_the_bits_of_dense_ones(libsvm, precision):
+    options = {"dataset": libsvm[0], "n_epochs": 2, "alpha": 0.5, "check_representable": True}
+    listed, dense = (halp.train(sparse=x, **options, **precision) for x in (True, False))
+    for name, weights in dense.parameters.items():
+        assert np.array_equal(listed.parameters[name], weights)
+
+
 def test_a_sparse_file_is_solved_audited_and_predicted_from(program, libsvm, tmp_path):
     path, x, y = libsvm
     files = {"trace": tmp_path / "run.h5", "save_weights": tmp_path / "w.safetensors"}

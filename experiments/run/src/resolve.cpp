@@ -87,7 +87,7 @@ void resolve_automatic(RunSpec& config) {
     options.solver = "halp";
   if (!named("n_epochs") && options.epochs == SolverOptions().epochs) options.epochs = 300;
   // Each batch makes a whole gradient, which for a few sparse examples costs far more than they do.
-  if (!options.automatic->step && options.period == 0 &&
+  if (!options.automatic->step && options.period == 0 && !named("batch_size") &&
       config.data.batch_size == DataOptions().batch_size) {
     config.data.sparse_batch_size = 8192;
   }
@@ -105,7 +105,7 @@ void resolve_automatic(RunSpec& config) {
   }
 }
 
-/// A sparse product rounds each term, and so follows neither an accumulator nor blocks.
+/// A sparse product follows neither an accumulator nor blocks.
 void resolve_sparse(RunSpec& config) {
   DataOptions& data = config.data;
   const PrecisionPolicy& policy = config.solver.precision;

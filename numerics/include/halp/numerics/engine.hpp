@@ -76,8 +76,13 @@ class Engine {
   /// The same for two stacks of matrices, [count, rows, columns], pair by pair.
   Tensor gemm_batch(const Tensor& a, const Tensor& b, Transposes transposes,
                     const Accumulation& accumulation, const RandomStream& random);
-  /// The same for a product of a convolution. Blocks run along the input's channels for the output,
-  /// the output's channels for the input's gradient, and the images for the weights' gradient.
+  /// a·b for a sparse a of `height` rows: one column of nonzeros, and the indices of their places.
+  /// The sums are in fp32 or fp64, in the order of the nonzeros.
+  Tensor gemm_sparse(const Tensor& nonzeros, const Tensor& rows, const Tensor& columns,
+                     std::size_t height, const Tensor& b, const Accumulation& accumulation);
+  /// As gemm(), for a product of a convolution. Blocks run along the input's channels for the
+  /// output, the output's channels for the input's gradient, and the images for the weights'
+  /// gradient.
   Tensor convolve(const Tensor& a, const Tensor& b, const Convolution& convolution,
                   ConvolutionProduct product, const Accumulation& accumulation,
                   const std::optional<RandomStream>& random = {});

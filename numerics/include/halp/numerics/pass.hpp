@@ -91,6 +91,19 @@ struct PassState {
   RandomStream masks{};
 };
 
+/// A sparse matrix as a pass (with Value) or a graph (with graph::Node) sees it.
+template <class T>
+struct Sparse {
+  T nonzeros;          ///< One column.
+  T rows;              ///< The row of each.
+  T columns;           ///< Its column.
+  std::size_t height;  ///< The rows of the matrix.
+  std::size_t width;   ///< Its columns.
+
+  /// The transpose.
+  Sparse transposed() const { return {nonzeros, columns, rows, width, height}; }
+};
+
 /// One trip, forward and back, through a model.
 ///
 /// A layer calls the same primitives in every kind of pass. A centre pass and the delta passes that
@@ -161,6 +174,9 @@ class Pass {
   Value matmul(const Value& a, const Value& b, Transposes transposes = {}, const Value& bias = {});
   /// The products of two stacks of matrices, [count, rows, columns], pair by pair.
   Value matmul_batch(const Value& a, const Value& b, Transposes transposes);
+  /// As matmul(), for a sparse a. Only b may be transposed.
+  Value matmul_sparse(const Sparse<Value>& a, const Value& b, bool transpose_b = false,
+                      const Value& bias = {});
   /// A product of a convolution, plus a row `bias` if there is one, rounded once.
   Value convolve(const Value& a, const Value& b, const Convolution& convolution,
                  ConvolutionProduct product, const Value& bias = {});
