@@ -359,7 +359,7 @@ class Search {
     const Tensors rest = upload(low);
     for (std::size_t i = 0; i < weights.size(); ++i) exact.add(weights[i], 1.0, rest[i]);
     const auto [loss, gradient] =
-        exact.evaluate(run.sum.batches(), weights, prices_.exact_gradient);
+        exact.evaluate(run.sum.batches(), weights, /*step=*/0, prices_.exact_gradient);
     result_.loss = exact.engine().value(loss);
     return scale_rows(scales_,
                       join(exact.engine().values(gradient[0]), exact.engine().values(gradient[1])));

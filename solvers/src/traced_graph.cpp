@@ -93,6 +93,7 @@ class Builder {
   Node add(const TracedOperation& operation) {
     const auto& [name, operands, numbers] = operation;
     std::vector<Node> x;
+    x.reserve(operands.size());
     for (const std::size_t operand : operands) x.push_back(nodes_.at(operand));
     if (name == "number") return graph_.constant({}, {numbers.at(0)});
     if (name == "power") return pow(x.at(0), numbers.at(0));

@@ -17,6 +17,7 @@ Specimen of(const std::string& name, Nature nature, const Shape& input,
   const Input kind = nature == Nature::lookup ? Input::indices : Input::activations;
   const auto builder = [=](Parameters& parameters) {
     std::vector<Weight> weights;
+    weights.reserve(shapes.size());
     for (const Dims& dims : shapes) {
       weights.push_back(add_weight(parameters, "w" + std::to_string(weights.size()), dims,
                                    parameters.uniform(size_of(dims), -0.5, 0.5)));

@@ -93,7 +93,9 @@ std::optional<Steps> StochasticLoop::run(System& system, const Vector& q) {
   const std::optional<double> fixed_step = context.choices().step;
   const std::size_t group = fixed_step ? 1 : (all.size() - 1) / most_steps_per_pass + 1;
   const std::size_t per_pass = all.size() / group;
-  if (!fixed_step && (per_pass < worth_of_a_pass || passes_ > most_stochastic_passes)) return {};
+  if (!fixed_step &&
+      (static_cast<double>(per_pass) < worth_of_a_pass || passes_ > most_stochastic_passes))
+    return {};
   const std::size_t count = context.options().period > 0
                                 ? context.options().period
                                 : std::min(passes_, most_stochastic_passes) * per_pass;
