@@ -281,7 +281,7 @@ std::string sentence(std::string text) {
 
 /// A run that chose its own steps has found out for itself what limits it.
 void take_certificate(Diagnosis& diagnosis, const Trace& trace, const Progress& progress) {
-  const bool cut_short = trace.limit.empty() || trace.limit == "budget" || trace.limit == "stopped";
+  const bool cut_short = trace.limit == "budget" || trace.limit == "stopped";
   diagnosis.state = cut_short ? RunState::converging : RunState::stalled;
   if (trace.limit == "none") diagnosis.state = RunState::converged;
   if (trace.limit.empty()) diagnosis.state = RunState::undecided;

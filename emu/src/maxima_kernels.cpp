@@ -1,9 +1,9 @@
-// The greatest magnitudes from which block scales are chosen. Magnitudes are compared as integers,
-// which puts NaN above infinity on every instruction set.
+// The greatest magnitudes from which block scales are chosen.
 #include <algorithm>
 #include <bit>
 #include <limits>
 
+#include "ranks.hpp"
 #include "round_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,14 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace halp::detail::HWY_NAMESPACE {
 namespace {
-
-template <class T>
-using Rank = hwy::MakeSigned<T>;
-
-template <class T>
-HWY_INLINE Rank<T> rank_of(T x) {
-  return std::bit_cast<Rank<T>>(x) & std::numeric_limits<Rank<T>>::max();
-}
 
 template <class T>
 HWY_INLINE auto load_ranks(const T* from) {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ranks.hpp"
 #include "round_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,15 +23,6 @@ namespace {
 
 using Method = SharedScale::Method;
 constexpr std::size_t strip = quantize_strip;
-
-/// The bits of a magnitude, which are in the order of the values, with NaN above infinity.
-template <class T>
-using Rank = hwy::MakeSigned<T>;
-
-template <class T>
-HWY_INLINE Rank<T> rank_of(T x) {
-  return std::bit_cast<Rank<T>>(x) & std::numeric_limits<Rank<T>>::max();
-}
 
 /// The greatest rank that is at most `limit`.
 template <class T>

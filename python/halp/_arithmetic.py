@@ -227,7 +227,7 @@ def _round_scaled_array(
 ) -> Any:
     quantizer = _scales.without_history(spec, rounding, saturate)
     values = to_carrier(x, "x")
-    values = _kernels.carrier(values, values.itemsize == 8 or not quantizer.fits_float32)
+    values = _kernels.carrier(values, _kernels.needs_doubles(values, quantizer))
     result = _kernels.quantize(
         values,
         quantizer,

@@ -76,6 +76,12 @@ def carrier(x: Any, wide: bool) -> Any:
     return x.detach().resolve_neg().contiguous().to(_dtype(x, wide))
 
 
+def needs_doubles(x: Any, quantizer: Quantizer) -> bool:
+    """Whether floats cannot hold both x and its rounded values."""
+    is_narrow = x.itemsize < 8 and (not is_tensor(x) or x.is_floating_point())
+    return not (is_narrow and quantizer.fits_float32)
+
+
 def stack(x: Any, wide: bool) -> Any:
     """The same, for matrices, as [count, rows, columns]."""
     return carrier(x, wide).reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
@@ -152,8 +158,8 @@ def hadamard(
 
 def as_factor(rounded: Rounded, quantizer: Quantizer, multiplier: _core.Multiplier) -> Rounded:
     """Holds a factor's values as floats, unless they need doubles and the sums can use those."""
-    needs_doubles = quantizer.has_scale and multiplier.works_wide and rounded.scales is None
-    if not is_wide(rounded.values) or not quantizer.fits_float32 or needs_doubles:
+    stays_wide = quantizer.has_scale and multiplier.works_wide and rounded.scales is None
+    if not is_wide(rounded.values) or not quantizer.fits_float32 or stays_wide:
         return rounded
     with np.errstate(over="ignore"):
         return rounded._replace(values=carrier(rounded.values, False))

@@ -78,8 +78,7 @@ def _result(x: Any) -> Tensor:
 def _carrier(x: Tensor, quantizer: _scales.Quantizer) -> Tensor:
     if not (x.is_floating_point() or x.is_cuda):  # This refuses integers that would round twice.
         x = torch.from_numpy(to_carrier(x, "x"))
-    is_narrow = x.is_floating_point() and x.itemsize < 8 and quantizer.fits_float32
-    return _kernels.carrier(x, not is_narrow)
+    return _kernels.carrier(x, _kernels.needs_doubles(x, quantizer))
 
 
 def round_on_device(

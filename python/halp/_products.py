@@ -57,9 +57,7 @@ def _factor(
     x: Any, side: int, turned: bool, product: Product, seed: int, apart: bool
 ) -> _kernels.Rounded:
     quantizer = _scales.quantizer(product[side], *product[3:5])
-    is_narrow = x.is_floating_point() and x.itemsize < 8 if is_tensor(x) else x.itemsize < 8
-    wide = not (is_narrow and quantizer.fits_float32)
-    x = _kernels.stack(x.swapaxes(-1, -2) if turned else x, wide)
+    x = _kernels.stack(x.swapaxes(-1, -2) if turned else x, _kernels.needs_doubles(x, quantizer))
     tiles = quantizer.stack_tiles(tuple(x.shape), turned, separately=True)
     rounded = _kernels.quantize(x, quantizer, tiles, seed, product[-1], side=side, apart=apart)
     return _kernels.as_factor(rounded, quantizer, multiplier_of(*product))

@@ -85,9 +85,7 @@ class Builder {
  private:
   Node parameter(std::size_t index) {
     const Parameter& parameter = function_.parameters.at(index);
-    Dims dims(parameter.shape.rank());
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) dims[axis] = parameter.shape[axis];
-    return graph_.weight({{index}, parameter.name, dims});
+    return graph_.weight({{index}, parameter.name, dims_of(parameter.shape)});
   }
 
   Node add(const TracedOperation& operation) {

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from support.program import HANG_SECONDS
+from support.tensors import TOLERANCE, assert_close
 
 torch = pytest.importorskip("torch")
 
@@ -16,9 +17,6 @@ import torch_models  # noqa: E402
 from torch.nn import functional  # noqa: E402
 from torch.nn.utils import rnn  # noqa: E402
 
-# Relative to each tensor's largest element. The two sum in different orders, which costs 1e-16
-# times a modest factor, while one operation in fp32 would cost 1e-8.
-TOLERANCE = 1e-10
 # As in ten_steps() of workload.cpp.
 STEPS, PERIOD, RATE, MOMENTUM, DECAY = 10, 5, 0.002, 0.9, 0.05
 
@@ -130,14 +128,6 @@ class Peer:
 @pytest.fixture(scope="module", params=MODELS)
 def peer(request, halp):
     return Peer(halp, request.param)
-
-
-def assert_close(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for name, expected in theirs.items():
-        assert ours[name].shape == expected.shape, name
-        difference = (ours[name] - expected).abs().max().item()
-        assert difference <= TOLERANCE * expected.abs().max().item(), name
 
 
 def test_loss_and_gradients(peer):

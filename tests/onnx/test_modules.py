@@ -8,6 +8,8 @@ import warnings
 import numpy as np
 import pytest
 
+from support.tensors import TOLERANCE, assert_close
+
 halp = pytest.importorskip("halp")
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
@@ -15,9 +17,6 @@ pytest.importorskip("onnxscript")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
-# Relative to each tensor's largest element. The two sum in different orders, which costs 1e-16
-# times a modest factor, while one constant in fp32 would cost 1e-8.
-TOLERANCE = 1e-10
 FP64 = {"solver": "sgd", "format": "fp64", "shuffle": False, "batch_size": 4, "threads": 1}
 EXAMPLES = 19  # Five batches, of which the last is short. Two epochs make ten steps.
 
@@ -164,14 +163,6 @@ def trained_by_pytorch(module, X, y, optimizer):
             loss_of(module, x, targets).backward()
             optimizer.step()
     return module
-
-
-def assert_close(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for name, expected in theirs.items():
-        assert ours[name].shape == expected.shape, name
-        difference = (ours[name] - expected).abs().max().item()
-        assert difference <= TOLERANCE * expected.abs().max().item(), name
 
 
 @pytest.fixture(autouse=True)

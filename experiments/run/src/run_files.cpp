@@ -92,7 +92,7 @@ std::optional<SolverState> RunFiles::open(Experiment& experiment,
                     "--force to replace it",
                     output_.trace->string()));
   }
-  if (weights_) weights_->start(experiment);
+  if (weights_) weights_->require_own(experiment);
   // This comes before the folder, lest a run that is killed between the two never save its model.
   if (const ResnetOptions& resnet = experiment.config().resnet; resnet.save) {
     const IfSaved gentle = output_.resume ? IfSaved::resume : IfSaved::refuse;

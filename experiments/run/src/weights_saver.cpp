@@ -40,10 +40,9 @@ WeightsSaver::WeightsSaver(const RunOutput& output) : given_(output.weights.valu
   if (output.force) unforced_.reset();
 }
 
-void WeightsSaver::start(const Experiment& experiment) {
-  run_ = record_for(resuming, experiment.describe());
-  if (!unforced_ ||
-      (unforced_->run == run_ && unforced_->epochs <= experiment.config().solver.epochs)) {
+void WeightsSaver::require_own(const Experiment& experiment) const {
+  if (!unforced_ || (unforced_->run == record_for(resuming, experiment.describe()) &&
+                     unforced_->epochs <= experiment.config().solver.epochs)) {
     return;
   }
   refuse("it already exists, and is of another run or a later epoch. Pass --force to replace it");
@@ -51,10 +50,10 @@ void WeightsSaver::start(const Experiment& experiment) {
 
 void WeightsSaver::save(Experiment& experiment, const Summary& summary) const {
   const Dataset& data = experiment.data();
-  const std::string bytes =
-      weights_file_bytes(experiment.model(), experiment.weights(summary),
-                         {run_, experiment.config().solver.epochs, data.class_names,
-                          data.preparation.scales, data.columns});
+  const std::string bytes = weights_file_bytes(
+      experiment.model(), experiment.weights(summary),
+      {record_for(resuming, experiment.describe()), experiment.config().solver.epochs,
+       data.class_names, data.preparation.scales, data.columns});
   // A file that was deleted meanwhile is in nobody's way.
   if (write_over(place_, stamp_, bytes) || write_over(place_, "", bytes)) return;
   for (int number = 1;; ++number) {

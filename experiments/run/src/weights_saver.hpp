@@ -11,9 +11,9 @@ class WeightsSaver {
   /// replaced.
   explicit WeightsSaver(const RunOutput& output);
 
-  /// Call it once the data are loaded. Resuming replaces only what the same run saved, no later
-  /// than it is now to end. \throws InputError for any other file.
-  void start(const Experiment& experiment);
+  /// Resuming replaces only what the same run saved, no later than it is now to end.
+  /// \throws InputError for any other file.
+  void require_own(const Experiment& experiment) const;
   /// If the file has changed meanwhile, it saves beside it and throws std::runtime_error.
   void save(Experiment& experiment, const Summary& summary) const;
 
@@ -24,7 +24,6 @@ class WeightsSaver {
   std::filesystem::path place_;  // Where that leads, from any working folder.
   std::string stamp_;
   std::optional<WeightsOrigin> unforced_;  // Of a file that is there, without --force.
-  std::string run_;                        // As WeightsOrigin::run.
 };
 
 }  // namespace halp
