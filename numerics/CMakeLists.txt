@@ -9,11 +9,16 @@ halp_layer(numerics
   src/cpu/backend.cpp
   src/cpu/blocks.cpp
   src/cpu/convolve.cpp
+  src/cpu/dot_instructions.cpp
   src/cpu/emulate.cpp
+  src/cpu/integer_factors.cpp
   src/cpu/map.cpp
   src/cpu/memory.cpp
+  src/cpu/multiplier.cpp
+  src/cpu/store.cpp
   src/cpu/sum_grid.cpp
   src/cpu/thread_pool.cpp
+  src/cpu/unpacker.cpp
   src/engine.cpp
   src/engine_blocks.cpp
   src/engine_moves.cpp
@@ -32,6 +37,7 @@ halp_layer(numerics
   src/tensor.cpp)
 target_link_libraries(halp_numerics PUBLIC halp::emu PRIVATE Threads::Threads)
 halp_use_highway(halp_numerics
+  src/cpu/bytes.cpp
   src/cpu/core_kernels.cpp
   src/cpu/gemm.cpp
   src/cpu/map_kernels.cpp

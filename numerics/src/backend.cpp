@@ -8,6 +8,14 @@
 
 namespace halp {
 
+void Backend::upload_pixels(std::span<const std::uint8_t> bytes, const PixelScale& scale,
+                            const Tensor& to) {
+  const DefaultFloatEnvironment environment;
+  std::vector<double> elements(bytes.size());
+  for (std::size_t i = 0; i < bytes.size(); ++i) elements[i] = scale(bytes[i], to.offset() + i);
+  upload(elements, 0, to);
+}
+
 void Backend::download_numbers(std::span<const Tensor> from, std::span<double> numbers) {
   const DefaultFloatEnvironment environment;
   for (std::size_t i = 0; i < from.size(); ++i) {

@@ -40,6 +40,9 @@ void require_fitting_output(const Tensor& output, Reduction reduction, const Sha
   if (output.precision().format.blocks && output.size() != output.storage().size) {
     throw InputError("a slice of a tensor in a block format cannot be stored to");
   }
+  if (output.storage().compact && output.size() != output.storage().size) {
+    throw InputError("a slice of a tensor that is held in bytes cannot be stored to: use a copy");
+  }
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {
@@ -122,12 +125,13 @@ Engine::Engine(std::unique_ptr<Backend> backend)
 
 std::size_t Engine::bytes_in_use() const { return pool_->bytes_in_use; }
 
-Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents contents) {
+Tensor Engine::make(const Shape& shape, const Precision& precision, Contents contents,
+                    bool compact) {
   require_elements(shape);
   require_valid(precision.format);
   const bool wide = precision.wide();
   const std::size_t capacity = capacity_for(shape.size());
-  const std::size_t bytes = capacity * backend_->element_bytes(precision);
+  const std::size_t bytes = capacity * (compact ? 1 : backend_->element_bytes(precision));
   auto& idle = pool_->idle[2 * bytes + (wide ? 1 : 0)];
   if (idle.empty()) {
     idle.push_back(backend_->allocate(bytes / (wide ? sizeof(double) : sizeof(float)), wide));
@@ -137,6 +141,7 @@ Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents co
   storage->precision = precision;
   storage->contents = contents;
   storage->size = shape.size();
+  storage->compact = compact;
   if (precision.format.blocks) storage->blocks = along_rows(shape);
   pool_->bytes_in_use += bytes;
   storage->handles_ = 1;
@@ -148,6 +153,24 @@ Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents co
   tensor.storage_ = storage;
   tensor.shape_ = shape;
   return tensor;
+}
+
+Tensor Engine::empty(const Shape& shape, const Precision& precision, Contents contents) {
+  return make(shape, precision, contents, false);
+}
+
+Tensor Engine::compact(const Shape& shape, const Precision& precision) {
+  require_valid(precision.format);
+  return make(shape, precision, Contents::values, backend_->has_bytes_for(precision.format));
+}
+
+Tensor Engine::compact_indices(const Tensor& indices) {
+  if (!backend_->has_bytes_for(formats::integer(8))) return indices;
+  return copy(indices, make(indices.shape(), {}, Contents::indices, true), {});
+}
+
+Tensor Engine::pixels(const Shape& shape) {
+  return make(shape, {}, Contents::data, backend_->has_bytes_for(formats::integer(8)));
 }
 
 Tensor Engine::zeros(const Shape& shape, const Precision& precision) {
@@ -165,9 +188,7 @@ Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
   }
   const Tensor exact = empty(shape, {formats::fp64}, Contents::data);
   backend_->upload(values, 0, exact);
-  Tensor result = empty(shape, precision, contents);
-  map(copy_program(), {exact}, {result}, site);
-  return result;
+  return copy(exact, empty(shape, precision, contents), site);
 }
 
 Tensor Engine::from_values(std::span<const double> values, const Shape& shape,
@@ -244,10 +265,17 @@ void Engine::map(const Program& program, std::initializer_list<Operand> inputs,
       site);
 }
 
+Tensor Engine::copy(const Tensor& from, Tensor to, const Site& site) {
+  map(copy_program(), {from}, {to}, site);
+  return to;
+}
+
 Tensor Engine::convert(const Tensor& tensor, const Precision& precision, const Site& site) {
-  Tensor result = empty(tensor.shape(), precision);
-  map(copy_program(), {tensor}, {result}, site);
-  return result;
+  return copy(tensor, empty(tensor.shape(), precision), site);
+}
+
+Tensor Engine::convert_compact(const Tensor& tensor, const Precision& precision, const Site& site) {
+  return copy(tensor, compact(tensor.shape(), precision), site);
 }
 
 Tensor Engine::total_squares(const Tensor& tensor) {

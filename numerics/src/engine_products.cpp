@@ -8,6 +8,7 @@
 #include "halp/emu/float_environment.hpp"
 #include "halp/numerics/engine.hpp"
 #include "halp/numerics/map_plan.hpp"
+#include "summed_axes.hpp"
 
 namespace halp {
 namespace {
@@ -49,24 +50,6 @@ bool needs_bits(const Tensor& a, const Tensor& b, const Accumulation& accumulati
     return x.format.blocks && is_stochastic(x.rounding);
   };
   return is_stochastic(accumulation.rounding) || draws(a.precision()) || draws(b.precision());
-}
-
-/// The length of the longest sum of a product.
-std::size_t most_terms(const Convolution& convolution, ConvolutionProduct product) {
-  const auto& [images, outputs, kernel, stride, padding] = convolution;
-  if (product == ConvolutionProduct::output) return kernel * kernel * images[3];
-  if (product == ConvolutionProduct::weight_gradient) return convolution.result().rows();
-  const std::size_t taps = (kernel + stride - 1) / stride;
-  return taps * taps * outputs;
-}
-
-BlockLayout along_columns(const Shape& shape) { return {1, shape.rows(), shape.columns()}; }
-
-/// The blocks that the left and the right factor need.
-std::array<BlockLayout, 2> summed_axes(const Shape& a, const Shape& b, ConvolutionProduct product) {
-  if (product == ConvolutionProduct::output) return {along_rows(a), {b[0] * b[1], b[2], b[3]}};
-  if (product == ConvolutionProduct::input_gradient) return {along_rows(a), along_rows(b)};
-  return {{{1, a[0], a.size() / a[0]}, {1, b[0], b.size() / b[0]}}};
 }
 
 }  // namespace
@@ -119,10 +102,9 @@ Tensor Engine::gemm(const Tensor& a, const Tensor& b, Transposes transposes,
   const Shape shape = product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = transposes.a ? a.shape().rows() : a.shape().columns();
   const auto plan = plan_for(*backend_, accumulation, a, b, k);
-  const auto left_blocks = transposes.a ? along_columns(a.shape()) : along_rows(a.shape());
-  const auto right_blocks = transposes.b ? along_rows(b.shape()) : along_columns(b.shape());
-  const Tensor left = as_factor(a, left_blocks, stream, Side::left);
-  const Tensor right = as_factor(b, right_blocks, stream, Side::right);
+  const auto layouts = summed_axes(shape[0], shape[1], k, transposes);
+  const Tensor left = as_factor(a, layouts[0], stream, Side::left);
+  const Tensor right = as_factor(b, layouts[1], stream, Side::right);
   Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
   backend_->gemm({left, right, transposes, out, shape[0], shape[1], k, plan, stream});
   return out;
@@ -134,11 +116,9 @@ Tensor Engine::gemm_batch(const Tensor& a, const Tensor& b, Transposes transpose
   const Shape shape = batch_product_shape(a.shape(), b.shape(), transposes);
   const std::size_t k = a.shape()[transposes.a ? 1 : 2];
   const auto plan = plan_for(*backend_, accumulation, a, b, k);
-  const auto blocks = [](const Shape& stack, bool down) {
-    return down ? BlockLayout{stack[0], stack[1], stack[2]} : along_rows(stack);
-  };
-  const Tensor left = as_factor(a, blocks(a.shape(), transposes.a), random, Side::left);
-  const Tensor right = as_factor(b, blocks(b.shape(), !transposes.b), random, Side::right);
+  const auto layouts = summed_axes(shape[1], shape[2], k, transposes, shape[0]);
+  const Tensor left = as_factor(a, layouts[0], random, Side::left);
+  const Tensor right = as_factor(b, layouts[1], random, Side::right);
   Tensor out = sums_for(left, right, shape, plan ? plan->result : accumulation.format);
   backend_->gemm_batch({left, right, transposes, out, shape[1], shape[2], k, plan, random});
   return out;

@@ -18,6 +18,10 @@ const Program& sum_program(std::size_t count) {
   return programs.at(count - 1);
 }
 
+/// A value of so many floats overflows an L2 cache, so bytes are quicker even if it is soon
+/// dropped.
+constexpr std::size_t large = std::size_t{1} << 18;
+
 }  // namespace
 
 Value Value::reshaped(const Shape& shape) const {
@@ -91,7 +95,8 @@ Tensor Pass::storage_for(const Shape& shape, Reduction reduction) {
   if (awaits_scale_ && role_ == Role::gradient) {
     return engine_.empty(shape, {policy_.center}, Contents::accumulator);
   }
-  return engine_.empty(shape, precision());
+  return shape.size() >= large ? engine_.compact(shape, precision())
+                               : engine_.empty(shape, precision());
 }
 
 Precision Pass::precision() const {
@@ -127,8 +132,8 @@ void Pass::record_center(const Value& value) {
   const Contents contents = value.tensor_.contents();
   recorded(value) = contents == Contents::measurement || contents == Contents::indices
                         ? value.tensor_
-                        : engine_.convert(value.tensor_, value.working_,
-                                          {owner_, "centre's copy", site().random});
+                        : engine_.convert_compact(value.tensor_, value.working_,
+                                                  {owner_, "centre's copy", site().random});
 }
 
 Tensor Pass::center(const Value& value) {
@@ -144,11 +149,11 @@ Tensor Pass::center(const Value& value) {
   // Rounding examples anew reads no more memory than fetching a cached copy would.
   Tensor& rounded = memo(value).center;
   if (!rounded) {
-    const Site store{"input", "data", site().random};
+    const RandomStream random = site().random;
     // Examples that come with a scale were rounded beforehand.
     const bool ready =
         value.given_.precision() == value.working_ && value.working_.scaling != Scaling::none;
-    rounded = ready ? value.given_ : engine_.convert(value.given_, value.working_, store);
+    rounded = ready ? value.given_ : round_input(value.given_, value.working_, random);
   }
   return rounded.reshaped(value.shape_);
 }
@@ -163,9 +168,16 @@ Value Pass::input(const Tensor& data) {
   const bool as_it_is = data.contents() == Contents::indices || data.precision() == precision;
   // In fp64 the examples stay in the floats that hold them exactly, which halves the traffic.
   const bool exact = precision == Precision{formats::fp64};
-  value.tensor_ =
-      as_it_is || exact ? data : engine_.convert(data, precision, {"input", "data", site().random});
+  value.tensor_ = as_it_is || exact ? data : round_input(data, precision, site().random);
   return value;
+}
+
+// Integer kernels read the bytes of fixed point as they lie.
+Tensor Pass::round_input(const Tensor& data, const Precision& precision, RandomStream random) {
+  const Site store{"input", "data", random};
+  return data.size() >= large || precision.format.is_integer()
+             ? engine_.convert_compact(data, precision, store)
+             : engine_.convert(data, precision, store);
 }
 
 Value Pass::rounded_parameter(Slot slot) {
@@ -197,7 +209,8 @@ Tensor Pass::current(const Value& value) {
   Tensor centre = center(value);
   if (!value.moves_) return centre;
   if (!memo(value).current) {
-    const Tensor sum = engine_.empty(value.shape_, value.working_);
+    const Tensor sum = value.shape_.size() >= large ? engine_.compact(value.shape_, value.working_)
+                                                    : engine_.empty(value.shape_, value.working_);
     engine_.map(sum_program(2), {centre, value.tensor_}, {sum},
                 {owner_, "centre plus delta", site().random});
     memo(value).current = sum;

@@ -115,14 +115,16 @@ Pass::Maxima Pass::max_pool(const Value& x, std::size_t window) {
     result.places.tensor_ = places;
     if (kind_ == Kind::plain || !x.moves_) return result;
     if (stable) {
-      const Tensor gaps = engine_.empty(x.shape_, working_);
+      const Tensor gaps = engine_.compact(x.shape_, working_);
       const Tensor maxima = engine_.unpool(values, {}, x.shape_, window);
       engine_.map(difference(), {x.tensor_, maxima}, {gaps}, site());
       recorded(basis) = gaps;
     }
     record_center(basis);
     // The places come from the copy, so that they do not change when δ = 0.
-    recorded(result.places) = engine_.max_pool(center(basis), window).places;
+    const Tensor chosen = engine_.max_pool(center(basis), window).places;
+    const bool small = center(basis).storage().compact && window * window <= 128;
+    recorded(result.places) = small ? engine_.compact_indices(chosen) : chosen;
     return result;
   }
   if (!x.moves_) return result;

@@ -2,9 +2,11 @@ halp_test(numerics
   accumulator_test.cpp
   backend_test.cpp
   block_test.cpp
+  bytes_test.cpp
   caller_state_test.cpp
   centered_test.cpp
   engine_test.cpp
+  integer_product_test.cpp
   math_test.cpp
   product_test.cpp
   program_test.cpp

@@ -17,18 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t training_files = 5;
 
-/// For each channel and byte: (byte / 255 − mean) / deviation, each step rounded to fp32.
-constexpr auto normalized = [] {
-  constexpr std::array mean{0.4914F, 0.4822F, 0.4465F};
-  constexpr std::array deviation{0.2023F, 0.1994F, 0.2010F};
-  std::array<std::array<float, 256>, cifar::channels> table{};
-  for (std::size_t c = 0; c < cifar::channels; ++c) {
-    for (std::size_t byte = 0; byte < table[c].size(); ++byte) {
-      table[c][byte] = (static_cast<float>(byte) / 255 - mean[c]) / deviation[c];
-    }
-  }
-  return table;
-}();
+constexpr PixelScale normalized{.mean = {0.4914F, 0.4822F, 0.4465F},
+                                .deviation = {0.2023F, 0.1994F, 0.2010F}};
 
 /// The records of some files. All are checked, but only the first `limit` are kept.
 class CifarSplit {
@@ -44,16 +34,17 @@ class CifarSplit {
   }
 
   Examples examples() const {
-    return {records_.size(), [this](std::size_t index, std::span<double> input) {
-              const std::vector<std::uint8_t>& record = records_[index];
-              for (std::size_t pixel = 0; pixel < cifar::plane; ++pixel) {
-                for (std::size_t c = 0; c < cifar::channels; ++c) {
-                  input[pixel * cifar::channels + c] =
-                      normalized[c][record[1 + c * cifar::plane + pixel]];
-                }
-              }
-              return record[0];
-            }};
+    const auto read = [this](std::size_t index, std::span<std::uint8_t> input) {
+      const std::uint8_t* const planes = &records_[index][1];
+      std::uint8_t* const pixels = input.data();
+      for (std::size_t pixel = 0; pixel < cifar::plane; ++pixel) {
+        for (std::size_t c = 0; c < cifar::channels; ++c) {
+          pixels[pixel * cifar::channels + c] = planes[c * cifar::plane + pixel];
+        }
+      }
+      return records_[index][0];
+    };
+    return {.count = records_.size(), .read_bytes = read, .scale = normalized};
   }
 
  private:

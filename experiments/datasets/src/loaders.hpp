@@ -35,6 +35,9 @@ struct Examples {
   std::span<const double> target_rows{};
   /// Like `read`, for the nonzeros alone. If it is set, the batches are sparse.
   std::function<double(std::size_t index, Nonzeros& input)> read_sparse{};
+  /// For images, in place of `read`: writes the bytes of one, and returns its class.
+  std::function<double(std::size_t index, std::span<std::uint8_t> input)> read_bytes{};
+  PixelScale scale{};  ///< What those bytes stand for.
 
   /// Writes the input and the targets of one example.
   void read_all(std::size_t index, std::span<double> input, std::span<double> targets) const {

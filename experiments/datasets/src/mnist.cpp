@@ -48,12 +48,11 @@ struct Split {
   Shape example() const { return {images.dimensions[1], images.dimensions[2], 1}; }
 
   Examples examples() const {
-    return {labels.bytes.size(), [this](std::size_t index, std::span<double> input) {
-              const std::uint8_t* pixels = &images.bytes[index * input.size()];
-              std::transform(pixels, pixels + input.size(), input.begin(),
-                             [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
-              return labels.bytes[index];
-            }};
+    const auto read = [this](std::size_t index, std::span<std::uint8_t> input) {
+      std::copy_n(&images.bytes[index * input.size()], input.size(), input.begin());
+      return labels.bytes[index];
+    };
+    return {.count = labels.bytes.size(), .read_bytes = read};
   }
 
   IdxArray images;

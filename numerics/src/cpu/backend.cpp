@@ -3,11 +3,9 @@
 #include <utility>
 
 #include "cpu/blocks.hpp"
-#include "cpu/convolve.hpp"
-#include "cpu/emulate.hpp"
 #include "cpu/map.hpp"
 #include "cpu/move.hpp"
-#include "cpu/small_convolve.hpp"
+#include "cpu/multiplier.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
 #include "halp/emu/simd.hpp"
@@ -17,20 +15,23 @@ namespace halp {
 namespace cpu {
 namespace {
 
-/// A tensor as a matrix of `rows` by `columns`, or as the transpose of one stored the other way.
-Matrix as_matrix(const Tensor& tensor, std::size_t rows, std::size_t columns, bool transposed) {
-  return {any_elements(tensor), {transposed ? 1 : columns}, {transposed ? rows : 1}};
+void require_whole(const Tensor& tensor) {
+  if (tensor.size() == tensor.storage().size) return;
+  throw InputError("a slice of a tensor that is held in bytes cannot be stored to: use a copy");
 }
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(std::size_t threads) : pool_(threads), mapper_(pool_), convolver_(pool_) {}
+  explicit CpuBackend(std::size_t threads) : pool_(threads) {}
 
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{})", simd_target(), pool_.size(),
                        pool_.size() == 1 ? "" : "s");
   }
   bool takes_plans() const override { return true; }
+  bool has_bytes_for(const Format& format) const override {
+    return ByteCode::of(format).has_value();
+  }
 
   std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) override {
     auto storage = std::make_unique<HostStorage>();
@@ -41,13 +42,26 @@ class CpuBackend final : public Backend {
 
   void upload(std::span<const double> from, int scale, const Tensor& to) override {
     const DefaultFloatEnvironment environment;
+    if (to.storage().compact) {
+      require_whole(to);
+      host(to).hold(std::nullopt);
+    }
     with_elements(to, [from](auto* first) { std::copy(from.begin(), from.end(), first); });
     host(to).scale = scale;
   }
 
+  void upload_pixels(std::span<const std::uint8_t> bytes, const PixelScale& scale,
+                     const Tensor& to) override {
+    if (!to.storage().compact) return Backend::upload_pixels(bytes, scale, to);
+    host(to).hold(ByteCode{.kind = ByteCode::Kind::pixels, .scale = scale});
+    std::ranges::copy(bytes, all_bytes(to) + to.offset());
+    host(to).scale = 0;
+  }
+
   int download(const Tensor& from, std::span<double> to) override {
     const DefaultFloatEnvironment environment;
-    with_elements(from, [&](const auto* first) { std::copy_n(first, from.size(), to.begin()); });
+    with_elements(unpack_(from),
+                  [&](const auto* first) { std::copy_n(first, from.size(), to.begin()); });
     return host(from).scale;
   }
 
@@ -60,47 +74,33 @@ class CpuBackend final : public Backend {
 
   void round_blocks(const BlockCall& call) override {
     const DefaultFloatEnvironment environment;
-    if (cpu::round_blocks(call, pool_) || overflow_ || call.site.may_overflow) return;
+    const bool finite = cpu::round_blocks(call, unpack_(call.from), pool_);
+    if (finite || overflow_ || call.site.may_overflow) return;
     overflow_ = store_name(call.site, call.to);
   }
 
-  void gemm(const GemmCall& call) override { multiply_matrices(call, 1); }
+  void gemm(const GemmCall& call) override { multiplier_.multiply(call, 1); }
   void gemm_batch(const GemmCall& call) override {
-    call.plan ? Backend::gemm_batch(call) : multiply_matrices(call, call.out.shape()[0]);
+    call.plan ? Backend::gemm_batch(call) : multiplier_.multiply(call, call.out.shape()[0]);
   }
-
-  void convolve(const ConvolutionCall& call) override {
-    const DefaultFloatEnvironment environment;
-    if (!convolve_small(call, pool_)) convolver_.run(call);
-    host(call.out).scale = host(call.a).scale + host(call.b).scale;
-  }
+  void convolve(const ConvolutionCall& call) override { multiplier_.convolve(call); }
 
   void move(const MoveCall& call) override {
     const DefaultFloatEnvironment environment;
-    cpu::move(call, pool_);
+    cpu::move(call, unpack_, pool_);
   }
   void concatenate(const ConcatenateCall& call) override {
     const DefaultFloatEnvironment environment;
-    cpu::concatenate(call);
+    cpu::concatenate(call, unpack_);
   }
 
   std::optional<std::string> take_overflow() override { return std::exchange(overflow_, {}); }
 
  private:
-  void multiply_matrices(const GemmCall& call, std::size_t count) {
-    const DefaultFloatEnvironment environment;
-    const Matrix a = as_matrix(call.a, call.m, call.k, call.transposes.a);
-    const Matrix b = as_matrix(call.b, call.k, call.n, call.transposes.b);
-    with_elements(call.out, [&]<class T>(T* c) {
-      multiply(Product<T>{a, b, c, {call.n}, call.m, call.n, call.k, count}, emulation_of(call),
-               pool_);
-    });
-    host(call.out).scale = host(call.a).scale + host(call.b).scale;
-  }
-
   ThreadPool pool_;
-  Mapper mapper_;
-  Convolver convolver_;
+  Unpacker unpack_{pool_};
+  Mapper mapper_{pool_};
+  Multiplier multiplier_{pool_, unpack_};
   std::optional<std::string> overflow_;
 };
 

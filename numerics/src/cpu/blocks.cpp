@@ -49,12 +49,13 @@ class Pieces {
 /// A call with its scales chosen.
 struct Store {
   const BlockCall& call;
+  Elements source;
   int from_scale;
   BlockScales scales;
 
   /// Whether the elements go from floats to floats as they are.
   bool direct() const {
-    return !host(call.from).wide && !host(call.to).wide && from_scale == scales.exponent;
+    return !source.wide && !host(call.to).wide && from_scale == scales.exponent;
   }
 
   template <class T>
@@ -69,14 +70,14 @@ struct Store {
   bool run(const Pieces::Piece& piece, double* scratch) const {
     const std::size_t size = piece.layout.size();
     if (direct()) {
-      round_piece(elements<float>(call.from) + piece.first, elements<float>(call.to) + piece.first,
-                  piece);
+      round_piece(static_cast<const float*>(source.first) + piece.first,
+                  elements<float>(call.to) + piece.first, piece);
     } else {
       const double* from = scratch;
-      if (host(call.from).wide) {
-        from = elements<double>(call.from) + piece.first;
+      if (source.wide) {
+        from = static_cast<const double*>(source.first) + piece.first;
       } else {
-        std::copy_n(elements<float>(call.from) + piece.first, size, scratch);
+        std::copy_n(static_cast<const float*>(source.first) + piece.first, size, scratch);
       }
       multiply(from, scratch, size, std::ldexp(1.0, from_scale), std::ldexp(1.0, -scales.exponent));
       round_piece(scratch, scratch, piece);
@@ -96,16 +97,16 @@ struct Store {
 
 }  // namespace
 
-bool round_blocks(const BlockCall& call, ThreadPool& pool) {
+bool round_blocks(const BlockCall& call, Elements source, ThreadPool& pool) {
   const Precision& precision = call.to.precision();
   double largest = 0;
   if (precision.scaling != Scaling::none || precision.format.blocks.scale == BlockScale::e4m3) {
-    with_elements(call.from, [&](const auto* first) {
+    with_elements(source, [&](const auto* first) {
       largest = largest_finite(std::span(first, call.from.size()));
     });
   }
   const int from_scale = host(call.from).scale;
-  const Store store{call, from_scale,
+  const Store store{call, source, from_scale,
                     choose_block_scales(std::ldexp(largest, from_scale), precision)};
   const Pieces pieces(call.layout, precision.format);
   std::atomic<bool> finite = true;

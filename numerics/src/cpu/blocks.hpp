@@ -7,6 +7,6 @@
 namespace halp::cpu {
 
 /// Runs a call. Returns whether all its results are finite.
-bool round_blocks(const BlockCall& call, ThreadPool& pool);
+bool round_blocks(const BlockCall& call, Elements source, ThreadPool& pool);
 
 }  // namespace halp::cpu

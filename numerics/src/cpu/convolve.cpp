@@ -11,50 +11,53 @@ std::ptrdiff_t step(std::size_t elements) { return static_cast<std::ptrdiff_t>(e
 
 }  // namespace
 
-void Convolver::run(const ConvolutionCall& call) {
-  with_elements(call.out, [&](auto* out) {
-    if (call.product == ConvolutionProduct::input_gradient) {
-      input_gradient(call, out);
+void Convolver::run(const Convolution& convolution, ConvolutionProduct product,
+                    const Factors& factors, const Tensor& out) {
+  with_elements(out, [&](auto* sums) {
+    if (product == ConvolutionProduct::input_gradient) {
+      input_gradient(convolution, factors, sums);
     } else {
-      from_windows(call, out);
+      from_windows(convolution, product, factors, sums);
     }
   });
 }
 
 // With X the matrix that has a row for each window: y = X·w, and dw = Xᵀ·dy.
 template <class T>
-void Convolver::from_windows(const ConvolutionCall& call, T* out) {
-  const auto& [images, outputs, kernel, stride, padding] = call.convolution;
-  const Shape result = call.convolution.result();
-  const Bordered x = add_border(call.a, padding);
+void Convolver::from_windows(const Convolution& convolution, ConvolutionProduct product,
+                             const Factors& factors, T* out) {
+  const auto& [images, outputs, kernel, stride, padding] = convolution;
+  const Shape result = convolution.result();
+  const Bordered x = add_border(factors, images, padding);
   const Axis windows = axis(0, {{{result[0], x.image},
                                  {result[1], x.row * step(stride)},
                                  {result[2], x.pixel * step(stride)}}});
   const Axis taps = axis(0, {{{kernel, x.row}, {kernel, x.pixel}, {images[3], 1}}});
   const std::size_t count = result.rows();
   const std::size_t size = kernel * kernel * images[3];
-  const Matrix b{any_elements(call.b), {outputs}, {1}};
-  multiply(call.product == ConvolutionProduct::output
-               ? Product<T>{{x.elements, windows, taps}, b, out, {outputs}, count, outputs, size}
-               : Product<T>{{x.elements, taps, windows}, b, out, {outputs}, size, outputs, count},
-           emulation_of(call), pool_);
+  const Matrix b{factors.b, {outputs}, {1}};
+  Product<T> sums =
+      product == ConvolutionProduct::output
+          ? Product<T>{{x.elements, windows, taps}, b, out, {outputs}, count, outputs, size}
+          : Product<T>{{x.elements, taps, windows}, b, out, {outputs}, size, outputs, count};
+  sums.quads = factors.quads;
+  multiply(sums, factors.emulation, pool_);
 }
 
 // One product for each phase of the stride, so that no work is spent between the windows.
 template <class T>
-void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
-  const auto& [images, outputs, kernel, stride, padding] = call.convolution;
+void Convolver::input_gradient(const Convolution& convolution, const Factors& factors, T* out) {
+  const auto& [images, outputs, kernel, stride, padding] = convolution;
   const std::size_t channels = images[3];
   // No pixel is reached from further outside the output than this.
   const std::size_t border =
       (kernel - 1 - std::min(padding, kernel - 1) + 2 * (stride - 1)) / stride;
-  const Bordered dy = add_border(call.a, border);
-  const std::optional<Emulation> emulation = emulation_of(call);
+  const Bordered dy = add_border(factors, convolution.result(), border);
   if (kernel < stride) std::fill_n(out, images.size(), T{0});
   for (std::size_t y = 0; y < std::min(stride, images[1]); ++y) {
     for (std::size_t x = 0; x < std::min(stride, images[2]); ++x) {
-      const Phase down(call.convolution, images[1], y, border);
-      const Phase across(call.convolution, images[2], x, border);
+      const Phase down(convolution, images[1], y, border);
+      const Phase across(convolution, images[2], x, border);
       if (down.taps == 0 || across.taps == 0) continue;
       const std::size_t tap = channels * outputs;
       const Matrix a{
@@ -62,7 +65,7 @@ void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
           axis(0, {{{images[0], dy.image}, {down.pixels, dy.row}, {across.pixels, dy.pixel}}}),
           axis(down.first_output * static_cast<std::size_t>(dy.row) + across.first_output * outputs,
                {{{down.taps, -dy.row}, {across.taps, -dy.pixel}, {outputs, 1}}})};
-      const Matrix b{any_elements(call.b),
+      const Matrix b{factors.b,
                      axis((down.first_tap * kernel + across.first_tap) * tap,
                           {{{down.taps, step(stride * kernel * tap)},
                             {across.taps, step(stride * tap)},
@@ -73,33 +76,34 @@ void Convolver::input_gradient(const ConvolutionCall& call, T* out) {
                                                  {down.pixels, step(stride * images[2] * channels)},
                                                  {across.pixels, step(stride * channels)}}});
       multiply(Product<T>{a, b, out, pixels, images[0] * down.pixels * across.pixels, channels,
-                          down.taps * across.taps * outputs},
-               emulation, pool_);
+                          down.taps * across.taps * outputs, 1, factors.quads},
+               factors.emulation, pool_);
     }
   }
 }
 
-Convolver::Bordered Convolver::add_border(const Tensor& images, std::size_t border) {
-  const Shape& shape = images.shape();
+Convolver::Bordered Convolver::add_border(const Factors& factors, const Shape& shape,
+                                          std::size_t border) {
   const std::size_t inner = shape[2] * shape[3];
   const std::size_t margin = border * shape[3];
   const std::size_t row = inner + 2 * margin;
   const std::size_t image = row * (shape[1] + 2 * border);
-  Bordered result{any_elements(images), step(image), step(row), step(shape[3])};
+  Bordered result{factors.a, step(image), step(row), step(shape[3])};
   if (border == 0) return result;
-  with_elements(images, [&]<class T>(const T* from) {
+  with_elements(factors.a, [&]<class T>(const T* from) {
+    const T zero = factors.quads != nullptr ? factors.quads->zeros() : 0;
     T* const copy = bordered_.reserve<T>(shape[0] * image);
     result.elements.first = copy;
     pool_.split(shape[0], pool_.worthwhile(shape[0] * image / 2), 0,
                 [&](std::size_t begin, std::size_t end, void* /*scratch*/) {
                   for (std::size_t i = begin; i < end; ++i) {
-                    T* to = std::fill_n(copy + i * image, border * row, T{0});
+                    T* to = std::fill_n(copy + i * image, border * row, zero);
                     for (std::size_t y = 0; y < shape[1]; ++y) {
-                      to = std::fill_n(to, margin, T{0});
+                      to = std::fill_n(to, margin, zero);
                       to = std::copy_n(from + (i * shape[1] + y) * inner, inner, to);
-                      to = std::fill_n(to, margin, T{0});
+                      to = std::fill_n(to, margin, zero);
                     }
-                    std::fill_n(to, border * row, T{0});
+                    std::fill_n(to, border * row, zero);
                   }
                 });
   });

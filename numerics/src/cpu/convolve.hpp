@@ -16,7 +16,9 @@ class Convolver {
  public:
   explicit Convolver(ThreadPool& pool) : pool_(pool) {}
 
-  void run(const ConvolutionCall& call);
+  /// With Quads, the geometry counts their words along the axis that is summed.
+  void run(const Convolution& convolution, ConvolutionProduct product, const Factors& factors,
+           const Tensor& out);
 
  private:
   /// One of three nested loops: a count, and a step in elements, which may be negative.
@@ -33,11 +35,13 @@ class Convolver {
   };
 
   template <class T>
-  void from_windows(const ConvolutionCall& call, T* out);
+  void from_windows(const Convolution& convolution, ConvolutionProduct product,
+                    const Factors& factors, T* out);
   template <class T>
-  void input_gradient(const ConvolutionCall& call, T* out);
+  void input_gradient(const Convolution& convolution, const Factors& factors, T* out);
 
-  Bordered add_border(const Tensor& images, std::size_t border);
+  /// For the left factor, which has this shape.
+  Bordered add_border(const Factors& factors, const Shape& shape, std::size_t border);
   /// The offsets that three nested loops visit, from `start`.
   Axis axis(std::size_t start, const std::array<Loop, 3>& loops);
 

@@ -16,13 +16,13 @@ struct Emulation {
   Extent b;  ///< but never a bit of the result.
 };
 
-/// That of a GemmCall or a ConvolutionCall, if it has one.
-template <class Call>
-std::optional<Emulation> emulation_of(const Call& call) {
-  if (!call.plan) return std::nullopt;
-  return Emulation{*call.plan, call.random, measure(any_elements(call.a), call.a.size()),
-                   measure(any_elements(call.b), call.b.size())};
-}
+/// A product's factors as the kernels read them, and how their terms are summed.
+struct Factors {
+  Elements a;
+  Elements b;
+  std::optional<Emulation> emulation{};
+  const Quads* quads = nullptr;
+};
 
 /// Computes a product with this accumulator, or without one in `T`.
 template <class T>

@@ -1,7 +1,10 @@
 // The matrix product on the CPU.
 #pragma once
 
+#include <bit>
 #include <cstddef>
+#include <limits>
+#include <optional>
 
 #include "cpu/thread_pool.hpp"
 
@@ -44,6 +47,26 @@ struct Matrix {
   Axis columns;
 };
 
+/// Says that each entry of a product's factors is four integers in bytes, and that a term is the
+/// sum of their four products. See IntegerFactors.
+struct Quads {
+  /// gemm_methods-inl.hpp has each.
+  enum class Method : std::uint8_t { dot, short_pairs, pairs, swapped_pairs };
+
+  Method method;
+  int offset = 0;  ///< What has been added to the integers of a, so that none is negative.
+  std::size_t run = std::numeric_limits<std::size_t>::max();  ///< The terms that a sum can hold.
+  float unit = 1;                                             ///< What 1 in a sum is worth.
+
+  /// The entry of a that stands for four zeros.
+  float zeros() const {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(offset) * 0x01010101);
+  }
+};
+
+/// The fastest method for integers in these ranges, if this CPU has one that beats floats.
+std::optional<Quads> plan_quads(Range a, Range b);
+
 /// c = a·b, as GemmCall defines it. Row i of c is the n elements from `c[c_rows[i]]` on.
 template <class T>
 struct Product {
@@ -56,6 +79,7 @@ struct Product {
   std::size_t k;
   /// With more than 1, so many dense products, whose matrices follow each other in memory.
   std::size_t count = 1;
+  const Quads* quads = nullptr;
 };
 
 /// Computes a product. The factors are no wider than `T`.

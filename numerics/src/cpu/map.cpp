@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cpu/map_kernels.hpp"
-#include "halp/emu/array.hpp"
+#include "cpu/store.hpp"
 
 namespace halp::cpu {
 namespace {
@@ -18,9 +18,11 @@ void plan_inputs(MapJob<T>& job) {
     if (!call.program.reads(i)) continue;
     const auto& [tensor, number] = call.inputs[i];
     if (tensor == nullptr) {
-      job.inputs[i] = {{}, static_cast<T>(number), Spread::single};
+      job.inputs[i] = {{}, nullptr, static_cast<T>(number), Spread::single};
     } else {
-      job.inputs[i] = {any_elements(*tensor), std::ldexp(T{1}, host(*tensor).scale),
+      const bool in_bytes = byte_code(*tensor) != nullptr;
+      job.inputs[i] = {in_bytes ? Elements{} : any_elements(*tensor), in_bytes ? tensor : nullptr,
+                       std::ldexp(T{1}, host(*tensor).scale),
                        spread_of(call.inputs[i], call.shape).value_or(Spread::full)};
     }
   }
@@ -53,7 +55,7 @@ void plan_steps(MapJob<T>& job) {
     }
     if (code[i].op == Op::input) {
       const auto index = static_cast<std::size_t>(code[i].immediate);
-      const auto& [elements, factor, spread] = job.inputs[index];
+      const auto& [elements, bytes, factor, spread] = job.inputs[index];
       step.invariant = spread == Spread::row || spread == Spread::single;
       step.per_row = spread == Spread::column || spread == Spread::single;
       // An input that is itself a result could be overwritten before it is copied.
@@ -62,8 +64,8 @@ void plan_steps(MapJob<T>& job) {
                              const Tensor* in = call.inputs[index].tensor;
                              return in != nullptr && &out.storage() == &in->storage();
                            });
-      step.in_place =
-          spread == Spread::full && elements.wide == is_wide<T> && factor == 1 && !at_risk;
+      step.in_place = spread == Spread::full && bytes == nullptr && elements.wide == is_wide<T> &&
+                      factor == 1 && !at_risk;
     }
     if (!step.in_place) {
       step.slot = step.invariant || free_count == 0 ? static_cast<std::uint16_t>(job.slots++)
@@ -79,41 +81,6 @@ void plan_steps(MapJob<T>& job) {
   }
 }
 
-/// Elements of a result that are yet to be scaled and rounded: `from` times `factor`.
-template <class T>
-struct Unsettled {
-  const T* from;
-  T factor;
-  std::size_t first;  // The place of the first of them in the result.
-  std::size_t size;
-};
-
-/// The last stage of result `result`: scales and rounds by way of `values`, which may be the source
-/// or the output itself, and leaves the elements in the output.
-template <class T>
-void settle(const MapCall& call, std::size_t result, Unsettled<T> source, T* values, int scale) {
-  auto [from, factor, first, size] = source;
-  const Tensor& out = call.outputs[result];
-  const Precision& precision = out.precision();
-  const bool rounds = precision.format != formats::fp64 &&
-                      (precision.format != formats::fp32 || precision.rounding != Rounding::near);
-  if (scale != 0 || factor != 1 || (!rounds && from != values)) {
-    multiply(from, values, size, factor, static_cast<T>(detail::pow2(-scale)));
-    from = values;
-  }
-  if (rounds) {
-    round(std::span(from, size), std::span(values, size), precision.format, precision.rounding,
-          {call.site.random.fork(result), first});
-  }
-  if constexpr (is_wide<T>) {
-    if (!host(out).wide) {
-      convert(values, elements<float>(out) + first, size);
-    } else if (values != elements<double>(out) + first) {
-      std::copy_n(values, size, elements<double>(out) + first);
-    }
-  }
-}
-
 /// The input, if the program only copies it, from carriers of the registers' type. Most stores are
 /// such copies, and they go from the input to the output without passing through a register.
 template <class T>
@@ -124,19 +91,10 @@ const typename MapJob<T>::Input* copied_input(const MapJob<T>& job) {
       results[0].reduction != Reduction::none) {
     return nullptr;
   }
+  const Tensor& out = job.call.outputs[0];
+  if (out.storage().compact && is_read(job.call, out)) return nullptr;  // Its code may change.
   const auto& input = job.inputs[static_cast<std::size_t>(code[0].immediate)];
   return input.spread == Spread::full && input.elements.wide == is_wide<T> ? &input : nullptr;
-}
-
-/// Whether a stored result is finite, given its greatest magnitude before it was rounded.
-bool is_finite(const Tensor& out, double largest) {
-  if (!std::isfinite(largest)) return false;
-  if (std::ldexp(largest, -host(out).scale) <= out.precision().format.max()) return true;
-  bool finite = true;
-  with_elements(out, [&](const auto* first) {
-    finite = std::all_of(first, first + out.size(), [](auto x) { return std::isfinite(x); });
-  });
-  return finite;
 }
 
 }  // namespace
@@ -154,26 +112,26 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
   const Tiling& tiling = job.tiling;
   const auto results = call.program.results();
   const auto is_stored = [&](std::size_t j) { return results[j].reduction == Reduction::none; };
-  const auto is_scaled = [&](std::size_t j) {
-    return call.outputs[j].precision().scaling != Scaling::none;
+  // A scale, and whether bytes will do, depend on all the elements.
+  const auto waits = [&](std::size_t j) {
+    return call.outputs[j].precision().scaling != Scaling::none ||
+           call.outputs[j].storage().compact;
   };
   const auto* const copied = copied_input(job);
   const auto unsettled = [&](std::size_t j, std::size_t band) {
     const std::size_t first = band * tiling.band;
-    const T* from = copied ? static_cast<const T*>(copied->elements.first) : job.outputs[j].values;
-    return Unsettled<T>{from + first, copied ? copied->factor : T{1}, first,
-                        std::min(tiling.band, tiling.size - first)};
-  };
-  const auto settle_band = [&](std::size_t j, std::size_t band, int scale) {
-    settle(call, j, unsettled(j, band), job.outputs[j].values + band * tiling.band, scale);
+    const std::size_t size = std::min(tiling.band, tiling.size - first);
+    if (!copied) return Unsettled<T>{job.outputs[j].values, nullptr, 1, first, size};
+    return Unsettled<T>{static_cast<const T*>(copied->elements.first), copied->bytes,
+                        copied->factor, first, size};
   };
   for (std::size_t j = 0; j < results.size(); ++j) {
     const Tensor& out = call.outputs[j];
     job.outputs[j] = {nullptr,
                       bands_[j].reserve<double>(tiling.bands * (is_stored(j) ? 1 : out.size()))};
-    if (!is_stored(j)) continue;
-    job.outputs[j].values =
-        host(out).wide == is_wide<T> ? elements<T>(out) : staging_[j].reserve<T>(tiling.size);
+    if (!is_stored(j) || copied) continue;
+    const bool fits = host(out).wide == is_wide<T> && !out.storage().compact;
+    job.outputs[j].values = fits ? elements<T>(out) : staging_[j].reserve<T>(tiling.size);
     auto& step = job.steps[results[j].instruction];
     if (!step.invariant && !step.in_place && !is_read(call, out))
       step.output = job.outputs[j].values;
@@ -186,14 +144,13 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
               [&](std::size_t begin, std::size_t end, void* scratch) {
                 for (std::size_t band = begin; band < end; ++band) {
                   if (copied) {
-                    const auto [from, factor, first, size] = unsettled(0, band);
-                    job.outputs[0].bands[band] = largest_of(from, size) * factor;
+                    job.outputs[0].bands[band] = unsettled(0, band).largest();
                   } else {
                     run_band(job, band, scratch, band == begin);
                   }
-                  // Without a scale to wait for, the band is rounded while it is in the cache.
+                  // With nothing to wait for, the band is rounded while it is in the cache.
                   for (std::size_t j = 0; j < results.size(); ++j) {
-                    if (is_stored(j) && !is_scaled(j)) settle_band(j, band, 0);
+                    if (is_stored(j) && !waits(j)) settle(call, j, unsettled(j, band), 0);
                   }
                 }
               });
@@ -209,13 +166,13 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
     }
     const double largest = largest_of(bands, is_stored(j) ? tiling.bands : out.size());
     const int scale = choose_scale(largest, out.precision(), is_wide<T> || !is_stored(j));
-    host(out).scale = scale;
+    prepare_store(out, largest, scale);
     if (!is_stored(j)) {
-      settle<double>(call, j, {bands, 1, 0, out.size()}, bands, scale);
-    } else if (is_scaled(j)) {
+      settle<double>(call, j, {bands, nullptr, 1, 0, out.size()}, scale);
+    } else if (waits(j)) {
       pool_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
         // Backwards, as the bands that were written last are the likeliest to be in the cache.
-        for (std::size_t band = end; band-- > begin;) settle_band(j, band, scale);
+        for (std::size_t band = end; band-- > begin;) settle(call, j, unsettled(j, band), scale);
       });
     }
     if (!overflow && !is_finite(out, largest)) overflow = j;

@@ -1,4 +1,4 @@
-// Element-wise programs on the CPU: planning, threads, and the storing of results.
+// Element-wise programs on the CPU: planning and threads.
 #pragma once
 
 #include <array>

@@ -170,12 +170,34 @@ class Interpreter {
   T* register_of(std::size_t i) const { return registers_ + job_.steps[i].slot * job_.stride(); }
   double* sums(std::size_t result) const { return sums_ + result * job_.stride(); }
 
+  void read_bytes(const Tensor& tensor, T factor, Spread spread, T* out, std::size_t first,
+                  std::size_t size) {
+    const std::size_t columns = job_.tiling.columns;
+    const auto read = [&](std::size_t start, std::size_t count, float times, float* to) {
+      decode(*byte_code(tensor), all_bytes(tensor), tensor.offset() + start, count, times, to);
+    };
+    if constexpr (sizeof(T) == 4) {
+      if (spread == Spread::full) return read(first, size, factor, out);
+    }
+    auto* const floats = reinterpret_cast<float*>(sums(job_.call.outputs.size()));
+    if (spread == Spread::full) {
+      read(first, size, 1, floats);
+    } else if (spread == Spread::column) {
+      read(first / columns, size / columns, 1, floats);
+    } else {
+      read(0, tensor.size(), 1, floats);
+    }
+    load(out, floats, factor, spread, 0, size, columns);
+  }
+
   void read_input(std::size_t i, T* out, std::size_t first, std::size_t size) {
-    const auto& [elements, factor, spread] =
+    const auto& [elements, bytes, factor, spread] =
         job_.inputs[static_cast<std::size_t>(code_[i].immediate)];
     const std::size_t columns = job_.tiling.columns;
     if (job_.steps[i].in_place) {
       values_[i] = static_cast<const T*>(elements.first) + first;
+    } else if (bytes != nullptr) {
+      read_bytes(*bytes, factor, spread, out, first, size);
     } else if (elements.first == nullptr) {
       fill(out, size, factor);
     } else if (elements.wide) {

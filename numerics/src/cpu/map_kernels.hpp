@@ -16,8 +16,9 @@ namespace halp::cpu {
 template <class T>
 struct MapJob {
   struct Input {
-    Elements elements;  // Null for a number.
-    T factor;           // The scale, or the number.
+    Elements elements;    // Null for a number,
+    const Tensor* bytes;  // and for a tensor that is held in bytes, which is then here.
+    T factor;             // The scale, or the number.
     Spread spread;
   };
 
@@ -47,9 +48,9 @@ struct MapJob {
 
   /// The elements from one register to the next: whole cache lines.
   std::size_t stride() const { return (tiling.tile + 15) / 16 * 16; }
-  /// A thread's registers, and a tile of sums for each result.
+  /// A thread's registers, a tile of sums for each result, and one of floats to decode bytes into.
   std::size_t scratch_bytes() const {
-    return stride() * (slots * sizeof(T) + call.outputs.size() * sizeof(double));
+    return stride() * (slots * sizeof(T) + call.outputs.size() * sizeof(double) + sizeof(float));
   }
 };
 

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 
+#include "cpu/bytes.hpp"
 #include "halp/numerics/tensor.hpp"
 
 namespace halp::cpu {
@@ -39,14 +41,37 @@ class Buffer {
 };
 
 /// Elements in `float` or `double` carriers, and apart from them the exponent of their scale.
+///
+/// A compact storage has bytes instead. If a store brings it something that no byte stands for,
+/// such as a NaN, it grows to hold floats until the next store.
 struct HostStorage : Storage {
+  /// Readies a compact storage to be written, in bytes of this code or else in floats.
+  void hold(const std::optional<ByteCode>& bytes) {
+    if (!bytes) buffer.reserve<float>(size);
+    code = bytes;
+    ++version;
+  }
+
   Buffer buffer;
   bool wide = false;
   int scale = 0;
+  std::optional<ByteCode> code;  ///< It counts only while the storage is compact.
+  std::uint64_t version = 0;     ///< Of a compact storage's contents.
 };
 
 inline HostStorage& host(const Tensor& tensor) {
   return static_cast<HostStorage&>(tensor.storage());
+}
+
+/// What the tensor's bytes stand for, or null if it is held in floats or doubles.
+inline const ByteCode* byte_code(const Tensor& tensor) {
+  const HostStorage& storage = host(tensor);
+  return storage.compact && storage.code ? &*storage.code : nullptr;
+}
+
+/// The first byte of the whole storage, of which the tensor may be a slice.
+inline std::uint8_t* all_bytes(const Tensor& tensor) {
+  return host(tensor).buffer.data<std::uint8_t>();
 }
 
 /// The first element. `T` must be the tensor's carrier.
@@ -71,6 +96,17 @@ struct Elements {
   bool wide = false;
 };
 
+/// Calls `visit` with a pointer to the first element, of the carrier's type.
+template <class Visit>
+void with_elements(Elements elements, const Visit& visit) {
+  if (elements.wide) {
+    visit(static_cast<const double*>(elements.first));
+  } else {
+    visit(static_cast<const float*>(elements.first));
+  }
+}
+
+/// The elements of a tensor that is not held in bytes. Unpacker has those of any.
 inline Elements any_elements(const Tensor& tensor) {
   Elements result{nullptr, host(tensor).wide};
   with_elements(tensor, [&result](const auto* first) { result.first = first; });

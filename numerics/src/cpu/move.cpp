@@ -113,11 +113,10 @@ class Pooler {
 };
 
 template <class T>
-void move_some(const MoveCall& call, std::size_t begin, std::size_t end) {
+void move_some(const MoveCall& call, const T* from, float* indices, std::size_t begin,
+               std::size_t end) {
   const MovePlan& plan = call.plan;
-  const T* from = elements<T>(call.from);
   T* to = elements<T>(call.to);
-  float* indices = call.indices ? elements<float>(call.indices) : nullptr;
   if (plan.kind == Move::gather && plan.length == 1) {  // As a transposition has them.
     for (std::size_t i = begin; i < end; ++i) to[i] = from[static_cast<std::int64_t>(indices[i])];
     return;
@@ -138,11 +137,11 @@ void move_some(const MoveCall& call, std::size_t begin, std::size_t end) {
 }
 
 template <class T>
-void concatenate_as(const ConcatenateCall& call, int scale) {
+void concatenate_as(const ConcatenateCall& call, Unpacker& unpack, int scale) {
   const std::size_t pitch = call.to.size() / call.rows;
   T* to = elements<T>(call.to);
   for (const Tensor& part : call.parts) {
-    const T* from = elements<T>(part);
+    const T* from = static_cast<const T*>(unpack(part).first);
     const T factor = std::ldexp(T{1}, std::min(host(part).scale - scale, 0));
     const std::size_t width = part.size() / call.rows;
     for (std::size_t row = 0; row < call.rows; ++row) {
@@ -154,12 +153,15 @@ void concatenate_as(const ConcatenateCall& call, int scale) {
 
 }  // namespace
 
-void move_items(const MoveCall& call, std::size_t begin, std::size_t end) {
-  host(call.to).wide ? move_some<double>(call, begin, end) : move_some<float>(call, begin, end);
+void move_items(const MoveCall& call, Elements from, float* indices, std::size_t begin,
+                std::size_t end) {
+  with_elements(from,
+                [&](const auto* first) HWY_ATTR { move_some(call, first, indices, begin, end); });
 }
 
-void concatenate_parts(const ConcatenateCall& call, int scale) {
-  host(call.to).wide ? concatenate_as<double>(call, scale) : concatenate_as<float>(call, scale);
+void concatenate_parts(const ConcatenateCall& call, Unpacker& unpack, int scale) {
+  host(call.to).wide ? concatenate_as<double>(call, unpack, scale)
+                     : concatenate_as<float>(call, unpack, scale);
 }
 
 }  // namespace halp::cpu::HWY_NAMESPACE
@@ -169,8 +171,7 @@ HWY_AFTER_NAMESPACE();
 namespace halp::cpu {
 namespace {
 
-void require_rows(const Tensor& indices, std::size_t rows) {
-  const std::span all(elements<float>(indices), indices.size());
+void require_rows(std::span<const float> all, std::size_t rows) {
   // With no branch, and with a flag as wide as a float, the loop vectorises.
   const auto outside = [limit = static_cast<float>(rows)](float index) {
     return static_cast<int>(!(index >= 0)) | static_cast<int>(!(index < limit));
@@ -187,26 +188,31 @@ void require_rows(const Tensor& indices, std::size_t rows) {
 HWY_EXPORT(move_items);
 HWY_EXPORT(concatenate_parts);
 
-void move(const MoveCall& call, ThreadPool& pool) {
-  if (call.plan.kind == Move::gather) require_rows(call.indices, call.from.shape().rows());
-  if (call.plan.kind == Move::scatter_add) require_rows(call.indices, call.to.shape().rows());
+void move(const MoveCall& call, Unpacker& unpack, ThreadPool& pool) {
+  const Elements from = unpack(call.from);
+  // Only max pooling writes its indices, and those are new floats.
+  const void* const unpacked = call.indices ? unpack(call.indices).first : nullptr;
+  const std::span indices(static_cast<float*>(const_cast<void*>(unpacked)),
+                          call.indices ? call.indices.size() : 0);
+  if (call.plan.kind == Move::gather) require_rows(indices, call.from.shape().rows());
+  if (call.plan.kind == Move::scatter_add) require_rows(indices, call.to.shape().rows());
   pool.split(call.plan.items, pool.worthwhile(std::max(call.from.size(), call.to.size()) / 2), 0,
-             [&call](std::size_t begin, std::size_t end, void* /*scratch*/) {
-               HWY_DYNAMIC_DISPATCH(move_items)(call, begin, end);
+             [&](std::size_t begin, std::size_t end, void* /*scratch*/) {
+               HWY_DYNAMIC_DISPATCH(move_items)(call, from, indices.data(), begin, end);
              });
   host(call.to).scale = host(call.from).scale;
   if (call.plan.kind == Move::max_pool) host(call.indices).scale = 0;
 }
 
-void concatenate(const ConcatenateCall& call) {
-  const int scale = common_scale(call.parts, [](const Tensor& part) {
+void concatenate(const ConcatenateCall& call, Unpacker& unpack) {
+  const int scale = common_scale(call.parts, [&](const Tensor& part) {
     bool zero = false;
-    with_elements(part, [&](const auto* first) {
+    with_elements(unpack(part), [&](const auto* first) {
       zero = std::all_of(first, first + part.size(), [](auto x) { return x == 0; });
     });
     return zero ? std::nullopt : std::optional(host(part).scale);
   });
-  HWY_DYNAMIC_DISPATCH(concatenate_parts)(call, scale);
+  HWY_DYNAMIC_DISPATCH(concatenate_parts)(call, unpack, scale);
   host(call.to).scale = scale;
 }
 

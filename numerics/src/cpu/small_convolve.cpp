@@ -36,11 +36,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr std::size_t eight = 8;
 using Eight = hn::FixedTag<float, eight>;
 
-constexpr std::size_t most_taps = 512;
-
 /// A convolution without padding, and the arrays of one of its products.
 struct SmallProduct {
-  explicit SmallProduct(const ConvolutionCall& call)
+  SmallProduct(const ConvolutionCall& call, const float* left, const float* right)
       : images(call.convolution.images[0]),
         height(call.convolution.images[1]),
         width(call.convolution.images[2]),
@@ -50,8 +48,8 @@ struct SmallProduct {
         stride(call.convolution.stride),
         down(call.convolution.result()[1]),
         across(call.convolution.result()[2]),
-        a(elements<float>(call.a)),
-        b(elements<float>(call.b)),
+        a(left),
+        b(right),
         out(elements<float>(call.out)) {}
 
   std::size_t pixels() const { return height * width; }
@@ -320,10 +318,9 @@ bool sparse_input_gradient(const SmallProduct& p, ThreadPool& pool) {
 
 }  // namespace
 
-bool convolve_small_floats(const ConvolutionCall& call, ThreadPool& pool) {
-  const SmallProduct p(call);
-  // Within these bounds an image and the sums stay in the caches, and a list's entries fit.
-  if (p.pixels() > 1 << 16 || p.taps() > most_taps || p.outputs > 256) return false;
+bool convolve_small_floats(const ConvolutionCall& call, const float* a, const float* b,
+                           ThreadPool& pool) {
+  const SmallProduct p(call, a, b);
   switch (call.product) {
     case ConvolutionProduct::output:
       if (p.outputs != six || p.stride != 1 || p.across < 16) return false;
@@ -338,7 +335,10 @@ bool convolve_small_floats(const ConvolutionCall& call, ThreadPool& pool) {
   return false;
 }
 #else
-bool convolve_small_floats(const ConvolutionCall& /*call*/, ThreadPool& /*pool*/) { return false; }
+bool convolve_small_floats(const ConvolutionCall& /*call*/, const float* /*a*/, const float* /*b*/,
+                           ThreadPool& /*pool*/) {
+  return false;
+}
 #endif
 
 }  // namespace halp::cpu::HWY_NAMESPACE
@@ -349,10 +349,15 @@ namespace halp::cpu {
 
 HWY_EXPORT(convolve_small_floats);
 
-bool convolve_small(const ConvolutionCall& call, ThreadPool& pool) {
-  if (call.plan || call.convolution.padding != 0) return false;
-  if (host(call.a).wide || host(call.b).wide || host(call.out).wide) return false;
-  return HWY_DYNAMIC_DISPATCH(convolve_small_floats)(call, pool);
+bool convolve_small(const ConvolutionCall& call, Unpacker& unpack, ThreadPool& pool) {
+  // Within these bounds an image and the sums stay in the caches, and a list's entries fit.
+  const auto& [images, outputs, kernel, stride, padding] = call.convolution;
+  if (images[1] * images[2] > 1 << 16 || kernel * kernel * images[3] > most_taps || outputs > 256) {
+    return false;
+  }
+  if (call.plan || padding != 0 || host(call.out).wide) return false;
+  const auto floats = [&](const Tensor& x) { return static_cast<const float*>(unpack(x).first); };
+  return HWY_DYNAMIC_DISPATCH(convolve_small_floats)(call, floats(call.a), floats(call.b), pool);
 }
 
 }  // namespace halp::cpu

@@ -14,6 +14,7 @@
 #include "halp/emu/random.hpp"
 #include "halp/numerics/convolution.hpp"
 #include "halp/numerics/movement.hpp"
+#include "halp/numerics/pixels.hpp"
 #include "halp/numerics/program.hpp"
 #include "halp/numerics/tensor.hpp"
 
@@ -151,10 +152,16 @@ class Backend {
   virtual std::size_t element_bytes(const Precision& precision) const {
     return precision.wide() ? sizeof(double) : sizeof(float);
   }
+  /// Whether it can hold the values of this format in a compact Storage. If so for `int8`, it
+  /// can also hold pixels and small indices there. Every call then takes compact inputs.
+  virtual bool has_bytes_for(const Format& /*format*/) const { return false; }
   /// Memory the size of `capacity` doubles if `wide`, and else of as many floats.
   virtual std::unique_ptr<Storage> allocate(std::size_t capacity, bool wide) = 0;
   /// Sets the elements, which must be values of the tensor's format, and the scale's exponent.
   virtual void upload(std::span<const double> elements, int scale, const Tensor& to) = 0;
+  /// Sets the elements of a tensor from Engine::pixels(), or of a slice. All slices share a scale.
+  virtual void upload_pixels(std::span<const std::uint8_t> bytes, const PixelScale& scale,
+                             const Tensor& to);
   /// Gets the elements, and returns the exponent of the scale by which they are to be multiplied.
   virtual int download(const Tensor& from, std::span<double> elements) = 0;
   /// Gets the number in each of some one-element tensors, scale included.

@@ -38,6 +38,14 @@ class Engine {
   /// A tensor whose elements are yet to be stored.
   Tensor empty(const Shape& shape, const Precision& precision,
                Contents contents = Contents::values);
+  /// The same in one byte for each element, if the format is that narrow and the back end can.
+  /// It gives the same bits, but is worth it only for a tensor that is large or lives long. Only
+  /// map() and Backend::upload() store to it, and never to a slice.
+  Tensor compact(const Shape& shape, const Precision& precision);
+  /// A compact copy of indices from 0 to 127, or these themselves if the back end has no bytes.
+  Tensor compact_indices(const Tensor& indices);
+  /// Examples in fp32, to be set by Backend::upload_pixels(). They stay bytes if the back end can.
+  Tensor pixels(const Shape& shape);
   /// A tensor of zeros.
   Tensor zeros(const Shape& shape, const Precision& precision);
   /// A tensor for one number, in fp64, that is reported and never fed back.
@@ -61,6 +69,8 @@ class Engine {
            std::initializer_list<Tensor> outputs, const Site& site);
   /// A new tensor of the same numbers, each rounded to `precision`.
   Tensor convert(const Tensor& tensor, const Precision& precision, const Site& site);
+  /// The same, into a compact() tensor.
+  Tensor convert_compact(const Tensor& tensor, const Precision& precision, const Site& site);
   /// The sum of a tensor's squares, as a measurement().
   Tensor total_squares(const Tensor& tensor);
   /// The same, read back.
@@ -137,6 +147,8 @@ class Engine {
  private:
   enum class Side : std::uint8_t { left, right };
 
+  Tensor make(const Shape& shape, const Precision& precision, Contents contents, bool compact);
+  Tensor copy(const Tensor& from, Tensor to, const Site& site);
   void check(const Tensor& tensor, const Site& site);
   std::optional<std::string> block_breach(const Tensor& tensor, const Format& format);
   void map_to_blocks(const MapCall& call);

@@ -259,6 +259,7 @@ class Pass {
   Site site();
   Tensor store_sum(const Shape& shape, std::span<const Tensor> terms);
   Tensor settle(const Tensor& tensor);
+  Tensor round_input(const Tensor& data, const Precision& precision, RandomStream random);
   Tensor widen(const Tensor& tensor);
   Tensor share(const Tensor& tensor, std::size_t window);
   Tensor indices(const Value& value) const;

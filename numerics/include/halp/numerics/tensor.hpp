@@ -47,6 +47,7 @@ struct Storage {
   Contents contents = Contents::values;  ///< What it is for.
   std::size_t size = 0;                  ///< The elements in use.
   BlockLayout blocks;                    ///< In a block format, how the elements were last stored.
+  bool compact = false;                  ///< Whether it has one byte for each: see Engine::compact.
 
  private:
   friend class Engine;
