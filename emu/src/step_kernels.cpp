@@ -222,6 +222,10 @@ HWY_NOINLINE void sweep_nvfp4(const float* in, float* out, std::size_t size, con
 template <class Scaler, class T>
 auto* choose_sweep(const RoundJob& job) {
   if (Nearest<T>::serves(job.format, job.mode)) return &sweep<Scaler, Nearest<T>, T>;
+  if constexpr (std::is_same_v<Scaler, Unit<float>>) {
+    if (job.mode == Rounding::stoc && job.format.is_integer())
+      return &sweep<Scaler, EvenSteps<T>, T>;
+  }
   if (job.mode == Rounding::stoc) return &sweep<Scaler, Steps<T, Family::stoc>, T>;
   if (is_few_bit(job.mode)) return &sweep<Scaler, Steps<T, Family::few_bit>, T>;
   return &sweep<Scaler, Steps<T, Family::other>, T>;

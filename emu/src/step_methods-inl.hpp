@@ -150,6 +150,28 @@ class Steps {
   bool clamps_;
 };
 
+/// Steps, for stochastic rounding to fixed point, where every step is the same.
+template <class T>
+class EvenSteps {
+ public:
+  HWY_INLINE EvenSteps(const Format& format, Rounding /*mode*/)
+      : max_(splat<T>(format.max())),
+        lowest_(splat<T>(format.lowest())),
+        step_(splat<T>(format.min_positive())),
+        inverse_(splat<T>(1 / format.min_positive())) {}
+
+  HWY_INLINE Vec<T> operator()(Vec<T> x, DrawVec<T> random) const {
+    const auto steps = hn::Mul(hn::Abs(hn::Max(hn::Min(x, max_), lowest_)), inverse_);
+    const auto whole = hn::Floor(steps);
+    const auto magnitude =
+        hn::MulAdd(whole, step_, step_at_random<T>(hn::Sub(steps, whole), random, step_));
+    return hn::Add(hn::CopySignToAbs(magnitude, x), hn::Zero(Floats<T>()));  // -0 + 0 is +0.
+  }
+
+ private:
+  Vec<T> max_, lowest_, step_, inverse_;
+};
+
 /// Steps, for the usual case and in a third of the instructions: adding a magic number, whose last
 /// bit is worth one step at that value, rounds to nearest.
 template <class T>

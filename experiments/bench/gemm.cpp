@@ -12,7 +12,7 @@
 namespace halp::bench {
 namespace {
 
-void gemm(benchmark::State& state) {
+void gemm(benchmark::State& state, const Precision& precision) {
   const auto size = [&state](std::size_t i) { return static_cast<std::size_t>(state.range(i)); };
   const auto whole = [&state](std::size_t i) { return static_cast<int>(state.range(i)); };
   const auto [m, n, k] = std::tuple(size(0), size(1), size(2));
@@ -20,8 +20,8 @@ void gemm(benchmark::State& state) {
   Engine engine(make_cpu_backend(whole(5)));
   openblas_set_num_threads(whole(5));
 
-  const auto matrix = [&engine](const Shape& shape, std::uint64_t seed) {
-    return engine.from_values(random_normal(shape.size(), RandomStream(seed)), shape, {});
+  const auto matrix = [&](const Shape& shape, std::uint64_t seed) {
+    return engine.from_values(random_normal(shape.size(), RandomStream(seed)), shape, precision);
   };
   const auto floats = [&engine](const Tensor& tensor) {
     const std::vector<double> values = engine.values(tensor);
@@ -64,7 +64,22 @@ void gemm(benchmark::State& state) {
   return true;
 }();
 
-BENCHMARK(gemm)
+// The factors are floats, so the time includes making integers of them.
+BENCHMARK_CAPTURE(gemm, e2m1fn, {formats::e2m1fn, Rounding::near, Scaling::tensor})
+    ->ArgNames({"m", "n", "k", "ta", "tb", "threads"})
+    ->Args({256, 256, 256, 0, 0, 1})
+    ->Args({1024, 1024, 1024, 0, 0, 1})
+    ->Args({1024, 1024, 1024, 0, 0, 2})
+    ->UseManualTime()
+    ->MinTime(0.2)
+    ->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(gemm, int8, {formats::integer(8), Rounding::near, Scaling::tensor})
+    ->ArgNames({"m", "n", "k", "ta", "tb", "threads"})
+    ->Args({1024, 1024, 1024, 0, 0, 1})
+    ->UseManualTime()
+    ->MinTime(0.2)
+    ->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(gemm, fp32, {})
     ->ArgNames({"m", "n", "k", "ta", "tb", "threads"})
     ->Args({256, 256, 256, 0, 0, 1})
     ->Args({512, 512, 512, 0, 0, 1})

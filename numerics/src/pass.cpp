@@ -18,9 +18,8 @@ const Program& sum_program(std::size_t count) {
   return programs.at(count - 1);
 }
 
-/// A value of so many floats overflows an L2 cache, so bytes are quicker even if it is soon
-/// dropped.
-constexpr std::size_t large = std::size_t{1} << 18;
+/// From this size on, bytes save as much time in memory traffic as their coding takes.
+constexpr std::size_t large = std::size_t{1} << 20;
 
 }  // namespace
 

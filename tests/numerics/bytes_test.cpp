@@ -164,6 +164,26 @@ TEST_F(Bytes, OfImagesAreTheirQuotients) {
   }
 }
 
+TEST_F(Bytes, OfImagesWithBlankPartsRoundToFixedPoint) {
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    ASSERT_TRUE(agree(seed, [](Trial& trial) {
+      std::vector<std::uint8_t> bytes(std::size_t{3} * 9001);
+      const std::size_t most = trial.random.one_of({3, 255, 255});
+      for (std::size_t i = 0; i < bytes.size(); ++i) {
+        bytes[i] = i % 101 < 60 ? 0 : static_cast<std::uint8_t>(trial.random.between(0, most));
+      }
+      const Tensor images = trial.engine.pixels({3, 9001});
+      trial.engine.backend().upload_pixels(bytes, {trial.random.one_in(2)}, images);
+      for (const Precision& precision : {scaled(formats::integer(8), Rounding::stoc),
+                                         scaled(formats::integer(3), Rounding::stoc),
+                                         Precision{formats::integer(8, 7), Rounding::stoc}}) {
+        const Site site{.random = RandomStream(trial.random.bits())};
+        trial.record("rounded", trial.engine.convert_compact(images.slice(1, 2), precision, site));
+      }
+    }));
+  }
+}
+
 TEST_F(Bytes, RefuseAStoreToASlice) {
   Engine engine(make_cpu_backend(1));
   const Tensor part = engine.compact({4, 2}, {formats::e4m3}).slice(1, 1);

@@ -1,10 +1,10 @@
-// The loops here are plain C++. Highway compiles them once for each instruction set, and the
-// compiler vectorises them without changing a bit.
+// Each code has a scalar definition, which also takes the last few elements, and a SIMD twin.
 #include "cpu/bytes.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "cpu/map_kernels.hpp"
 
@@ -12,11 +12,44 @@
 #define HWY_TARGET_INCLUDE "cpu/bytes.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace halp::cpu::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, 16>;
+using Ints = hn::RebindToSigned<Floats>;
+template <class Lane>
+using Narrow = hn::Rebind<Lane, Floats>;
+constexpr std::size_t lanes = hn::MaxLanes(Floats());
+
+/// Calls `vector(i)` for each whole vector of `size` elements, and `scalar(i)` for the rest.
+template <class Vector, class Scalar>
+HWY_INLINE void sweep(std::size_t size, const Vector& vector, const Scalar& scalar) {
+  std::size_t i = 0;
+#pragma GCC unroll 4
+  for (; i < size - size % lanes; i += lanes) vector(i);
+  for (; i < size; ++i) scalar(i);
+}
+
+template <class Byte>
+HWY_INLINE hn::Vec<Floats> load_integers(const std::uint8_t* bytes) {
+  const auto narrow = hn::LoadU(Narrow<Byte>(), reinterpret_cast<const Byte*>(bytes));
+  return hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), narrow));
+}
+
+/// Toward zero, for values within range.
+HWY_INLINE hn::Vec<Ints> truncated(hn::Vec<Floats> x) {
+#if HWY_TARGET == HWY_AVX2
+  return {_mm256_cvttps_epi32(x.raw)};  // ConvertTo spends three more instructions on the others.
+#else
+  return hn::ConvertTo(Ints(), x);
+#endif
+}
 
 /// A magnitude, shifted and rebiased, is the float of its value. A subnormal one reads as if it had
 /// a hidden bit: halfway between its value and the least normal number.
@@ -54,41 +87,162 @@ class Floating {
 /// digits fill a float, and the next three decide how it rounds.
 class Quotient {
  public:
-  explicit Quotient(const PixelScale& scale)
-      : head_(scale.unit ? 0x010101p-24F : 1), tail_(scale.unit ? 0x010101p-48F : 0) {}
+  /// The power of two `factor` must keep all the digits within the range of normal floats.
+  explicit Quotient(const PixelScale& scale, float factor = 1)
+      : head_(hn::Set(Floats(), factor * (scale.unit ? 0x010101p-24F : 1))),
+        tail_(hn::Set(Floats(), factor * (scale.unit ? 0x010101p-48F : 0))) {}
 
-  HWY_INLINE float operator()(std::uint8_t byte) const {
-    const auto x = static_cast<float>(std::int32_t{byte});
-    return x * head_ + x * tail_;
+  HWY_INLINE hn::Vec<Floats> operator()(const std::uint8_t* bytes) const {
+    const auto x = load_integers<std::uint8_t>(bytes);
+    return hn::MulAdd(x, head_, hn::Mul(x, tail_));  // The products are exact, fused or not.
   }
 
  private:
-  float head_;
-  float tail_;
+  hn::Vec<Floats> head_;
+  hn::Vec<Floats> tail_;
 };
 
 HWY_NOINLINE void decode_pixels(const PixelScale& scale, const std::uint8_t* HWY_RESTRICT from,
                                 std::size_t first, std::size_t size, float factor,
                                 float* HWY_RESTRICT to) {
+  const Floats d;
   const Quotient quotient(scale);
+  const auto times = hn::Set(d, factor);
+  const auto scalar = [&](std::size_t i) { to[i] = scale(from[i], first + i) * factor; };
   if (scale.plain()) {
-    for (std::size_t i = 0; i < size; ++i) to[i] = quotient(from[i]) * factor;
-    return;
+    const auto vector = [&](std::size_t i) HWY_ATTR {
+      hwy::Prefetch(from + i + 1024);  // Examples come from main memory.
+      hn::StoreU(hn::Mul(quotient(from + i), times), d, to + i);
+    };
+    return sweep(size, vector, scalar);
   }
-  constexpr std::size_t period = 192;  // Whole pixels, and whole vectors.
-  std::array<float, period> mean;
-  std::array<float, period> deviation;
-  for (std::size_t i = 0; i < period; ++i) {
-    mean[i] = scale.mean[(first + i) % 3];
-    deviation[i] = scale.deviation[(first + i) % 3];
+  std::array<float, 3 * lanes + 2> mean;
+  std::array<float, 3 * lanes + 2> deviation;
+  for (std::size_t i = 0; i < mean.size(); i += 3) {
+    std::copy_n(scale.mean.begin(), std::min<std::size_t>(3, mean.size() - i), &mean[i]);
+    std::copy_n(scale.deviation.begin(), std::min<std::size_t>(3, mean.size() - i), &deviation[i]);
   }
-  for (std::size_t done = 0; done < size; done += period) {
-    const std::size_t count = std::min(period, size - done);
-    for (std::size_t i = 0; i < count; ++i) {
-      to[done + i] = (quotient(from[done + i]) - mean[i]) / deviation[i] * factor;
+  std::size_t i = 0;
+  for (; i + 3 * lanes <= size; i += 3 * lanes) {
+    hwy::Prefetch(from + i + 1024);
+    for (std::size_t j = 0; j < 3 * lanes; j += lanes) {
+      const auto centred = hn::Sub(quotient(from + i + j), hn::LoadU(d, &mean[first % 3 + j]));
+      const auto value = hn::Div(centred, hn::LoadU(d, &deviation[first % 3 + j]));
+      hn::StoreU(hn::Mul(value, times), d, to + i + j);
     }
   }
+  for (; i < size; ++i) scalar(i);
 }
+
+// A code of up to five exponent bits is the top of an fp16 number, for which CPUs have conversions.
+// Its value is that number's, times the ratio of their least normal numbers.
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_SSE4
+constexpr bool has_halves = false;
+#else
+constexpr bool has_halves = true;
+#endif
+
+HWY_NOINLINE void decode_floating(const ByteCode& code, const std::uint8_t* HWY_RESTRICT from,
+                                  std::size_t size, float factor, float* HWY_RESTRICT to) {
+  const auto scalar = [=, floating = Floating(code)](std::size_t i) {
+    to[i] = floating.value(from[i]) * factor;
+  };
+  const float ratio = code.least * 0x1p14F * factor;
+  if (!has_halves || !code.fits_half || !std::isnormal(ratio)) {
+    for (std::size_t i = 0; i < size; ++i) scalar(i);
+    return;
+  }
+  const Narrow<std::int16_t> words;
+  const int shift = 10 - code.mantissa_bits;
+  const auto kept = hn::Set(words, static_cast<std::int16_t>(0x8000 | 0x7F << shift));
+  const auto vector = [&](std::size_t i) HWY_ATTR {
+    const auto bytes =
+        hn::LoadU(Narrow<std::int8_t>(), reinterpret_cast<const std::int8_t*>(from + i));
+    const auto bits = hn::And(hn::ShiftLeftSame(hn::PromoteTo(words, bytes), shift), kept);
+    const auto half = hn::PromoteTo(Floats(), hn::BitCast(Narrow<hwy::float16_t>(), bits));
+    hn::StoreU(hn::Mul(half, hn::Set(Floats(), ratio)), Floats(), to + i);
+  };
+  sweep(size, vector, scalar);
+}
+
+HWY_NOINLINE void encode_floating(const ByteCode& code, const float* HWY_RESTRICT from,
+                                  std::size_t size, std::uint8_t* HWY_RESTRICT to) {
+  const auto scalar = [=, floating = Floating(code)](std::size_t i) {
+    to[i] = floating.byte(from[i]);
+  };
+  if (!has_halves || !code.fits_half) {
+    for (std::size_t i = 0; i < size; ++i) scalar(i);
+    return;
+  }
+  const Narrow<std::int16_t> words;
+  const int shift = 10 - code.mantissa_bits;
+  const auto ratio = hn::Set(Floats(), 0x1p-14F / code.least);
+  const auto vector = [&](std::size_t i) HWY_ATTR {
+    const auto x = hn::Mul(hn::LoadU(Floats(), from + i), ratio);
+    const auto bits = hn::BitCast(words, hn::DemoteTo(Narrow<hwy::float16_t>(), x));
+    // The arithmetic shift leaves some zeros between the sign and the magnitude, which are filled.
+    const auto sign = hn::AndNot(hn::Set(words, 0x7F), hn::ShiftRight<15>(bits));
+    const auto byte = hn::Or(hn::ShiftRightSame(bits, shift), sign);
+    hn::StoreU(hn::DemoteTo(Narrow<std::int8_t>(), byte), Narrow<std::int8_t>(),
+               reinterpret_cast<std::int8_t*>(to + i));
+  };
+  sweep(size, vector, scalar);
+}
+
+/// The SIMD part of round_pixels().
+class PixelRounder {
+  using Segment = RandomStream::Segment;
+  using Words = hn::RebindToUnsigned<Floats>;
+
+ public:
+  static constexpr std::size_t chunk = 16;
+  static constexpr std::size_t most_chunks = 128;
+
+  PixelRounder(const PixelScale& scale, float factor, int most, Segment random)
+      : quotient_(scale, factor), most_(static_cast<float>(most)), random_(random) {}
+
+  /// Rounds the chunks that start at these places. The draws come first, in a loop of their own:
+  /// one long chain of dependent instructions would leave the units idle.
+  HWY_NOINLINE void operator()(const std::uint8_t* pixels, std::span<const std::uint32_t> places,
+                               std::uint32_t first, std::uint8_t* counts) const {
+    const Floats d;
+    const Words words;
+    alignas(64) std::array<std::uint32_t, chunk * most_chunks> draws;
+    const auto strides = hn::Mul(hn::Iota(words, 0), hn::Set(words, Segment::stride));
+    const auto twist = hn::Set(words, random_.twist);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      const std::uint32_t start = (first + places[i]) * Segment::stride + random_.offset;
+      auto counter = hn::Add(strides, hn::Set(words, start));
+      for (std::size_t j = 0; j < chunk; j += lanes) {
+        auto x =
+            hn::Mul(hn::Xor(counter, hn::ShiftRight<16>(counter)), hn::Set(words, Segment::first));
+        x = hn::Add(x, twist);
+        x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(words, Segment::second));
+        hn::Store(hn::ShiftRight<1>(x), words, &draws[i * chunk + j]);
+        counter = hn::Add(counter, hn::Set(words, std::uint32_t{lanes} * Segment::stride));
+      }
+    }
+    const Quotient quotient = quotient_;
+    const auto most = hn::Set(d, most_);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      const std::size_t place = places[i];
+      for (std::size_t j = 0; j < chunk; j += lanes) {
+        const auto steps = hn::Min(quotient(pixels + place + j), most);
+        const auto fraction = hn::Sub(steps, hn::Floor(steps));
+        const auto odds = hn::BitCast(words, truncated(hn::Mul(fraction, hn::Set(d, 0x1p31F))));
+        const auto rise = hn::ShiftRight<31>(hn::Add(odds, hn::Load(words, &draws[i * chunk + j])));
+        const auto count = hn::Add(truncated(steps), hn::BitCast(Ints(), rise));
+        hn::StoreU(hn::DemoteTo(Narrow<std::uint8_t>(), count), Narrow<std::uint8_t>(),
+                   counts + place + j);
+      }
+    }
+  }
+
+ private:
+  Quotient quotient_;
+  float most_;
+  Segment random_;
+};
 
 HWY_INLINE std::uint8_t greatest_byte(const std::uint8_t* bytes, std::size_t size,
                                       std::uint8_t mask) {
@@ -106,27 +260,55 @@ void decode_bytes(const ByteCode& code, const std::uint8_t* HWY_RESTRICT bytes, 
   if (code.kind == ByteCode::Kind::pixels) {
     decode_pixels(code.scale, bytes, first, size, factor, to);
   } else if (code.kind == ByteCode::Kind::floating) {
-    const Floating floating(code);
-    for (std::size_t i = 0; i < size; ++i) to[i] = floating.value(bytes[i]) * factor;
+    decode_floating(code, bytes, size, factor, to);
   } else {
     const float step = code.least;
-    for (std::size_t i = 0; i < size; ++i) {
+    const auto vector = [=](std::size_t i) HWY_ATTR {
+      const auto value = hn::Mul(load_integers<std::int8_t>(bytes + i), hn::Set(Floats(), step));
+      hn::StoreU(hn::Mul(value, hn::Set(Floats(), factor)), Floats(), to + i);
+    };
+    sweep(size, vector, [=](std::size_t i) {
       to[i] = static_cast<float>(std::bit_cast<std::int8_t>(bytes[i])) * step * factor;
-    }
+    });
   }
 }
 
 void encode_floats(const ByteCode& code, const float* HWY_RESTRICT from, std::size_t size,
                    std::uint8_t* HWY_RESTRICT to) {
   if (code.kind == ByteCode::Kind::floating) {
-    const Floating floating(code);
-    for (std::size_t i = 0; i < size; ++i) to[i] = floating.byte(from[i]);
+    encode_floating(code, from, size, to);
   } else {
     const float inverse = 1 / code.least;
     for (std::size_t i = 0; i < size; ++i) {
       to[i] = static_cast<std::uint8_t>(static_cast<std::int32_t>(from[i] * inverse));
     }
   }
+}
+
+void round_plain_pixels(const PixelScale& scale, const std::uint8_t* pixels, std::size_t size,
+                        float factor, int most, RandomStream::Segment random, std::uint32_t first,
+                        std::uint8_t* HWY_RESTRICT counts) {
+  const PixelRounder rounder(scale, factor, most, random);
+  constexpr std::size_t chunk = PixelRounder::chunk;
+  std::fill_n(counts, size, 0);
+  std::size_t place = 0;
+  while (place + chunk <= size) {
+    // A list has no branch to mispredict.
+    std::array<std::uint32_t, PixelRounder::most_chunks> inked;
+    std::size_t found = 0;
+    for (const std::size_t end = std::min(size - size % chunk, place + inked.size() * chunk);
+         place < end; place += chunk) {
+      std::array<std::uint64_t, 2> bits;
+      hwy::CopyBytes<chunk>(pixels + place, bits.data());
+      inked[found] = static_cast<std::uint32_t>(place);
+      found += (bits[0] | bits[1]) != 0 ? 1 : 0;
+    }
+    rounder(pixels, std::span(inked).first(found), first, counts);
+  }
+  std::array<std::uint8_t, chunk> last{};
+  std::copy(pixels + place, pixels + size, last.begin());
+  rounder(last.data(), std::array{0U}, first + static_cast<std::uint32_t>(place), last.data());
+  std::copy_n(last.begin(), size - place, counts + place);
 }
 
 Range range_of_integers(const std::int8_t* integers, std::size_t size) {
@@ -180,6 +362,7 @@ namespace halp::cpu {
 HWY_EXPORT(decode_bytes);
 HWY_EXPORT(encode_floats);
 HWY_EXPORT(largest_byte);
+HWY_EXPORT(round_plain_pixels);
 HWY_EXPORT(range_of_integers);
 HWY_EXPORT(interleave_rows);
 
@@ -189,7 +372,11 @@ std::optional<ByteCode> ByteCode::of(const Format& format) {
       format.min_exponent() - format.mantissa_bits >= -62 && format.max_exponent() <= 62;
   if (format.bits() > 8 || !format.is_signed() || format.blocks || !moderate) return std::nullopt;
   if (format.is_integer()) return ByteCode{.least = static_cast<float>(format.min_positive())};
-  return ByteCode{Kind::floating, static_cast<std::uint8_t>(format.mantissa_bits),
+  // With two mantissa bits or more, the sign of a byte is that of the fp16 number.
+  const bool fits_half =
+      format.exponent_bits <= 5 && format.max_code() >> format.mantissa_bits <= 30;
+  const int mantissa_bits = std::max(format.mantissa_bits, fits_half ? 2 : 0);
+  return ByteCode{Kind::floating, static_cast<std::uint8_t>(mantissa_bits), fits_half,
                   static_cast<float>(format.min_normal())};
 }
 
@@ -203,6 +390,12 @@ float largest_of(const ByteCode& code, const std::uint8_t* bytes, std::size_t fi
 }
 void encode(const ByteCode& code, const float* from, std::size_t size, std::uint8_t* to) {
   HWY_DYNAMIC_DISPATCH(encode_floats)(code, from, size, to);
+}
+void round_pixels(const PixelScale& scale, const std::uint8_t* pixels, std::size_t size,
+                  float factor, int most, RandomStream::Segment random, std::uint32_t first,
+                  std::uint8_t* counts) {
+  HWY_DYNAMIC_DISPATCH(round_plain_pixels)
+  (scale, pixels, size, factor, most, random, first, counts);
 }
 Range range_of(const std::int8_t* integers, std::size_t size) {
   return HWY_DYNAMIC_DISPATCH(range_of_integers)(integers, size);

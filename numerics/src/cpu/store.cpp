@@ -37,6 +37,24 @@ void round_into(T* to, const Unsettled<T>& source, const Precision& precision, i
         {random, first});
 }
 
+/// Stores by round_pixels(), if that serves. A fixed-point run spends much of each step on it.
+bool settle_pixels(const Tensor& out, const Unsettled<float>& source, int scale,
+                   RandomStream random) {
+  const ByteCode* const from = source.bytes != nullptr ? byte_code(*source.bytes) : nullptr;
+  const auto& [format, rounding, scaling] = out.precision();
+  if (from == nullptr || from->kind != ByteCode::Kind::pixels || !from->scale.plain() ||
+      !format.is_integer() || rounding != Rounding::stoc || out.size() >> 32 != 0) {
+    return false;
+  }
+  const double factor = source.factor * detail::pow2(-scale) / format.min_positive();
+  if (factor < 0x1p-30 || factor > 0x1p30) return false;
+  round_pixels(from->scale, all_bytes(*source.bytes) + source.bytes->offset() + source.first,
+               source.size, static_cast<float>(factor), static_cast<int>(format.max_code()),
+               random.segment(0), static_cast<std::uint32_t>(source.first),
+               all_bytes(out) + source.first);
+  return true;
+}
+
 }  // namespace
 
 template <class T>
@@ -65,6 +83,9 @@ void settle(const MapCall& call, std::size_t result, const Unsettled<T>& source,
   const RandomStream random = call.site.random.fork(result);
   if (code == nullptr && host(out).wide == std::is_same_v<T, double>) {
     return round_into(elements<T>(out) + source.first, source, out.precision(), scale, random);
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (settle_pixels(out, source, scale, random)) return;
   }
   // The carrier is narrower than the registers, so strips that fit the L1 cache go between.
   constexpr std::size_t strip = (16 << 10) / sizeof(T);
