@@ -13,6 +13,8 @@
 // Must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "cpu/vector_array-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace halp::cpu::HWY_NAMESPACE {
 namespace {
@@ -75,7 +77,7 @@ class Output {
 };
 
 /// One vector of sums in each of a few rows.
-using Group = std::array<Vec, together>;
+using Group = VectorArray<Vec, together>;
 
 /// The exact sums of a block's aligned terms, from row `i` and column `j`. With `Half` it takes
 /// every other pair of the products.

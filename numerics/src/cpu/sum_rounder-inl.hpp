@@ -26,6 +26,7 @@
 #include <utility>
 
 #include "cpu/sum_grid.hpp"
+#include "cpu/vector_array-inl.hpp"
 #include "halp/emu/accumulate.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,7 +49,7 @@ constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
 /// CPU does not look far enough ahead to find the next by itself.
 constexpr std::size_t together = 4;
 template <class T>
-using Group = std::array<Vec<T>, together>;
+using Group = VectorArray<Vec<T>, together>;
 
 template <class Stage, std::size_t... R>
 HWY_INLINE void each_of(const Stage& stage, std::index_sequence<R...> /*rows*/) {
