@@ -5,6 +5,7 @@ project(halp VERSION 0.1.0 LANGUAGES C CXX
 option(HALP_BUILD_TESTS "Build the tests" OFF)
 option(HALP_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(HALP_BUILD_PYTHON "Build the Python package, in python/ of the build folder" OFF)
+option(HALP_PRECOMPILE_HEADERS "Precompile headers for the libraries, not only for the tests" OFF)
 option(HALP_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(HALP_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
 set(HALP_TOP_LAYER experiments CACHE STRING "Build only this layer and those that it uses")
@@ -22,6 +23,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
+include(HalpPrecompile)
 include(HalpTargets)
 
 # Each layer may use only those before it.
@@ -33,6 +35,9 @@ foreach(layer IN LISTS halp_layers)
 endforeach()
 if(analysis IN_LIST halp_layers)
   add_subdirectory(support)
+endif()
+if(HALP_PRECOMPILE_HEADERS)
+  halp_precompile_libraries()
 endif()
 include(HalpInstall)
 

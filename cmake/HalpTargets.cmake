@@ -54,6 +54,8 @@ endfunction()
 function(halp_use_highway target)
   find_package(hwy REQUIRED)
   target_sources(${target} PRIVATE ${ARGN})
+  # Some kernels have flags of their own, which must hold for what they inline too.
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   target_link_libraries(${target} PRIVATE hwy::hwy)
   target_compile_definitions(${target} PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

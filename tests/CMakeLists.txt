@@ -11,6 +11,7 @@ function(halp_test layer)
     halp::${layer} Boost::headers Eigen3::Eigen GTest::gmock GTest::gtest_main)
   # Tests spend their time in the libraries, so a lower level only shortens the build.
   target_compile_options(test_${layer} PRIVATE -O1)
+  halp_precompile(test_${layer} gmock/gmock.h random)
   gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 

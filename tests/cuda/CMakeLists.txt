@@ -15,6 +15,7 @@ target_compile_options(cuda_sanitized PRIVATE
   -fno-sanitize-address-use-after-scope -fno-strict-aliasing)
 target_link_libraries(cuda_sanitized PUBLIC cuda_stand_in)
 halp_use_cuda_headers(cuda_sanitized)
+halp_precompile(cuda_sanitized halp/numerics/backend.hpp)
 
 add_executable(halp_on_stand_in ${PROJECT_SOURCE_DIR}/experiments/cli/src/main.cpp)
 target_link_libraries(halp_on_stand_in PRIVATE cuda_sanitized halp_cli)

@@ -10,6 +10,7 @@ halp_test(nn
   layer_test.cpp
   model_test.cpp
   probe.cpp)
+halp_precompile(test_nn halp/nn/layer.hpp)
 target_link_libraries(test_nn PRIVATE halp::analysis nn_workload)
 
 # Hands tensors to test_pytorch.py.

@@ -8,3 +8,4 @@ halp_test(solvers
   textbook.cpp
   textbook_test.cpp
   train_test.cpp)
+halp_precompile(test_solvers halp/solvers/train.hpp)
