@@ -10,11 +10,12 @@ build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohman
 python_packages=(python3-dev python3-venv)
 test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
+aarch64_packages=(g++-aarch64-linux-gnu qemu-user gcc cmake ninja-build libboost-dev libeigen3-dev)
 demo_packages=(dataset-fashion-mnist)
 slurm_daemons=(munge slurmctld slurmd)
 # From release 22 clang-tidy passes over system headers, which more than halves its time. It needs
 # the headers of all that is built.
-lint_packages=(clang-format-14 clang-tidy-22 doxygen shellcheck
+lint_packages=(clang-22 clang-format-14 clang-tidy-22 doxygen shellcheck
   "${build_packages[@]}" "${test_packages[@]}" "${benchmark_packages[@]}")
 
 # Python packages. The linters are pinned because their verdicts change between releases.
@@ -113,6 +114,14 @@ configure() {
   die "CMake could not configure the build. It needs: ${build_packages[*]%%|*}"
 }
 
+# Few of the installed modules are ever imported, so Python compiles each then, and must keep the result.
+unset PYTHONDONTWRITEBYTECODE
+
+# pip_install FOLDER REQUIREMENT...
+pip_install() {
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}" >&2
+}
+
 # python_environment FOLDER isolated|/PYTHON REQUIREMENT... makes a virtual environment, unless it is
 # there already. One made from the path of an interpreter sees that interpreter's modules.
 python_environment() {
@@ -130,7 +139,7 @@ python_environment() {
 
   say "Installing with pip, in $folder: $*"
   "$python" -m venv "${flags[@]}" "$folder"
-  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+  pip_install "$folder" "$@"
   if [[ $base == /* ]]; then # If it is in a virtual environment itself, venv looks past that.
     local where='import sysconfig; print(sysconfig.get_path("purelib"))'
     "$base" -c "$where" >"$("$folder/bin/python" -c "$where")/base.pth"
