@@ -42,6 +42,7 @@ halp_use_highway(halp_numerics
   src/cpu/gemm.cpp
   src/cpu/map_kernels.cpp
   src/cpu/move.cpp
+  src/cpu/pixel_kernels.cpp
   src/cpu/small_convolve.cpp
   src/cpu/sum_kernels.cpp)
 

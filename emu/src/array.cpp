@@ -10,6 +10,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/emu/float_environment.hpp"
 #include "halp/emu/names.hpp"
+#include "halp/emu/scaled_array.hpp"
 #include "round_kernels.hpp"
 
 namespace halp {
@@ -146,6 +147,23 @@ void round(std::span<const float> in, std::span<float> out, const Format& format
 void round(std::span<const double> in, std::span<double> out, const Format& format, Rounding mode,
            const RandomBits& random) {
   round_values(in, out, format, mode, random);
+}
+
+void round_scaled(std::span<const float> in, std::array<float, 2> factors, std::span<float> out,
+                  const Format& format, Rounding mode, const RandomBits& random) {
+  const DefaultFloatEnvironment environment;
+  check_arrays(in.size(), out.size(), format);
+  bool fused = true;
+  detail::for_each_segment(in.size(), format, mode, random,
+                           [&](std::size_t done, std::size_t size, detail::RoundJob job) {
+                             job.factors = factors;
+                             fused = detail::scaling_kernel(in.data() + done, out.data() + done,
+                                                            size, job);
+                           });
+  if (fused) return;
+  std::ranges::transform(in, out.begin(),
+                         [factors](float x) { return x * factors[0] * factors[1]; });
+  round_values<float>(out, out, format, mode, random);
 }
 
 template <class Code>

@@ -160,6 +160,35 @@ class Flushed {
   Vec<float> least_;
 };
 
+/// A method for floats that are first multiplied by the job's factors.
+template <class Method>
+class Scaled {
+ public:
+  static constexpr Rounding mode = Method::mode;
+
+  HWY_INLINE explicit Scaled(const RoundJob& job)
+      : method_(job.format),
+        first_(splat<float>(job.factors[0])),
+        second_(splat<float>(job.factors[1])) {}
+
+  HWY_INLINE Vec<float> operator()(Vec<float> x, DrawVec<float> random) const {
+    return method_(hn::Mul(hn::Mul(x, first_), second_), random);
+  }
+
+ private:
+  Method method_;
+  Vec<float> first_, second_;
+};
+
+template <class Method>
+HWY_INLINE Method method_for(const RoundJob& job) {
+  if constexpr (std::is_constructible_v<Method, RoundJob>) {
+    return Method(job);
+  } else {
+    return Method(job.format);
+  }
+}
+
 /// How a format's range relates to the carrier's.
 enum class Range : std::uint8_t {
   same,      ///< The carrier's own subnormals and infinity do the work, as for bf16 in a float.
@@ -286,7 +315,7 @@ HWY_NOINLINE void sweep(const T* in, T* out, std::size_t size, const RoundJob& j
                         double trusted = 0) {
   const Floats<T> d;
   const std::size_t lanes = hn::Lanes(d);
-  const Method method(job.format);
+  const auto method = method_for<Method>(job);
   const bool stream = in != out && size * sizeof(T) >= streaming_bytes;
   const std::size_t misaligned = reinterpret_cast<std::uintptr_t>(out) / sizeof(T) % lanes;
   const std::size_t head = size < 64 * lanes ? 0 : (lanes - misaligned) % lanes;
@@ -411,6 +440,24 @@ void round_any(const T* in, T* out, std::size_t size, const RoundJob& job) {
   }
 }
 
+/// Runs `Wrapper` around the method for the usual formats and modes. Returns false for any other.
+template <template <class> class Wrapper>
+bool sweep_usual(const float* in, float* out, std::size_t size, const RoundJob& job,
+                 const Format& format) {
+  if (!lies_well_inside<float>(format) || !format.has_negative_zero() || format.mantissa_bits < 1 ||
+      format.mantissa_bits >= Carrier<float>::mantissa_bits) {
+    return false;
+  }
+  if (job.mode == Rounding::near) {
+    sweep<Wrapper<Magic<float, true, Mantissa::some>>>(in, out, size, job);
+  } else if (job.mode == Rounding::stoc && format.mantissa_bits >= 2) {
+    sweep<Wrapper<Grid<float, true, false>>>(in, out, size, job);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void round_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
@@ -419,18 +466,10 @@ void round_floats(const float* in, float* out, std::size_t size, const RoundJob&
 bool flush_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
   Format format = job.format;
   format.subnormals = Subnormals::gradual;
-  if (!lies_well_inside<float>(format) || !format.has_negative_zero() || format.mantissa_bits < 2 ||
-      format.mantissa_bits >= Carrier<float>::mantissa_bits) {
-    return false;
-  }
-  if (job.mode == Rounding::near) {
-    sweep<Flushed<Magic<float, true, Mantissa::some>>>(in, out, size, job);
-  } else if (job.mode == Rounding::stoc) {
-    sweep<Flushed<Grid<float, true, false>>>(in, out, size, job);
-  } else {
-    return false;
-  }
-  return true;
+  return sweep_usual<Flushed>(in, out, size, job, format);
+}
+bool scale_floats(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  return !job.format.blocks && sweep_usual<Scaled>(in, out, size, job, job.format);
 }
 void round_doubles(const double* in, double* out, std::size_t size, const RoundJob& job) {
   round_any(in, out, size, job);
@@ -445,6 +484,7 @@ namespace halp::detail {
 HWY_EXPORT(round_floats);
 HWY_EXPORT(round_doubles);
 HWY_EXPORT(flush_floats);
+HWY_EXPORT(scale_floats);
 
 void round_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
   HWY_DYNAMIC_DISPATCH(round_floats)(in, out, size, job);
@@ -454,6 +494,9 @@ void round_kernel(const double* in, double* out, std::size_t size, const RoundJo
 }
 bool flushing_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
   return HWY_DYNAMIC_DISPATCH(flush_floats)(in, out, size, job);
+}
+bool scaling_kernel(const float* in, float* out, std::size_t size, const RoundJob& job) {
+  return HWY_DYNAMIC_DISPATCH(scale_floats)(in, out, size, job);
 }
 
 }  // namespace halp::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -28,6 +29,7 @@ struct RoundJob {
   Rounding mode;
   RandomStream::Segment segment;
   std::uint32_t first;
+  std::array<float, 2> factors{1, 1};  ///< For scaling_kernel alone.
 };
 
 /// Calls `visit(done, count, job)` for each such run among `size` elements.
@@ -51,6 +53,9 @@ void round_kernel(const double* in, double* out, std::size_t size, const RoundJo
 /// Rounds and flushes in one pass, for the usual formats and modes. Returns false, and does
 /// nothing, for any other.
 bool flushing_kernel(const float* in, float* out, std::size_t size, const RoundJob& job);
+
+/// The same for multiplying by the job's factors and then rounding.
+bool scaling_kernel(const float* in, float* out, std::size_t size, const RoundJob& job);
 
 /// What step_kernel needs beyond a RoundJob for a block format.
 template <class T>

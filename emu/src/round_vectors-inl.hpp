@@ -114,7 +114,8 @@ HWY_NOINLINE void round_scalars(const T* in, T* out, std::size_t begin, std::siz
                                 const RoundJob& job) {
   for (std::size_t i = begin; i < end; ++i) {
     const std::uint32_t random = job.segment.bits(job.first + static_cast<std::uint32_t>(i));
-    out[i] = static_cast<T>(halp::round(in[i], job.format, job.mode, random));
+    out[i] = static_cast<T>(
+        halp::round(in[i] * job.factors[0] * job.factors[1], job.format, job.mode, random));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/scaled_array.hpp"
 #include "halp/emu/simd.hpp"
 #include "support.hpp"
 
@@ -354,6 +355,29 @@ TEST(ArrayErrors, TheFormatMustBeValid) {
   EXPECT_THAT([&] { round(values, values, format); }, refuses);
   EXPECT_THAT([&] { encode(values, std::span(codes), format); }, refuses);
   EXPECT_THAT([&] { decode<std::uint64_t>(codes, values, format); }, refuses);
+}
+
+// The first factor takes many values below the normal floats, where its product must round.
+TEST(ScaledArrays, AreMultipliedTwiceAndThenRounded) {
+  const RandomStream stream(3);
+  std::vector<float> in(1003);
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    in[i] = std::ldexp(static_cast<float>(static_cast<std::int32_t>(stream.bits(i))),
+                       -30 - static_cast<int>(i % 32));
+  }
+  for (const Format& format :
+       {formats::fp16, formats::e2m1fn, formats::bf16, formats::integer(8)}) {
+    for (const Rounding mode : {Rounding::near, Rounding::stoc, Rounding::up}) {
+      for_each_simd_target([&] {
+        std::vector<float> out = in;
+        round_scaled(out, {0x1p-120F, 0x1p127F}, out, format, mode, {stream, 7});
+        for (std::size_t i = 0; i < in.size(); ++i) {
+          const float scaled = in[i] * 0x1p-120F * 0x1p127F;
+          ASSERT_EQ(out[i], round(scaled, format, mode, stream.bits(7 + i))) << i;
+        }
+      });
+    }
+  }
 }
 
 TEST(ArrayErrors, CodesMustBeWideEnough) {

@@ -4,15 +4,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <span>
 
 #include "cpu/map_kernels.hpp"
+#include "cpu/pixel_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/bytes.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -34,21 +33,6 @@ HWY_INLINE void sweep(std::size_t size, const Vector& vector, const Scalar& scal
 #pragma GCC unroll 4
   for (; i < size - size % lanes; i += lanes) vector(i);
   for (; i < size; ++i) scalar(i);
-}
-
-template <class Byte>
-HWY_INLINE hn::Vec<Floats> load_integers(const std::uint8_t* bytes) {
-  const auto narrow = hn::LoadU(Narrow<Byte>(), reinterpret_cast<const Byte*>(bytes));
-  return hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), narrow));
-}
-
-/// Toward zero, for values within range.
-HWY_INLINE hn::Vec<Ints> truncated(hn::Vec<Floats> x) {
-#if HWY_TARGET == HWY_AVX2
-  return {_mm256_cvttps_epi32(x.raw)};  // ConvertTo spends three more instructions on the others.
-#else
-  return hn::ConvertTo(Ints(), x);
-#endif
 }
 
 /// A magnitude, shifted and rebiased, is the float of its value. A subnormal one reads as if it had
@@ -82,57 +66,6 @@ class Floating {
   int shift_;
   std::uint32_t rebias_;
 };
-
-/// byte / 255 without a division. In base 256 the quotient is the byte, repeated for ever. Three
-/// digits fill a float, and the next three decide how it rounds.
-class Quotient {
- public:
-  /// The power of two `factor` must keep all the digits within the range of normal floats.
-  explicit Quotient(const PixelScale& scale, float factor = 1)
-      : head_(hn::Set(Floats(), factor * (scale.unit ? 0x010101p-24F : 1))),
-        tail_(hn::Set(Floats(), factor * (scale.unit ? 0x010101p-48F : 0))) {}
-
-  HWY_INLINE hn::Vec<Floats> operator()(const std::uint8_t* bytes) const {
-    const auto x = load_integers<std::uint8_t>(bytes);
-    return hn::MulAdd(x, head_, hn::Mul(x, tail_));  // The products are exact, fused or not.
-  }
-
- private:
-  hn::Vec<Floats> head_;
-  hn::Vec<Floats> tail_;
-};
-
-HWY_NOINLINE void decode_pixels(const PixelScale& scale, const std::uint8_t* HWY_RESTRICT from,
-                                std::size_t first, std::size_t size, float factor,
-                                float* HWY_RESTRICT to) {
-  const Floats d;
-  const Quotient quotient(scale);
-  const auto times = hn::Set(d, factor);
-  const auto scalar = [&](std::size_t i) { to[i] = scale(from[i], first + i) * factor; };
-  if (scale.plain()) {
-    const auto vector = [&](std::size_t i) HWY_ATTR {
-      hwy::Prefetch(from + i + 1024);  // Examples come from main memory.
-      hn::StoreU(hn::Mul(quotient(from + i), times), d, to + i);
-    };
-    return sweep(size, vector, scalar);
-  }
-  std::array<float, 3 * lanes + 2> mean;
-  std::array<float, 3 * lanes + 2> deviation;
-  for (std::size_t i = 0; i < mean.size(); i += 3) {
-    std::copy_n(scale.mean.begin(), std::min<std::size_t>(3, mean.size() - i), &mean[i]);
-    std::copy_n(scale.deviation.begin(), std::min<std::size_t>(3, mean.size() - i), &deviation[i]);
-  }
-  std::size_t i = 0;
-  for (; i + 3 * lanes <= size; i += 3 * lanes) {
-    hwy::Prefetch(from + i + 1024);
-    for (std::size_t j = 0; j < 3 * lanes; j += lanes) {
-      const auto centred = hn::Sub(quotient(from + i + j), hn::LoadU(d, &mean[first % 3 + j]));
-      const auto value = hn::Div(centred, hn::LoadU(d, &deviation[first % 3 + j]));
-      hn::StoreU(hn::Mul(value, times), d, to + i + j);
-    }
-  }
-  for (; i < size; ++i) scalar(i);
-}
 
 // A code of up to five exponent bits is the top of an fp16 number, for which CPUs have conversions.
 // Its value is that number's, times the ratio of their least normal numbers.
@@ -189,61 +122,6 @@ HWY_NOINLINE void encode_floating(const ByteCode& code, const float* HWY_RESTRIC
   sweep(size, vector, scalar);
 }
 
-/// The SIMD part of round_pixels().
-class PixelRounder {
-  using Segment = RandomStream::Segment;
-  using Words = hn::RebindToUnsigned<Floats>;
-
- public:
-  static constexpr std::size_t chunk = 16;
-  static constexpr std::size_t most_chunks = 128;
-
-  PixelRounder(const PixelScale& scale, float factor, int most, Segment random)
-      : quotient_(scale, factor), most_(static_cast<float>(most)), random_(random) {}
-
-  /// Rounds the chunks that start at these places. The draws come first, in a loop of their own:
-  /// one long chain of dependent instructions would leave the units idle.
-  HWY_NOINLINE void operator()(const std::uint8_t* pixels, std::span<const std::uint32_t> places,
-                               std::uint32_t first, std::uint8_t* counts) const {
-    const Floats d;
-    const Words words;
-    alignas(64) std::array<std::uint32_t, chunk * most_chunks> draws;
-    const auto strides = hn::Mul(hn::Iota(words, 0), hn::Set(words, Segment::stride));
-    const auto twist = hn::Set(words, random_.twist);
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      const std::uint32_t start = (first + places[i]) * Segment::stride + random_.offset;
-      auto counter = hn::Add(strides, hn::Set(words, start));
-      for (std::size_t j = 0; j < chunk; j += lanes) {
-        auto x =
-            hn::Mul(hn::Xor(counter, hn::ShiftRight<16>(counter)), hn::Set(words, Segment::first));
-        x = hn::Add(x, twist);
-        x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(words, Segment::second));
-        hn::Store(hn::ShiftRight<1>(x), words, &draws[i * chunk + j]);
-        counter = hn::Add(counter, hn::Set(words, std::uint32_t{lanes} * Segment::stride));
-      }
-    }
-    const Quotient quotient = quotient_;
-    const auto most = hn::Set(d, most_);
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      const std::size_t place = places[i];
-      for (std::size_t j = 0; j < chunk; j += lanes) {
-        const auto steps = hn::Min(quotient(pixels + place + j), most);
-        const auto fraction = hn::Sub(steps, hn::Floor(steps));
-        const auto odds = hn::BitCast(words, truncated(hn::Mul(fraction, hn::Set(d, 0x1p31F))));
-        const auto rise = hn::ShiftRight<31>(hn::Add(odds, hn::Load(words, &draws[i * chunk + j])));
-        const auto count = hn::Add(truncated(steps), hn::BitCast(Ints(), rise));
-        hn::StoreU(hn::DemoteTo(Narrow<std::uint8_t>(), count), Narrow<std::uint8_t>(),
-                   counts + place + j);
-      }
-    }
-  }
-
- private:
-  Quotient quotient_;
-  float most_;
-  Segment random_;
-};
-
 HWY_INLINE std::uint8_t greatest_byte(const std::uint8_t* bytes, std::size_t size,
                                       std::uint8_t mask) {
   std::uint8_t most = 0;
@@ -264,7 +142,10 @@ void decode_bytes(const ByteCode& code, const std::uint8_t* HWY_RESTRICT bytes, 
   } else {
     const float step = code.least;
     const auto vector = [=](std::size_t i) HWY_ATTR {
-      const auto value = hn::Mul(load_integers<std::int8_t>(bytes + i), hn::Set(Floats(), step));
+      const auto counts =
+          hn::LoadU(Narrow<std::int8_t>(), reinterpret_cast<const std::int8_t*>(bytes + i));
+      const auto value =
+          hn::Mul(hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), counts)), hn::Set(Floats(), step));
       hn::StoreU(hn::Mul(value, hn::Set(Floats(), factor)), Floats(), to + i);
     };
     sweep(size, vector, [=](std::size_t i) {
@@ -283,32 +164,6 @@ void encode_floats(const ByteCode& code, const float* HWY_RESTRICT from, std::si
       to[i] = static_cast<std::uint8_t>(static_cast<std::int32_t>(from[i] * inverse));
     }
   }
-}
-
-void round_plain_pixels(const PixelScale& scale, const std::uint8_t* pixels, std::size_t size,
-                        float factor, int most, RandomStream::Segment random, std::uint32_t first,
-                        std::uint8_t* HWY_RESTRICT counts) {
-  const PixelRounder rounder(scale, factor, most, random);
-  constexpr std::size_t chunk = PixelRounder::chunk;
-  std::fill_n(counts, size, 0);
-  std::size_t place = 0;
-  while (place + chunk <= size) {
-    // A list has no branch to mispredict.
-    std::array<std::uint32_t, PixelRounder::most_chunks> inked;
-    std::size_t found = 0;
-    for (const std::size_t end = std::min(size - size % chunk, place + inked.size() * chunk);
-         place < end; place += chunk) {
-      std::array<std::uint64_t, 2> bits;
-      hwy::CopyBytes<chunk>(pixels + place, bits.data());
-      inked[found] = static_cast<std::uint32_t>(place);
-      found += (bits[0] | bits[1]) != 0 ? 1 : 0;
-    }
-    rounder(pixels, std::span(inked).first(found), first, counts);
-  }
-  std::array<std::uint8_t, chunk> last{};
-  std::copy(pixels + place, pixels + size, last.begin());
-  rounder(last.data(), std::array{0U}, first + static_cast<std::uint32_t>(place), last.data());
-  std::copy_n(last.begin(), size - place, counts + place);
 }
 
 Range range_of_integers(const std::int8_t* integers, std::size_t size) {
@@ -362,7 +217,6 @@ namespace halp::cpu {
 HWY_EXPORT(decode_bytes);
 HWY_EXPORT(encode_floats);
 HWY_EXPORT(largest_byte);
-HWY_EXPORT(round_plain_pixels);
 HWY_EXPORT(range_of_integers);
 HWY_EXPORT(interleave_rows);
 
@@ -390,12 +244,6 @@ float largest_of(const ByteCode& code, const std::uint8_t* bytes, std::size_t fi
 }
 void encode(const ByteCode& code, const float* from, std::size_t size, std::uint8_t* to) {
   HWY_DYNAMIC_DISPATCH(encode_floats)(code, from, size, to);
-}
-void round_pixels(const PixelScale& scale, const std::uint8_t* pixels, std::size_t size,
-                  float factor, int most, RandomStream::Segment random, std::uint32_t first,
-                  std::uint8_t* counts) {
-  HWY_DYNAMIC_DISPATCH(round_plain_pixels)
-  (scale, pixels, size, factor, most, random, first, counts);
 }
 Range range_of(const std::int8_t* integers, std::size_t size) {
   return HWY_DYNAMIC_DISPATCH(range_of_integers)(integers, size);

@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "halp/emu/format.hpp"
-#include "halp/emu/random.hpp"
 #include "halp/numerics/pixels.hpp"
 
 namespace halp::cpu {
@@ -37,14 +36,6 @@ float largest_of(const ByteCode& code, const std::uint8_t* bytes, std::size_t fi
                  std::size_t size);
 /// The bytes of values that have one. The code is not that of pixels.
 void encode(const ByteCode& code, const float* from, std::size_t size, std::uint8_t* to);
-
-/// Rounds plain pixels stochastically to fixed point, and leaves the counts of steps, which are at
-/// most `most`. Pixel i, times `factor`, is a number of steps, and draws `random.bits(first + i)`.
-/// This is decode(), round() and encode() in one pass that skips the blank parts of images.
-/// The power of two `factor` must be within 2^±30, and first + size at most 2^32.
-void round_pixels(const PixelScale& scale, const std::uint8_t* pixels, std::size_t size,
-                  float factor, int most, RandomStream::Segment random, std::uint32_t first,
-                  std::uint8_t* counts);
 
 /// The least and the greatest of some integers, and of zero.
 struct Range {

@@ -126,7 +126,9 @@ class Worker {
         T* packed =
             packed_b_ + (rows.size() <= group_rows ? 0 : (j - columns.begin) * depth.size());
         if (is_new) {
-          if (panel.size() % lanes<T> != 0) std::fill_n(packed, width_ * depth.size(), T{0});
+          if (panel.size() % lanes<T> != 0 && !is_ten<T>(panel.size())) {
+            std::fill_n(packed, width_ * depth.size(), T{0});
+          }
           pack(b, depth, panel, packed, width_);
         }
         tiles(group, panel, depth, {packed, width_, starts, is_new});

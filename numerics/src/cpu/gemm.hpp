@@ -10,8 +10,6 @@
 
 namespace halp::cpu {
 
-constexpr std::size_t ceil_div(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
-
 /// A half-open range of indices.
 struct Span {
   std::size_t begin;

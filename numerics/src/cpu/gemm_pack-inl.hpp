@@ -67,6 +67,47 @@ HWY_INLINE void copy_short(const T* from, std::size_t size, T* to) {
   copy_rows(from, &start, 1, size, to, 0);
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Copies columns from `j` on, a vector of `D` at a time, and returns the first that is left.
+/// Square blocks of 16 bytes a side are transposed in registers, and a wide vector holds two of
+/// them.
+template <class D, class T>
+HWY_INLINE std::size_t transpose_columns(const T* in, const std::size_t* starts, std::size_t j,
+                                         std::size_t height, std::size_t width, T* HWY_RESTRICT out,
+                                         std::size_t stride) {
+  constexpr std::size_t side = 16 / sizeof(T);
+  const D d;
+  const hn::Full128<T> block;
+  for (; height >= side && j + hn::Lanes(d) <= width; j += hn::Lanes(d)) {
+    std::array<const T*, hn::MaxLanes(d)> from;
+    for (std::size_t c = 0; c < from.size(); ++c) from[c] = in + starts[j + c];
+    for (std::size_t next = 0; next < height; next += side) {
+      const std::size_t i = std::min(next, height - side);
+      const auto column = [&](std::size_t c) HWY_ATTR {
+        if constexpr (hn::MaxLanes(D()) == side) {
+          return hn::LoadU(block, from[c] + i);
+        } else {
+          return hn::Combine(d, hn::LoadU(block, from[c + side] + i),
+                             hn::LoadU(block, from[c] + i));
+        }
+      };
+      const auto store = [&](std::size_t r, auto a, auto b) HWY_ATTR {
+        hn::StoreU(hn::InterleaveLower(d, a, b), d, out + (i + r) * stride + j);
+        hn::StoreU(hn::InterleaveUpper(d, a, b), d, out + (i + r + 1) * stride + j);
+      };
+      if constexpr (side == 2) {
+        store(0, column(0), column(1));
+      } else {
+        const auto c0 = column(0), c1 = column(1), c2 = column(2), c3 = column(3);
+        store(0, hn::InterleaveLower(d, c0, c2), hn::InterleaveLower(d, c1, c3));
+        store(2, hn::InterleaveUpper(d, c0, c2), hn::InterleaveUpper(d, c1, c3));
+      }
+    }
+  }
+  return j;
+}
+#endif
+
 /// Copies columns that each lie in one piece.
 template <class T, class Source>
 HWY_INLINE void copy_columns(const Source* in, const std::size_t* starts, std::size_t height,
@@ -74,27 +115,9 @@ HWY_INLINE void copy_columns(const Source* in, const std::size_t* starts, std::s
   std::size_t j = 0;
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (std::is_same_v<T, Source>) {
-    // Square blocks of 16 bytes a side are transposed in registers.
-    constexpr std::size_t side = 16 / sizeof(T);
-    const hn::Full128<T> d;
-    for (; height >= side && j + side <= width; j += side) {
-      for (std::size_t next = 0; next < height; next += side) {
-        const std::size_t i = std::min(next, height - side);
-        const auto column = [&](std::size_t c)
-                                HWY_ATTR { return hn::LoadU(d, in + starts[j + c] + i); };
-        const auto store = [&](std::size_t r, auto a, auto b) HWY_ATTR {
-          hn::StoreU(hn::InterleaveLower(d, a, b), d, out + (i + r) * stride + j);
-          hn::StoreU(hn::InterleaveUpper(d, a, b), d, out + (i + r + 1) * stride + j);
-        };
-        if constexpr (side == 2) {
-          store(0, column(0), column(1));
-        } else {
-          const auto c0 = column(0), c1 = column(1), c2 = column(2), c3 = column(3);
-          store(0, hn::InterleaveLower(d, c0, c2), hn::InterleaveLower(d, c1, c3));
-          store(2, hn::InterleaveUpper(d, c0, c2), hn::InterleaveUpper(d, c1, c3));
-        }
-      }
-    }
+    using Wide = hn::CappedTag<T, 32 / sizeof(T)>;
+    j = transpose_columns<Wide>(in, starts, j, height, width, out, stride);
+    j = transpose_columns<hn::Full128<T>>(in, starts, j, height, width, out, stride);
   }
 #endif
   for (; j < width; ++j) {

@@ -28,6 +28,16 @@ void plan_inputs(MapJob<T>& job) {
   }
 }
 
+/// Gives each thread a band, even of a small call. Only the order of a sum depends on the tiling.
+void cut_finer(Tiling& tiling, const Program& program, std::size_t threads) {
+  const auto sums = [](const auto& result) { return result.reduction != Reduction::none; };
+  if (tiling.bands >= threads || std::ranges::any_of(program.results(), sums)) return;
+  const std::size_t unit = tiling.columns == 1 ? 16 : tiling.columns;
+  tiling.band = ceil_div(tiling.size, threads * unit) * unit;
+  tiling.tile = std::min(tiling.tile, tiling.band);
+  tiling.bands = ceil_div(tiling.size, tiling.band);
+}
+
 bool is_read(const MapCall& call, const Tensor& output) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Tensor* input = call.inputs[i].tensor;
@@ -107,6 +117,10 @@ std::optional<std::size_t> Mapper::run(const MapCall& call) {
 template <class T>
 std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
   MapJob<T> job(call);
+  // An instruction takes about a cycle for eight elements, and a store about four times that.
+  const std::size_t cost = call.program.instructions().size() + 4 * call.outputs.size();
+  const std::size_t threads = pool_.worthwhile(job.tiling.size * cost / 8);
+  cut_finer(job.tiling, call.program, threads);
   plan_inputs(job);
   plan_steps(job);
   const Tiling& tiling = job.tiling;
@@ -137,9 +151,6 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
       step.output = job.outputs[j].values;
   }
 
-  // An instruction takes about a cycle for eight elements, and a store about four times that.
-  const std::size_t threads =
-      pool_.worthwhile(tiling.size * (call.program.instructions().size() + 4 * results.size()) / 8);
   pool_.split(tiling.bands, threads, job.scratch_bytes(),
               [&](std::size_t begin, std::size_t end, void* scratch) {
                 for (std::size_t band = begin; band < end; ++band) {
@@ -170,10 +181,13 @@ std::optional<std::size_t> Mapper::run_in(const MapCall& call) {
     if (!is_stored(j)) {
       settle<double>(call, j, {bands, nullptr, 1, 0, out.size()}, scale);
     } else if (waits(j)) {
-      pool_.split(tiling.bands, threads, 0, [&](std::size_t begin, std::size_t end, void*) {
-        // Backwards, as the bands that were written last are the likeliest to be in the cache.
-        for (std::size_t band = end; band-- > begin;) settle(call, j, unsettled(j, band), scale);
-      });
+      pool_.split(tiling.bands, tiling.size < 4096 ? 1 : threads, 0,
+                  [&](std::size_t begin, std::size_t end, void*) {
+                    // Backwards, as the bands that were written last are the likeliest to be in the
+                    // cache.
+                    for (std::size_t band = end; band-- > begin;)
+                      settle(call, j, unsettled(j, band), scale);
+                  });
     }
     if (!overflow && !is_finite(out, largest)) overflow = j;
   }

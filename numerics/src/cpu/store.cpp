@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "cpu/map_kernels.hpp"
-#include "halp/emu/array.hpp"
+#include "cpu/pixel_kernels.hpp"
+#include "halp/emu/scaled_array.hpp"
 
 namespace halp::cpu {
 namespace {
@@ -24,6 +25,12 @@ void round_into(T* to, const Unsettled<T>& source, const Precision& precision, i
   const T* from = to;
   if (bytes == nullptr) {
     from = values + first;
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounds && !precision.format.is_integer() && (scale != 0 || factor != 1)) {
+        return round_scaled({from, size}, {factor, inverse}, {to, size}, precision.format,
+                            precision.rounding, {random, first});
+      }
+    }
     if (scale != 0 || factor != 1 || (!rounds && from != to)) {
       multiply(std::exchange(from, to), to, size, factor, inverse);
     }

@@ -10,6 +10,8 @@
 
 namespace halp::cpu {
 
+constexpr std::size_t ceil_div(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
+
 /// A number of threads, the caller among them, and scratch memory for each.
 ///
 /// A step is many operations of a few microseconds each. An OpenMP loop ends in a barrier that
