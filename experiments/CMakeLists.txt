@@ -40,10 +40,18 @@ target_link_libraries(halp_sweep
   PUBLIC halp::experiments halp::support
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto tomlplusplus::tomlplusplus)
 
+add_library(halp_blame STATIC)
+halp_add_jobs(halp_blame blame)
+target_link_libraries(halp_blame
+  PUBLIC halp::experiments halp::support
+  PRIVATE nlohmann_json::nlohmann_json)
+
 # All of the program but main(), which the tests link to a stand-in for CUDA too.
 add_library(halp_cli STATIC)
 halp_add_jobs(halp_cli cli)
-target_link_libraries(halp_cli PUBLIC halp_sweep PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(halp_cli
+  PUBLIC halp_blame halp_sweep
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(halp cli/src/main.cpp)
 target_link_libraries(halp PRIVATE halp_cli)

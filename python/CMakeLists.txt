@@ -15,11 +15,12 @@ find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(halp_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
   src/array.cpp
+  src/blame.cpp
   src/device.cpp
   src/minimize.cpp
   src/module.cpp
   src/training.cpp)
-target_link_libraries(halp_core PRIVATE halp_sweep)
+target_link_libraries(halp_core PRIVATE halp_blame halp_sweep)
 # The bindings are not hot, and nanobind's warnings are not ours to mend.
 target_compile_options(halp_core PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(nanobind-static PRIVATE -w $<$<CONFIG:Release>:-O1>)

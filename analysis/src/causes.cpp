@@ -1,5 +1,6 @@
 // Each rule measures a share: how much of what a store should have done, by norm, it failed to do.
-// docs/diagnosis.md lists them.
+// docs/diagnosis.md lists them. No rule blames a cause because the others found nothing: what a
+// trace does not show is left to the experiments of `halp blame`.
 #include "causes.hpp"
 
 #include <fmt/format.h>
@@ -17,10 +18,8 @@ namespace {
 using Verdict = std::optional<Finding>;
 using Remedy = std::vector<Advice>;
 
-/// Half of the squares. Less is blamed only for a floor that nothing else would explain.
+/// Half of the squares. Less counts only at a floor that sampling cannot have set.
 constexpr double large_share = 0.7;
-
-double share(double squares, double of) { return of > 0 ? std::sqrt(squares / of) : 0; }
 
 double relative_error(const StoreTotals& store) {
   return share(store.error_squares, store.squares);
@@ -41,28 +40,13 @@ const StoreTotals* worst(const Case& run, double least, const Score& score) {
   return found != stores.end() && score(*found) >= least ? &*found : nullptr;
 }
 
-std::string role_of(const StoreTotals& store) {
-  if (store.name.ends_with(" momentum")) return "momentum";
-  if (store.is_gradient()) return "gradient";
-  const bool of_weights = store.moves_weights() || store.name.ends_with(" weight");
-  return of_weights ? "weight" : "activation";
-}
-
-/// "fc1" for "fc1.weight delta", and "fc1.relu" for "fc1.relu activation".
-std::string layer_of(const StoreTotals& store) {
-  std::string owner = store.name.substr(0, store.name.find(' '));
-  const bool of_parameter =
-      owner.find(".weight") != std::string::npos || owner.find(".bias") != std::string::npos;
-  return of_parameter ? owner.substr(0, owner.rfind('.')) : owner;
-}
-
 /// Whether a name in a layer override stands for the layer of this store.
 bool covers(const Case& run, const std::string& name, const StoreTotals& store) {
-  const std::string layer = layer_of(store);
+  const std::string layer = store.layer();
   if (name != "first" && name != "last") return name_covers(name, layer);
   std::vector<std::string> trained;  // In the model's order.
   for (const StoreTotals& each : run.evidence.stores) {
-    if (each.moves_weights()) trained.push_back(layer_of(each));
+    if (each.moves_weights()) trained.push_back(each.layer());
   }
   if (layer == (name == "first" ? "input" : "loss")) return true;
   return !trained.empty() && name_covers(name == "first" ? trained.front() : trained.back(), layer);
@@ -79,12 +63,12 @@ struct Setting {
 
 /// `what` is "format" or "rounding".
 Setting setting_of(const Case& run, const StoreTotals& store, const std::string& what) {
-  const std::string role = role_of(store);
+  const std::string role(role_names.name(store.role()));
   Setting setting{run.settings.text(role + '_' + what), role + '_' + what};
   if (setting.value.empty()) setting = {run.settings.text(what), what};
   for (const auto& [names, only, format, rounding] : run.settings.layer_overrides()) {
     const auto applies = [&](const std::string& name) { return covers(run, name, store); };
-    if ((only && role_names.name(*only) != role) || std::ranges::none_of(names, applies)) continue;
+    if ((only && only != store.role()) || std::ranges::none_of(names, applies)) continue;
     const std::string target = fmt::format("{}:{}=", fmt::join(names, ","), role);
     if (what == "format" && format) setting = {format->spec(), "layer", target};
     if (what == "rounding" && rounding) setting = {rounding_name(*rounding), "layer", target};
@@ -292,7 +276,10 @@ Verdict lost_updates(const Case& run) {
 Verdict noisy_updates(const Case& run) {
   const RunSettings& settings = run.settings;
   const StoreTotals& updates = run.evidence.updates;
-  const double ratio = share(updates.error_squares, updates.update_squares);
+  // What was lost for good, clamped or flushed is a bias, which the rules above report.
+  double noise = updates.error_squares - updates.saturated_squares - updates.underflow_squares;
+  for (const StoreTotals& store : run.evidence.stores) noise -= lost_for_good(run, store);
+  const double ratio = share(std::max(noise, 0.0), updates.update_squares);
   if (!run.stalled || ratio < (needs_a_cause(run) ? 0.5 : 1)) return {};
   const bool narrow_delta = settings.bit_centered() && !settings.fixed_point();
   // A delta's errors shrink with it, so they matter only if a period's add up to rival it.
@@ -305,30 +292,19 @@ Verdict noisy_updates(const Case& run) {
                  narrow_delta ? wider : finer_weights(run)};
 }
 
-/// Without a centre, a pass errs in proportion to the batch's gradient, however small the full one.
-Verdict noisy_passes(const Case& run) {
-  const RunSettings& settings = run.settings;
-  if (!needs_a_cause(run) || settings.bit_centered() || !run.gradient_norm) return {};
-  const StoreTotals* store = worst(run, *run.gradient_norm / (10 * run.first_norm), relative_error);
-  if (store == nullptr) return {};
-  const Setting format = setting_of(run, *store, "format");
-  const Remedy wider{format.value == settings.text("format") ? Advice{"format", "fp32"}
-                                                             : format.changed_to("fp32")};
-  return Finding{Cause::rounding_noise, "rounding noise rules",
-                 fmt::format("{} ({}) is stored with a relative error of {:.2g}, and the floor is "
-                             "{:.2g} of the first gradient.",
-                             store->name, store->format, relative_error(*store),
-                             *run.gradient_norm / run.first_norm),
-                 takes_halp(settings) ? use_halp() : wider};
+/// In a narrower format, a loss can rise at a rate that is sound.
+bool is_wide(const RunSettings& settings) {
+  const std::string sums = settings.text("accumulate");
+  return settings.formats_among({"fp32", "fp64"}) && (sums == "fp32" || sums == "fp64");
 }
 
 Verdict long_steps(const Case& run) {
-  if (!run.rise || run.rise->to < 1.1 * run.rise->from) return {};
-  return Finding{
-      Cause::learning_rate,
-      "the steps are too long",
-      fmt::format("The loss has risen from {:.3g} to {:.3g}.", run.rise->from, run.rise->to),
-      {set_number("alpha", run.settings.number("alpha") / 10)}};
+  if (!run.rise || run.rise->to < 1.1 * run.rise->from || !is_wide(run.settings)) return {};
+  return Finding{Cause::learning_rate,
+                 "the steps are too long",
+                 fmt::format("The loss has risen from {:.3g} to {:.3g}, in fp32 or wider.",
+                             run.rise->from, run.rise->to),
+                 {set_number("alpha", run.settings.number("alpha") / 10)}};
 }
 
 /// The greatest feature limits the rate, and at that rate the other weights hardly move.
@@ -357,11 +333,6 @@ Verdict short_steps(const Case& run) {
       {cosine ? Advice{"lr_schedule", "constant"} : Advice{"lr_gamma", "1"}}};
 }
 
-bool sums_narrowly(const RunSettings& settings) {
-  const std::string sums = settings.text("accumulate", "fp32");
-  return !sums.starts_with("fp32") && !sums.starts_with("fp64");
-}
-
 /// Such as "h100" and "b200,inputs=fp16", whose sums have fp32's range.
 bool has_tensor_cores(const RunSettings& settings) {
   const std::string sums = settings.text("accumulate");
@@ -370,17 +341,6 @@ bool has_tensor_cores(const RunSettings& settings) {
 
 Advice wider_sums(const RunSettings& settings) {
   return {"accumulate", settings.text("format") == "fp64" ? "fp64" : "fp32"};
-}
-
-/// A product's sums are in no store, so they are what remains.
-Verdict narrow_sums(const Case& run) {
-  if (!run.stalled || run.evidence.stores.empty() || !sums_narrowly(run.settings)) return {};
-  return Finding{Cause::accumulator,
-                 "the accumulator is too narrow",
-                 fmt::format("No stored tensor explains the floor, and products are summed in {}. "
-                             "The error budget measures that error too.",
-                             run.settings.text("accumulate")),
-                 {wider_sums(run.settings)}};
 }
 
 Advice less_noise(const Case& run) {
@@ -397,7 +357,8 @@ Advice less_noise(const Case& run) {
 Verdict sampling_noise(const Case& run) {
   const RunSettings& settings = run.settings;
   const Evidence& evidence = run.evidence;
-  if (!run.stalled || settings.reduces_variance() || !evidence.step_norm) return {};
+  // Sampling sets a floor. It does not explain a loss that has risen.
+  if (!run.stalled || run.rise || settings.reduces_variance() || !evidence.step_norm) return {};
   std::optional<double> signal = run.gradient_norm;
   // Without the full gradient, the weights' net movement gives the mean of an epoch's estimates.
   // That needs steps in proportion to the estimates, by one factor throughout the epoch.
@@ -421,20 +382,14 @@ Verdict sampling_noise(const Case& run) {
 
 std::vector<Finding> find_causes(const Case& run) {
   std::vector<Finding> findings;
-  for (const auto rule :
-       {unlike_features, saturation, cancellation, underflow, center_precision, lost_updates}) {
+  for (const auto rule : {unlike_features, saturation, cancellation, underflow, center_precision,
+                          lost_updates, noisy_updates, long_steps, short_steps, sampling_noise}) {
     if (Verdict verdict = rule(run)) findings.push_back(std::move(*verdict));
-  }
-  // Noise is always there, so it is blamed only where nothing else is.
-  for (const auto rule :
-       {noisy_updates, noisy_passes, long_steps, short_steps, sampling_noise, narrow_sums}) {
-    Verdict verdict = findings.empty() ? rule(run) : Verdict();
-    if (verdict) findings.push_back(std::move(*verdict));
   }
   for (Finding& finding : findings) {  // A tensor core takes only its own formats.
     const std::string& last = finding.advice.back().value;
     const bool widens = last.ends_with("bf16") || last.ends_with("fp32");
-    if (widens && finding.cause != Cause::accumulator && has_tensor_cores(run.settings)) {
+    if (widens && has_tensor_cores(run.settings)) {
       finding.advice.push_back(wider_sums(run.settings));
     }
   }
@@ -447,26 +402,23 @@ Finding explain_overflow(const Trace& trace, const RunSettings& settings) {
     return {
         Cause::overflow, "the input does not fit its format", evidence, {{"scaling", "tensor"}}};
   }
-  const Advice shorter_steps = set_number("alpha", settings.number("alpha", 0.01) / 10);
   if (trace.divergence_cause == divergence_names.name(Divergence::clamping)) {
-    return {
-        Cause::overflow, "the loss blew up while a tensor was clamped", evidence, {shorter_steps}};
+    return {Cause::overflow, "the loss blew up while a tensor was clamped", evidence, {}};
   }
   const auto losses = trace.steps["loss"];
   const bool grew = !losses.empty() && losses.back() > 10 * losses.front();
-  if (grew)
+  const bool has_range = settings.scaled() || settings.formats_among({"fp32", "fp64", "bf16"});
+  Remedy remedy;
+  if (grew) {
     evidence +=
         fmt::format(" Its loss had grown from {:.3g} to {:.3g}.", losses.front(), losses.back());
-  const bool has_range = settings.scaled() || settings.formats_among({"fp32", "fp64", "bf16"});
-  Advice advice{"scaling", "tensor"};
-  if (const double scale = settings.number("loss_scale"); !grew && scale > 1) {
-    advice = set_number("loss_scale", std::max(scale / 256, 1.0));
-  } else if (!grew && has_range && sums_narrowly(settings) && !has_tensor_cores(settings)) {
-    advice = wider_sums(settings);
-  } else if (grew || has_range || settings.text("loss_scale") == "dynamic") {
-    advice = shorter_steps;
+    if (is_wide(settings)) remedy = {set_number("alpha", settings.number("alpha", 0.01) / 10)};
+  } else if (const double scale = settings.number("loss_scale"); scale > 1) {
+    remedy = {set_number("loss_scale", std::max(scale / 256, 1.0))};
+  } else if (!has_range && settings.text("loss_scale") != "dynamic") {
+    remedy = {{"scaling", "tensor"}};
   }
-  return {Cause::overflow, "a tensor overflowed", evidence, {advice}};
+  return {Cause::overflow, "a tensor overflowed", evidence, remedy};
 }
 
 }  // namespace halp

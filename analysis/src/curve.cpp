@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numbers>
 #include <numeric>
 
 namespace halp {
@@ -101,6 +102,24 @@ double Curve::fall() const {
 
 double Curve::total_fall() const {
   return std::ranges::max(logs_) - median(std::span(logs_).subspan(tail()));
+}
+
+// An ill-conditioned run plunges along its steep directions, and then creeps along the others. What
+// it gains in the tail is tiny beside the plunge, but it gains as much again in each such stretch.
+bool Curve::creeps() const {
+  const auto x = std::span(steps_).subspan(tail());
+  const auto y = std::span(logs_).subspan(tail());
+  const auto [slope, scatter] = fit(x, y);
+  const double fall = -slope * (x.back() - x.front());
+  if (!(fall > 1e-4) || y.back() >= logs_.front()) return false;
+  if (std::ranges::adjacent_find(y, std::less_equal()) == y.end()) {
+    return y.end()[-2] - y.back() > (y[0] - y[1]) / 2;
+  }
+  // With noise, the tail must lie three standard errors below the stretch before it.
+  if (tail() < y.size()) return false;
+  const double drop = median(std::span(logs_).first(tail()).last(y.size())) - median(y);
+  return drop > 3 * scatter * std::sqrt(std::numbers::pi / static_cast<double>(y.size())) &&
+         fall > std::max(drop / 2, 2 * scatter);
 }
 
 std::optional<double> Curve::slope(std::size_t first, std::size_t last) const {

@@ -38,6 +38,8 @@ class Curve {
   double fall() const;
   /// The same from the greatest value to the tail.
   double total_fall() const;
+  /// Whether the tail falls, however slowly, at a pace that is not dying out.
+  bool creeps() const;
   /// The fitted change of the logarithm in one step, from one point to another inclusive.
   std::optional<double> slope(std::size_t first, std::size_t last) const;
 

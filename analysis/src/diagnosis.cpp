@@ -10,19 +10,10 @@
 #include "convergence.hpp"
 #include "curve.hpp"
 #include "halp/solvers/schedule.hpp"
+#include "run_title.hpp"
 
 namespace halp {
 namespace {
-
-std::string describe(const RunSettings& settings) {
-  const auto text = [&](const char* key) { return settings.text(key, "?"); };
-  std::string line =
-      fmt::format("{} on {}: {} in {}, rounding {}, scaling {}", text("model"), text("dataset"),
-                  text("solver"), text("format"), text("rounding"), text("scaling"));
-  if (settings.adamw()) line += ", AdamW";
-  if (!settings.text("update_rule").empty()) line += ", update rule " + text("update_rule");
-  return settings.bit_centered() ? line + ", centre " + text("center_format") : line;
-}
 
 double mean(std::span<const double> values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
@@ -98,7 +89,8 @@ struct Progress {
     const double share = has_gradient() ? 1e-2 : 1e-4;
     const bool loss_falls =
         loss.size() >= Curve::enough && loss.fall() > std::min(0.02, share * loss.total_fall());
-    return gradient_falls || loss_falls;
+    const auto creeps = [](const Curve& c) { return c.size() >= Curve::enough && c.creeps(); };
+    return gradient_falls || loss_falls || creeps(loss) || creeps(gradient);
   }
 
   /// By how much the loss has ended above where it began, if it has.
@@ -213,20 +205,25 @@ void note_error_budget(Diagnosis& diagnosis, const Table& budget) {
       step, norm("gradient_norm"), norm("sampling_error"), norm("rounding_error")));
 }
 
+void note_feature_sizes(Diagnosis& diagnosis, const std::vector<double>& sizes) {
+  if (sizes.size() != 2 || diagnosis.state == RunState::converged) return;
+  diagnosis.notes.push_back(fmt::format(
+      "The features are not standardised: their sizes go from about {:g} to {:g}. The greatest "
+      "limits the rate, at which the least may hardly be learnt. See --standardize.",
+      sizes[0], sizes[1]));
+}
+
 void add_notes(Diagnosis& diagnosis, const Trace& trace, const Progress& progress,
                const Grounds& grounds) {
   const auto note_if = [&](bool condition, const char* note) {
     if (condition) diagnosis.notes.emplace_back(note);
   };
-  const bool unexplained = diagnosis.state == RunState::stalled && diagnosis.findings.empty();
   const bool has_statistics = trace.stores.rows() > 0 || trace.tensors.rows() > 0;
   note_if(diagnosis.outcome == "unfinished",
           "The run was killed or failed. This is what it had completed.");
   note_if(!has_statistics && diagnosis.epochs > 0,
           "This trace has no statistics of tensors, so underflow, saturation and lost updates "
           "cannot be seen in it. Run it again to get them.");
-  note_if(unexplained && has_statistics,
-          "Nothing in the statistics explains that. Try another learning rate, with -a.");
   note_if(diagnosis.state == RunState::converged && !grounds.proved,
           "Only for linreg or logreg with --reg does a trace prove that the optimum is near. For "
           "those models halp audit finds it.");
@@ -295,7 +292,7 @@ void take_certificate(Diagnosis& diagnosis, const Trace& trace, const Progress& 
 Diagnosis diagnose(const Trace& trace) {
   const RunSettings settings(trace.config);
   const Progress progress(trace, settings);
-  Diagnosis diagnosis{describe(settings), trace.live ? "running" : trace.outcome,
+  Diagnosis diagnosis{run_title(settings), trace.live ? "running" : trace.outcome,
                       trace.steps.rows(), trace.epochs.rows(), trace.recenterings.rows()};
   diagnosis.measure = progress.has_gradient() ? "gradient norm" : "training loss";
   if (settings.text("alpha") == "auto" || settings.text("T") == "auto") {
@@ -311,6 +308,11 @@ Diagnosis diagnose(const Trace& trace) {
   diagnosis.headline = headline(diagnosis, grounds);
   add_notes(diagnosis, trace, progress, grounds);
   if (!trace.certificate.empty()) diagnosis.notes.push_back(sentence(trace.certificate));
+  note_feature_sizes(diagnosis, settings.feature_sizes());
+  if (diagnosis.state != RunState::converged && settings.text("dataset") != "own") {
+    diagnosis.notes.emplace_back(
+        "A trace does not show every cause. halp blame tests them by experiment.");
+  }
   return diagnosis;
 }
 

@@ -67,6 +67,23 @@ bool StoreTotals::is_gradient() const {
          name.ends_with(" momentum");
 }
 
+Role StoreTotals::role() const {
+  if (name.ends_with(" momentum")) return Role::momentum;
+  if (is_gradient()) return Role::gradient;
+  const bool of_weights = moves_weights() || name.ends_with(" weight") ||
+                          name.ends_with(" snapshot") || name.ends_with(" copy");
+  return of_weights ? Role::weight : Role::activation;
+}
+
+std::string StoreTotals::layer() const {
+  const std::string owner = name.substr(0, name.find(' '));
+  const bool of_parameter =
+      owner.find(".weight") != std::string::npos || owner.find(".bias") != std::string::npos;
+  return of_parameter ? owner.substr(0, owner.rfind('.')) : owner;
+}
+
+double share(double squares, double of) { return of > 0 ? std::sqrt(squares / of) : 0; }
+
 std::optional<double> root_mean_square(const Table& table, std::string_view column,
                                        double from_step) {
   const auto steps = table["step"];

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "halp/analysis/trace_reader.hpp"
+#include "halp/numerics/precision.hpp"
 
 namespace halp {
 
@@ -31,7 +32,13 @@ struct StoreTotals {
   bool moves_weights() const;
   /// Whether it holds a gradient, or a momentum.
   bool is_gradient() const;
+  Role role() const;
+  /// "fc1" for "fc1.weight delta", and "fc1.relu" for "fc1.relu activation".
+  std::string layer() const;
 };
+
+/// One norm as a share of another, from their squares.
+double share(double squares, double of);
 
 /// Root mean squares over the recenterings or the steps, for the whole model.
 struct Evidence {

@@ -16,6 +16,9 @@ RunSettings::RunSettings(const std::string& config) {
     if (value.is_boolean()) numbers_[key] = value == true ? 1 : 0;
   }
   own_data_ = settings.contains("data_notes");
+  for (const nlohmann::json& size : settings.value("feature_sizes", nlohmann::json())) {
+    if (size.is_number()) feature_sizes_.push_back(size);
+  }
   schedule_.learning_rate = number("alpha", 1);
   const auto count = [this](const char* key, double least) {
     return static_cast<std::size_t>(std::clamp(number(key), least, 0x1p32));

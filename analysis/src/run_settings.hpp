@@ -42,6 +42,8 @@ class RunSettings {
   /// Whether the solver finds its own full gradient in fp64.
   bool full_gradient_in_fp64() const;
 
+  /// The least and the greatest size of a feature, if the run found those unusual; else none.
+  const std::vector<double>& feature_sizes() const { return feature_sizes_; }
   /// A later one wins.
   const std::vector<LayerOverride>& layer_overrides() const { return overrides_; }
   /// The run's options, as far as Schedule::learning_rate needs them.
@@ -51,6 +53,7 @@ class RunSettings {
   std::map<std::string, std::string> texts_;
   std::map<std::string, double> numbers_;
   bool own_data_ = false;
+  std::vector<double> feature_sizes_;
   std::vector<LayerOverride> overrides_;
   SolverOptions schedule_;
 };

@@ -18,16 +18,19 @@ from ._arithmetic import FormatInfo, format_info, matmul, round
 from ._array import Array, Flags, array
 from ._codes import decode, encode, nextafter, ulp
 from ._core import InputError, __version__
+from ._diagnosis import Blame, Culprit, Diagnosis, Finding
 from ._minimize import MinimizeResult, minimize
 from ._module import export_onnx
 from ._seeds import seed
 from ._sweep import Sweep, load_sweep
 from ._sweeping import sweep
-from ._trace import Diagnosis, Finding, Run, Snapshot, Trace, load_trace
+from ._trace import Run, Snapshot, Trace, load_trace
 from ._training import train
 
 __all__ = [
     "Array",
+    "Blame",
+    "Culprit",
     "Diagnosis",
     "Finding",
     "Flags",

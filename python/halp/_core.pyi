@@ -138,6 +138,10 @@ class Summation:
 class Predictor:
     def predict(self, weights: _Arrays, examples: _Array, /) -> tuple[_Array, list[int]]: ...
 
+class Recorded: ...
+
+default_blame_budget: float
+
 _Examples: TypeAlias = tuple[_Array, _Array, tuple[_Array, _Array, int] | None]
 _Layout: TypeAlias = tuple[str, list[int], list[int], list[int], list[str]]
 
@@ -149,7 +153,20 @@ def train(
     test: _Examples | None,
     warn: Callable[[str], object],
     on_epoch: Callable[[dict[str, float]], object] | None,
-) -> tuple[int, _Arrays, _Arrays, list[_Layout], Predictor, _TraceParts | None]: ...
+) -> tuple[int, _Arrays, _Arrays, list[_Layout], Predictor, Recorded | None, _TraceParts | None]: ...
+def blame_run(
+    options: dict[bytes, bytes | bool | None],
+    exported: bytes | None,
+    training: _Examples | None,
+    test: _Examples | None,
+    recorded: Recorded | None,
+    path: bytes,
+    budget: float,
+    on_trial: Callable[[str], object] | None,
+) -> tuple[str, str]: ...
+def blame_file(
+    path: bytes, data_dir: bytes, budget: float, on_trial: Callable[[str], object] | None
+) -> tuple[str, str]: ...
 def minimize(
     operations: Sequence[tuple[str, Sequence[int], Sequence[float]]],
     arrays: Sequence[tuple[Sequence[int], _Array, bool, bool, _Array, _Array]],

@@ -6,49 +6,21 @@ import importlib.util
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _core
+from . import _blaming, _core
 from ._arrays import Array, default_float_environment
 from ._core import InputError
+from ._diagnosis import Blame, Diagnosis, make_diagnosis
 from ._model import TrainedModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One cause of a stall or a divergence."""
-
-    cause: str  #: Its identifier.
-    title: str  #: The cause in words.
-    evidence: str  #: What in the trace shows it.
-    flags: str  #: What to try, as flags of `halp train`.
-    #: The same as keywords of `halp.train`. A `layer` goes after the run's own.
-    options: dict[str, str | bool] = field(hash=False)
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """What `halp inspect` makes of a trace. Printing it gives that command's text."""
-
-    state: str  #: "undecided", "converging", "converged", "stalled" or "diverged".
-    headline: str  #: That, with its figures, as a sentence.
-    measure: str  #: "gradient norm", or failing that "training loss".
-    rate: float | None  #: The measure's factor for each epoch, until any floor.
-    floor: float | None  #: The level at which it stays.
-    floor_epoch: float | None  #: The epochs after which it got there.
-    findings: tuple[Finding, ...]  #: The likeliest cause first. None for a healthy run.
-    notes: tuple[str, ...]  #: What else the trace shows, or cannot.
-    text: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.text
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +81,31 @@ class Trace:
             raise InputError(f"there is no snapshot {row}: the trace has {count}")
         return Snapshot(*_core.read_snapshot(os.fsencode(self.path), row % count))
 
+    def blame(
+        self,
+        budget: float = _core.default_blame_budget,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        on_trial: Callable[[str], object] | None = None,
+    ) -> Blame:
+        """Repeats the run with one thing changed at a time, and ranks the causes, as `halp blame`.
+
+        A `Run` is repeated on the arrays and the module that it was given. Any other trace's run is
+        rebuilt from its file. Nothing is written.
+
+        Args:
+            budget: The most to spend, in multiples of the run's cost.
+            data_dir: The folder of the named data sets, or of the files of a run that is rebuilt.
+            on_trial: Called after each trial with a line about it. `print` shows the progress.
+
+        Raises:
+            InputError: If the run cannot be repeated, or chose its own steps.
+        """
+        if self.path is not None and load_trace(self.path).config != self.config:
+            raise InputError(f"the trace '{self.path}' has been replaced by another run's")
+        request = self._request if isinstance(self, Run) else None
+        return _blaming.blame(self.path, request, budget, data_dir, on_trial)
+
     def __repr__(self) -> str:
         state = "running" if self.live else self.outcome
         return f"<halp.{type(self).__name__} of {self.label}: {state}, {len(self.epochs)} epochs>"
@@ -123,6 +120,7 @@ class Run(Trace):
     #: The same for the tensors that are not trained.
     buffers: dict[str, Array] = field(default_factory=dict)
     _model: TrainedModel = field(default_factory=lambda: TrainedModel([]))
+    _request: _blaming.Request | None = None
 
     def state_dict(self, *, numpy: bool = False) -> dict[str, Any]:
         """Copies of the parameters and buffers, in PyTorch's names and layouts and in float64.
@@ -182,7 +180,7 @@ def make_trace(
         outcome=fields["outcome"],
         divergence=fields["divergence"],
         live=fields["live"],
-        diagnosis=_diagnosis(json.loads(fields["diagnosis_json"]), fields["diagnosis_text"]),
+        diagnosis=make_diagnosis(fields["diagnosis_json"], fields["diagnosis_text"]),
         **{name: _frame(columns, names) for name, columns in tables.items()},
     )
 
@@ -195,13 +193,6 @@ def _config(text: str, path: object) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"the trace '{path}' is damaged: its config is not a JSON object")
     return config
-
-
-def _diagnosis(found: dict[str, Any], text: str) -> Diagnosis:
-    findings = tuple(Finding(**row) for row in found["findings"])
-    keys = "state", "headline", "measure", "rate", "floor", "floor_epoch"
-    figures = {key: found[key] for key in keys}
-    return Diagnosis(**figures, findings=findings, notes=tuple(found["notes"]), text=text)
 
 
 def _frame(columns: dict[str, Array], names: list[str]) -> DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, default_float_environment, dense, is_sparse, sparse_rows, to_carrier
+from ._blaming import Request
 from ._core import InputError
 from ._keywords import with_keywords
 from ._model import TrainedModel
@@ -81,12 +82,15 @@ def train(
     exported = state = None
     if module is not None:
         exported, state = convert(module, inputs, _core.batch_size(settings))
-    steps, parameters, buffers, layouts, predictor, parts = _core.train(
+    steps, parameters, buffers, layouts, predictor, kept, parts = _core.train(
         settings, exported, training, test, warn, on_epoch
     )
     recorded = make_trace(None, *parts) if parts else load_trace(trace or "")
     model = TrainedModel(layouts, state.after(steps) if state else None, predictor)
-    run = Run(**vars(recorded), parameters=parameters, buffers=buffers, _model=model)
+    request = Request(settings, exported, training, test, kept)
+    run = Run(
+        **vars(recorded), parameters=parameters, buffers=buffers, _model=model, _request=request
+    )
     if run.outcome == "diverged":
         warnings.warn(f"the run {run.divergence}", RuntimeWarning, stacklevel=2)
     return run

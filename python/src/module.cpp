@@ -1,6 +1,7 @@
 // halp._core: conversions to and from Python, and nothing else. halp/_core.pyi gives the types.
 // The Python side passes only dense arrays of floats or doubles, and file names as bytes.
 #include "array.hpp"
+#include "blame.hpp"
 #include "conversions.hpp"
 #include "device.hpp"
 #include "halp/emu/block_array.hpp"
@@ -126,6 +127,7 @@ void define(nb::module_& module) {
   define_round(round_array<double>);
   define_device(module);
   define_array(module);
+  define_blame(module);
   define_training(module);
   define_minimize(module);
   module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {

@@ -5,6 +5,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "blame.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/experiments/predictor.hpp"
 #include "halp/experiments/run.hpp"
@@ -209,14 +210,9 @@ nb::tuple probe(const nb::bytes& content, const Dense<const double>& x,
                         each(found.buffers));
 }
 
-/// Returns the steps, the parameters, the buffers, their layouts, the Predictor and, unless it went
-/// to a file, the trace.
-nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& exported,
-                      const std::optional<Examples>& training, const std::optional<Examples>& test,
-                      nb::handle warn, nb::handle on_epoch) {
-  Callbacks python;
-  python.warn = warn;
-  python.epoch_ended = on_epoch;
+/// The run that some keywords ask for, on a module and arrays if there are any.
+RunSpec spec_of(const nb::dict& options, const std::optional<nb::bytes>& exported,
+                const std::optional<Examples>& training, const std::optional<Examples>& test) {
   RunSpec spec = spec_of(options);
   if (exported) {
     spec.model = "module";
@@ -225,6 +221,18 @@ nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& e
   }
   spec.data.arrays = array_data(training, test);
   if (training) spec.data.name = "arrays";
+  return spec;
+}
+
+/// Returns the steps, the parameters, the buffers, their layouts, the Predictor and, unless it went
+/// to a file, the trace: as it is, for blame_model, and in parts.
+nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& exported,
+                      const std::optional<Examples>& training, const std::optional<Examples>& test,
+                      nb::handle warn, nb::handle on_epoch) {
+  Callbacks python;
+  python.warn = warn;
+  python.epoch_ended = on_epoch;
+  RunSpec spec = spec_of(options, exported, training, test);
   spec.output.keep_trace = !spec.output.trace;
   RunResult result = with_files([&] { return run(spec, std::array<RunObserver*, 1>{&python}); });
   python.raise_any_error();
@@ -233,8 +241,19 @@ nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& e
       result.summary.steps,
       by_name(problem.parameters(), result.summary.parameters, problem.engine),
       by_name(problem.buffers(), result.summary.buffers, problem.engine), layouts(problem.model),
-      Predictor(result.experiment->config(), result.experiment->data()),
-      result.trace ? nb::object(trace_parts(std::move(*result.trace))) : nb::none());
+      Predictor(result.experiment->config(), result.experiment->data()), result.trace,
+      result.trace ? nb::object(trace_parts(*result.trace)) : nb::none());
+}
+
+nb::tuple blame_model(const nb::dict& options, const std::optional<nb::bytes>& exported,
+                      const std::optional<Examples>& training, const std::optional<Examples>& test,
+                      const Trace* recorded, const nb::bytes& path, double budget,
+                      nb::handle on_trial) {
+  const RunSpec spec = [&] {
+    const DefaultFloatEnvironment environment;
+    return spec_of(options, exported, training, test);
+  }();
+  return blame_run(spec, recorded, path, budget, on_trial);
 }
 
 /// `command` starts an interpreter that calls run_in_child.
@@ -266,10 +285,12 @@ void define_training(nb::module_& module) {
   module.def("probe", probe);
   module.def("batch_size",
              [](const nb::dict& options) { return spec_of(options).data.batch_size; });
-  // An Interpreter is the guard of these three.
+  // An Interpreter is the guard of these four.
   nb::class_<Predictor>(module, "Predictor").def("predict", predict);
   module.def("train", train_model, "options"_a, "exported"_a.none(), "training"_a.none(),
              "test"_a.none(), "warn"_a, "on_epoch"_a.none());
+  module.def("blame_run", blame_model, "options"_a, "exported"_a.none(), "training"_a.none(),
+             "test"_a.none(), "recorded"_a.none(), "path"_a, "budget"_a, "on_trial"_a.none());
   module.def("sweep", run_sweep);
   module.def("run_in_child", [](const nb::list& words) { sweep::run_in_child(strings_of(words)); });
 }

@@ -36,10 +36,8 @@ STALLS = [
     ),
     ("rounding_noise", "--solver lp-svrg --format int8 --fixed-step 0.05 --rounding stoc"),
     ("sampling_noise", "--solver lp-sgd --master-weights -a 1 --lr-milestones 2"),
-    ("accumulator", "--solver svrg --accumulate bf16"),
     ("learning_rate", "--solver svrg --format fp64 -a 8"),
     ("rate_decay", "--solver svrg --format fp64 --lr-milestones 1,2,3,4,5,6"),
-    ("rounding_noise", "--solver lp-svrg --master-weights --accumulate v100 -a 0.5"),
     ("learning_rate", "--solver sgd --format fp64 --model linreg -bs 500 -a 2"),
 ]
 
@@ -144,7 +142,6 @@ def test_the_floor_is_where_the_run_stays_and_the_text_says_so(halp, run, tmp_pa
     [
         ("--model linreg -a 4", "-a 0.4"),
         ("--solver lp-sgd --format e4m3:bias=14", "--scaling tensor"),
-        ("--accumulate e4m3:bias=16", "--accumulate fp32"),
         ("--solver lp-sgd --loss-scale 1048576", "--loss-scale 4096"),
     ],
 )
@@ -154,6 +151,38 @@ def test_a_divergence_gets_a_flag_that_avoids_it(halp, tmp_path, options, flag):
     (finding,) = report["findings"]
     assert (report["state"], finding["cause"], finding["flags"]) == ("diverged", "overflow", flag)
     halp.train(PROBLEM, "-e 5", options, flag)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--solver svrg --accumulate bf16",  # Sums are in no store.
+        "--solver lp-svrg --master-weights --accumulate v100 -a 0.5",
+        "--solver lp-sgd --format bf16 --master-weights -a 30 -e 10",  # The step, or the format?
+        "--accumulate e4m3:bias=16",
+        "--solver lp-sgd --model linreg -a 4",
+    ],
+)
+def test_what_a_trace_does_not_show_is_left_to_blame(halp, tmp_path, options):
+    halp("train", PROBLEM, options, "--trace", tmp_path / "run.h5")
+    report = inspect(halp, tmp_path / "run.h5")
+    assert report["state"] in ("stalled", "diverged")
+    said = [(x["cause"], x["flags"], x["options"]) for x in report["findings"]]
+    assert said == [("overflow", "", {})] * (report["state"] == "diverged")
+    assert "halp blame" in report["notes"][-1]
+
+
+def test_the_header_names_every_override(run):
+    plain, _ = run("-e 1 --solver lp-sgd")
+    assert plain["run"] == "logreg on synthetic: lp-sgd in fp16, rounding near, scaling none"
+    report, _ = run(
+        "-e 1 --solver lp-sgd --gradient-format e5m2 --gradient-rounding stoc --accumulate bf16",
+        "--layer last:activation=bf16 --master-weights --loss-scale 8 --saturate",
+    )
+    assert report["run"] == plain["run"] + (
+        "; gradient e5m2/stoc, layer last:activation=bf16, accumulate bf16, "
+        "master weights in fp32, loss scale 8, saturate"
+    )
 
 
 @pytest.mark.parametrize("arguments", ["", "a.h5 b.h5", "--jsn a.h5"])

@@ -265,3 +265,22 @@ def test_a_loss_that_keeps_rising_has_no_floor(halp, tmp_path):
     report = inspect(halp, tmp_path / "run.h5")
     assert (report["floor"], report["findings"][0]["cause"]) == (None, "learning_rate")
     assert report["headline"].startswith("Not converging")
+
+
+@pytest.mark.parametrize("solver", ["halp --center-format fp64", "sgd"])
+def test_a_run_that_creeps_after_a_plunge_has_no_floor(halp, train, solver):
+    # The large feature is fitted at once. The others then gain a thousandth in each epoch.
+    data, flags = regression(50), f"--model linreg -a 1e-4 -bs 60 --solver {solver}"
+    report = inspect(halp, train(*data, flags, "-e 60"))
+    assert (report["state"], report["floor"]) == ("converging", None)
+    sizes = np.sqrt(np.mean(data[0] ** 2, axis=0))
+    least, greatest = (float(f"{x:.0e}") for x in (sizes.min(), sizes.max()))
+    assert f"from about {least:g} to {greatest:g}" in " ".join(report["notes"])
+    losses = read_trace(train(*data, flags, "-e 600"))["epochs"]["train_loss"]
+    assert losses[-1] < 0.95 * losses[59]
+
+
+@pytest.mark.parametrize(("scale", "flags"), [(1, ""), (50, "--standardize")])
+def test_features_of_a_usual_size_are_not_mentioned(halp, train, scale, flags):
+    report = inspect(halp, train(*regression(scale), LINREG, flags))
+    assert "features" not in " ".join(report["notes"])

@@ -18,6 +18,7 @@ Status sweep_run_command(std::span<const std::string> arguments);
 Status slurm_job_command(std::span<const std::string> arguments);
 Status minbits_command(std::span<const std::string> arguments);
 Status inspect_command(std::span<const std::string> arguments);
+Status blame_command(std::span<const std::string> arguments);
 Status round_command(std::span<const std::string> arguments);
 Status formats_command(std::span<const std::string> arguments);
 Status selftest_command(std::span<const std::string> arguments);

@@ -12,7 +12,7 @@ namespace halp::cli {
 Status inspect_command(std::span<const std::string> arguments) {
   std::vector<std::string> paths;
   bool json = false;
-  CommandLine line("inspect", "Explain a trace: its rate of convergence, any floor, and the cause");
+  CommandLine line("inspect", "Read a trace: its rate, any floor, and what it shows of why");
   line.operands("TRACE", "A file from halp train --trace, finished or not", paths);
   line.flag("--json", "Print one JSON object", json);
   if (!line.parse(arguments)) return Status::done;

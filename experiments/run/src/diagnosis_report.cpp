@@ -7,6 +7,7 @@
 #include "halp/analysis/printable.hpp"
 #include "run/options.hpp"
 #include "run/reports.hpp"
+#include "support/shell.hpp"
 
 namespace halp {
 namespace {
@@ -14,8 +15,9 @@ namespace {
 constexpr std::size_t margin = 10;
 constexpr std::size_t width = 100;
 
-/// Wraps a text beside its label.
-std::string paragraph(std::string_view label, std::string_view text) {
+}  // namespace
+
+std::string report_paragraph(std::string_view label, std::string_view text) {
   std::string all;
   std::string line = fmt::format("{:{}}", label, margin);
   std::istringstream words(printable(text));
@@ -28,39 +30,38 @@ std::string paragraph(std::string_view label, std::string_view text) {
   return all + line + '\n';
 }
 
-std::string flags_of(const Finding& finding) {
+std::string advice_flags(std::span<const Advice> advice) {
   std::string text;
-  for (const auto& [name, value] : finding.advice) {
+  for (const auto& [name, value] : advice) {
     const Option& option = *find_option(name);
     text += fmt::format("{}{}{}{}", text.empty() ? "" : " ",
                         option.alias.empty() ? option.flag() : '-' + option.alias,
-                        value.empty() ? "" : " ", value);
+                        value.empty() ? "" : " ", value.empty() ? "" : shell_word(value));
   }
   return text;
 }
 
-}  // namespace
-
 std::string diagnosis_text(const Diagnosis& diagnosis) {
-  std::string text = paragraph("run", diagnosis.run);
-  text += paragraph("outcome",
-                    fmt::format("{}; epochs {}, steps {}, recenterings {}", diagnosis.outcome,
-                                diagnosis.epochs, diagnosis.steps, diagnosis.recenterings));
+  std::string text = report_paragraph("run", diagnosis.run);
+  text += report_paragraph(
+      "outcome", fmt::format("{}; epochs {}, steps {}, recenterings {}", diagnosis.outcome,
+                             diagnosis.epochs, diagnosis.steps, diagnosis.recenterings));
   if (diagnosis.first && diagnosis.last) {
-    text += paragraph("progress", fmt::format("{} from {:.3g} to {:.3g}", diagnosis.measure,
-                                              *diagnosis.first, *diagnosis.last));
+    text += report_paragraph("progress", fmt::format("{} from {:.3g} to {:.3g}", diagnosis.measure,
+                                                     *diagnosis.first, *diagnosis.last));
   }
   if (diagnosis.rate) {
-    text += paragraph("rate", fmt::format("a factor of {:.3g} per epoch{}", *diagnosis.rate,
-                                          diagnosis.floor ? ", until the floor" : ""));
+    text += report_paragraph("rate", fmt::format("a factor of {:.3g} per epoch{}", *diagnosis.rate,
+                                                 diagnosis.floor ? ", until the floor" : ""));
   }
-  text += paragraph("verdict", diagnosis.headline);
+  text += report_paragraph("verdict", diagnosis.headline);
   for (const Finding& finding : diagnosis.findings) {
-    text += '\n' + paragraph("warning", finding.title) + paragraph("evidence", finding.evidence) +
-            paragraph("try", flags_of(finding));
+    text += '\n' + report_paragraph("warning", finding.title) +
+            report_paragraph("evidence", finding.evidence);
+    if (!finding.advice.empty()) text += report_paragraph("try", advice_flags(finding.advice));
   }
   if (!diagnosis.notes.empty()) text += '\n';
-  for (const std::string& note : diagnosis.notes) text += paragraph("note", note);
+  for (const std::string& note : diagnosis.notes) text += report_paragraph("note", note);
   return text;
 }
 
@@ -83,13 +84,13 @@ std::string diagnosis_json(const Diagnosis& diagnosis) {
   json["floor_epoch"] = or_null(diagnosis.floor_epoch);
   json["findings"] = Json::array();
   for (const Finding& finding : diagnosis.findings) {
-    Json options;
+    Json options = Json::object();
     for (const auto& [name, value] : finding.advice)
       options[name] = value.empty() ? Json(true) : Json(value);
     json["findings"].push_back({{"cause", cause_names.name(finding.cause)},
                                 {"title", finding.title},
                                 {"evidence", finding.evidence},
-                                {"flags", flags_of(finding)},
+                                {"flags", advice_flags(finding.advice)},
                                 {"options", options}});
   }
   json["notes"] = diagnosis.notes;

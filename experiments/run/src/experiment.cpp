@@ -8,6 +8,7 @@
 #include "halp/emu/error.hpp"
 #include "halp/nn/packing.hpp"
 #include "model_setup.hpp"
+#include "run/feature_sizes.hpp"
 #include "support/available_memory.hpp"
 
 namespace halp {
@@ -41,7 +42,8 @@ Experiment::Experiment(ResolvedRun config)
       engine_(make_backend(config_.device, config_.threads)),
       loaded_(config_.resnet.load ? std::optional(load_resnet(config_.resnet)) : std::nullopt),
       data_(load_dataset(engine_, config_.data)),
-      model_(make_model(config_, data_)) {
+      model_(make_model(config_, data_)),
+      feature_sizes_(unusual_feature_sizes(engine_, config_, data_)) {
   config_.data.poll = nullptr;  // It need not outlive the loading.
   std::ranges::copy(data_.warnings, std::back_inserter(config_.warnings));
   for (auto* batches : {&data_.train, &data_.test}) {
@@ -95,17 +97,15 @@ SavedTensors Experiment::weights(const Summary& summary) {
   return saved;
 }
 
+Start Experiment::start() const {
+  if (loaded_) return loaded_->start;
+  return initial_.empty() ? Start() : WarmStart{initial_, {}};
+}
+
 Summary Experiment::train(std::span<Observer* const> observers,
                           std::optional<SolverState> resumed) {
-  Start start;
-  if (resumed) {
-    start = std::move(*resumed);
-  } else if (loaded_) {
-    start = loaded_->start;
-  } else if (!initial_.empty()) {
-    start = WarmStart{initial_, {}};
-  }
-  return halp::train(problem(), config_.solver, observers, std::move(start));
+  return halp::train(problem(), config_.solver, observers,
+                     resumed ? Start(std::move(*resumed)) : start());
 }
 
 }  // namespace halp

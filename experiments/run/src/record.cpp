@@ -23,6 +23,7 @@ const std::map<std::string_view, unsigned>& facts() {
       {"device_versions", all},
       {"data_source", all},
       {"data_notes", all},
+      {"feature_sizes", all},
       {"data_checksum", 0},
       {"model_checksum", 0},
       {"data_sparse", naming},
@@ -129,6 +130,9 @@ void locate_files(const Json& config, DataOptions& data, const std::filesystem::
 
 void require_same_run(const Json& then, const Json& restored, const Json& now) {
   if (text_at(then, "data_checksum") != text_at(now, "data_checksum")) {
+    if (text_at(then, "dataset") == "arrays") {
+      throw InputError("the data are not the run's: its arrays have changed since it was trained");
+    }
     const char* place = then.contains("data_notes") ? "dataset" : "data_source";
     throw InputError(fmt::format(
         "the data are not the run's: it read {} with checksum {}, but {} has {}. Give the folder "
@@ -144,6 +148,51 @@ void require_same_run(const Json& then, const Json& restored, const Json& now) {
     cannot_rebuild(then, fmt::format("{} was {}, but comes out as {}", key, text_at(then, key),
                                      text_at(now, key)));
   }
+}
+
+/// What the audit and `halp blame` both need.
+RestoredRun restore_training(const std::string& record, const std::filesystem::path& data_directory,
+                             const std::filesystem::path& trace) {
+  const Json config = Json::parse(record, nullptr, false);
+  if (!config.is_object()) throw InputError("the trace's config is not a JSON object");
+  RestoredRun run{restore_options(config, parse_for(auditing, record))};
+  RunSpec& spec = run.spec;
+  spec.data.directory = data_directory;
+  spec.data.sparse = config.contains("data_sparse");
+  if (text_at(config, "dataset") == "arrays") {
+    const auto kept = std::make_shared<KeptData>(read_kept_data(trace, data_directory));
+    restore_arrays(*kept, spec);
+    run.arrays = kept;
+  } else if (config.contains("data_notes")) {
+    locate_files(config, spec.data, trace.parent_path());
+  }
+  if (spec.takes_onnx() && !spec.onnx) {
+    spec.model = locate_data_file(spec.model, text_at(config, "model_checksum"), data_directory,
+                                  trace.parent_path());
+  }
+  return run;
+}
+
+/// A record names every part of the precision. Those that would be the same anyway are unset again,
+/// so that they follow a change of solver or format as they would on the command line.
+void unset_defaults(RunSpec& spec) {
+  const ResolvedRun recorded(spec);
+  spec.onnx = recorded.onnx;  // Or its file would be read each time.
+  const auto unset = [&](auto& field) {
+    const auto value = std::exchange(field, std::nullopt);
+    try {
+      if (ResolvedRun(spec).solver.precision == recorded.solver.precision) return;
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): then the field is needed.
+    }
+    field = value;
+  };
+  PrecisionRequest& request = spec.precision;
+  std::ranges::for_each(request.role_formats, unset);
+  unset(request.format);
+  unset(request.scaling);
+  unset(request.center);
+  unset(request.delta_rule);
+  unset(request.accumulation);
 }
 
 }  // namespace
@@ -179,6 +228,7 @@ std::string Experiment::describe(const ResolvedRun& run) const {
   json["n_classes"] = data_.outputs;
   if (data_.vocabulary > 0) json["vocabulary"] = data_.vocabulary;
   if (!data_.notes.empty()) json["data_notes"] = data_.notes;
+  if (!feature_sizes_.empty()) json["feature_sizes"] = feature_sizes_;
   // A checkpoint holds the whole record in one attribute, of under 64 KiB.
   const Json names = data_.class_names;
   if (!names.empty() && dump(names).size() <= 1U << 15) json["class_names"] = names;
@@ -209,29 +259,46 @@ std::string run_differences(const std::string& there, const std::string& here) {
   return text;
 }
 
+RestoredRun restore_run(const std::string& record, const std::filesystem::path& data_directory,
+                        const std::filesystem::path& trace) {
+  RestoredRun run = restore_training(record, data_directory, trace);
+  RunSpec& spec = run.spec;
+  const Json config = Json::parse(record);
+  const auto restore = [&](const char* name, const char* key) {
+    if (config.contains(key)) find_option(name)->set(spec, text_of(config[key]));
+  };
+  const auto locate = [&](const std::filesystem::path& file, const char* checksum) {
+    return locate_data_file(file, text_at(config, checksum), data_directory, trace.parent_path());
+  };
+  restore("device", "device");
+  restore("tolerance", "tolerance");
+  if (text_at(config, "test_size") != "0") restore("test_limit", "test_size");
+  if (config.contains("init_weights")) {
+    spec.init_weights = locate(text_of(config["init_weights"]), "init_weights_checksum");
+  }
+  restore("resnet_load_ckpt_epoch_id", "resnet_load_ckpt_epoch_id");
+  if (ResnetOptions& resnet = spec.resnet; resnet.load_epoch) {
+    resnet.load = true;
+    resnet.folder = ".";
+    const auto file = resnet_checkpoint_path(resnet, *resnet.load_epoch);
+    resnet.folder = locate(file, "resnet_load_ckpt_checksum").parent_path();
+  }
+  unset_defaults(spec);
+  return run;
+}
+
+void require_recorded(const std::string& record, const Experiment& experiment) {
+  require_same_run(Json::parse(record), parse_for(auditing, record),
+                   Json::parse(experiment.describe()));
+}
+
 std::unique_ptr<Experiment> rebuild_run(const std::string& record,
                                         const std::filesystem::path& data_directory,
                                         const std::filesystem::path& trace, int threads) {
-  const Json config = Json::parse(record, nullptr, false);
-  if (!config.is_object()) throw InputError("the trace's config is not a JSON object");
-  const Json restored = parse_for(auditing, record);
-  RunSpec spec = restore_options(config, restored);
-  spec.data.directory = data_directory;
-  spec.data.sparse = config.contains("data_sparse");
-  std::optional<KeptData> kept;
-  if (text_at(config, "dataset") == "arrays") {
-    kept = read_kept_data(trace, data_directory);
-    restore_arrays(*kept, spec);
-  } else if (config.contains("data_notes")) {
-    locate_files(config, spec.data, trace.parent_path());
-  }
-  if (spec.takes_onnx() && !spec.onnx) {
-    spec.model = locate_data_file(spec.model, text_at(config, "model_checksum"), data_directory,
-                                  trace.parent_path());
-  }
-  spec.threads = threads;
-  auto experiment = std::make_unique<Experiment>(ResolvedRun(std::move(spec)));
-  require_same_run(config, restored, Json::parse(experiment->describe()));
+  RestoredRun run = restore_training(record, data_directory, trace);
+  run.spec.threads = threads;
+  auto experiment = std::make_unique<Experiment>(ResolvedRun(std::move(run.spec)));
+  require_recorded(record, *experiment);
   return experiment;
 }
 

@@ -1,6 +1,6 @@
 /// \file
-/// Explains a trace: how fast the run converged, where it stopped, and why. docs/diagnosis.md gives
-/// the rules.
+/// Reads a trace: how fast the run converged, where it stopped, and what the trace shows of why.
+/// docs/diagnosis.md gives the rules.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ enum class RunState : std::uint8_t {
 inline constexpr Choices<RunState, 5> run_state_names{
     "state", {"undecided", "converging", "converged", "stalled", "diverged"}};
 
-/// What holds a run back.
+/// What holds a run back. Only the experiments of `halp blame` find `accumulator`, `precision` and
+/// `period`.
 enum class Cause : std::uint8_t {
   underflow,         ///< Deltas or gradients fall below their format's range.
   lost_updates,      ///< Updates vanish under deterministic rounding.
@@ -36,21 +37,26 @@ enum class Cause : std::uint8_t {
   rounding_noise,    ///< Rounding moves the weights more than the gradient does.
   overflow,          ///< A tensor became infinite or NaN.
   accumulator,       ///< Products are summed in too narrow a format.
-  learning_rate,     ///< The steps are so long that the loss has risen.
+  learning_rate,     ///< The steps are too long or, by experiment, too short.
   rate_decay,        ///< Milestones have left the steps too short to matter.
-  conditioning,      ///< The gradient has fallen only along the greatest features.
+  conditioning,      ///< The features' scales leave no step that suits all weights.
+  precision,         ///< A format is too narrow, for none of the reasons above.
+  period,            ///< Recenterings are too far apart.
 };
 /// The names of the Cause values.
-inline constexpr Choices<Cause, 12> cause_names{
+inline constexpr Choices<Cause, 14> cause_names{
     "cause",
     {"underflow", "lost_updates", "center_precision", "saturation", "sampling_noise",
      "cancellation", "rounding_noise", "overflow", "accumulator", "learning_rate", "rate_decay",
-     "conditioning"}};
+     "conditioning", "precision", "period"}};
 
 /// An option of the run to set, such as {"scaling", "tensor"}. A switch has no value.
 struct Advice {
   std::string option;   ///< Its name, as in a trace's config.
   std::string value{};  ///< For "layer", an override to add to those that the run has.
+
+  /// Advice is equal when both fields are.
+  bool operator==(const Advice&) const = default;
 };
 
 /// A warning.
@@ -58,7 +64,7 @@ struct Finding {
   Cause cause;                 ///< What is wrong.
   std::string title;           ///< The same in a few words, such as "deltas underflow".
   std::string evidence;        ///< What the trace shows of it.
-  std::vector<Advice> advice;  ///< What to try.
+  std::vector<Advice> advice;  ///< What to try. It is empty if the trace does not tell.
 };
 
 /// What a trace says of its run. Its texts can hold names from the file.

@@ -24,6 +24,10 @@ class ConsoleLog : public RunObserver {
   void on_end(const Summary& summary) override;
 };
 
+/// Advice as flags for a shell, such as "-a 0.1 --standardize".
+std::string advice_flags(std::span<const Advice> advice);
+/// A text beside its label, wrapped as in the report below.
+std::string report_paragraph(std::string_view label, std::string_view text);
 /// The report of `halp inspect`, in which advice is spelt as flags.
 std::string diagnosis_text(const Diagnosis& diagnosis);
 /// The same as one JSON object.

@@ -31,8 +31,9 @@ class Experiment {
   /// The same for another resolved run, of the same model on the same data, without loading them.
   std::string describe(const ResolvedRun& run) const;
 
-  /// Trains: on from a state that the same run saved, or else from the weights or the ResNet that
-  /// were loaded, or the initial values.
+  /// Where the run begins: at the weights or the ResNet that were loaded, or the initial values.
+  Start start() const;
+  /// Trains: on from a state that the same run saved, or else from start().
   Summary train(std::span<Observer* const> observers = {}, std::optional<SolverState> resumed = {});
   /// The parameters and buffers that train() returned, on the host.
   SavedTensors weights(const Summary& summary);
@@ -48,6 +49,7 @@ class Experiment {
   std::optional<LoadedResnet> loaded_;
   Dataset data_;
   Model model_;
+  std::vector<double> feature_sizes_;  // If they are unusual.
 };
 
 /// The config for a TraceWriter of a run on the user's own sum, which is to go by `name`.
