@@ -9,7 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Each may use the include/ folders of those before it.
-JOBS = ("readers", "onnx", "datasets", "run", "selftest", "blame", "sweep", "reproduce", "cli", "bench")
+JOBS = (
+    "readers",
+    "onnx",
+    "datasets",
+    "run",
+    "selftest",
+    "blame",
+    "sweep",
+    "reproduce",
+    "cli",
+    "bench",
+)
 LAYERS = ("emu", "numerics", "nn", "solvers", "support", "analysis")
 ORDER = (*LAYERS, *(f"experiments/{job}" for job in JOBS), "python")
 INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<(halp/[^>]+)>)', re.MULTILINE)

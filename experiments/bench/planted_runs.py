@@ -64,10 +64,15 @@ def problem(kind: str, random: Generator, folder: Path) -> Options:
 def healthy_run(kind: str, random: Generator, folder: Path) -> Options:
     """Half of them have a decoy: a role of a layer that is narrow too, but does no harm."""
     options = problem(kind, random, folder) | pick(random, RECIPES)
-    if kind == "logreg" and options["solver"] == "halp":  # It has no noise to fear from a long step.
+    if (
+        kind == "logreg" and options["solver"] == "halp"
+    ):  # It has no noise to fear from a long step.
         options |= {"reg": 0.1, "alpha": 0.25}
     options |= {"model": kind, "batch_size": BATCH, "n_epochs": EPOCHS}
-    options |= {"seed": random.integers(2**31), "alpha": options["alpha"] * random.uniform(0.7, 1.4)}
+    options |= {
+        "seed": random.integers(2**31),
+        "alpha": options["alpha"] * random.uniform(0.7, 1.4),
+    }
     if random.random() < 0.5:
         role = pick(random, ["activation", "gradient"])
         options["layer"] = f"{pick(random, LAYERS[kind])}:{role}=e8m3"
@@ -113,7 +118,9 @@ def clamping(run: Options, random: Generator) -> Planted | None:
 
 def accumulator(run: Options, random: Generator) -> Planted:
     sums = {"accumulate": pick(random, ["e5m1", "e5m2", "e6m3"])}
-    return Planted(run | sums | {"accumulate_rounding": pick(random, ["near", "zero"])}, "accumulator")
+    return Planted(
+        run | sums | {"accumulate_rounding": pick(random, ["near", "zero"])}, "accumulator"
+    )
 
 
 def lost_updates(run: Options, random: Generator) -> Planted | None:
@@ -132,7 +139,9 @@ def step(run: Options, random: Generator) -> Planted:
 def period(run: Options, random: Generator) -> Planted | None:
     if run["solver"] != "halp":
         return None
-    return Planted(run | {"T": int(len(run["dataset"][1]) / BATCH * random.uniform(4, EPOCHS))}, "period")
+    return Planted(
+        run | {"T": int(len(run["dataset"][1]) / BATCH * random.uniform(4, EPOCHS))}, "period"
+    )
 
 
 def unscaled_features(run: Options, random: Generator) -> Planted:

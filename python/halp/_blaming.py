@@ -12,13 +12,14 @@ from typing import Any
 from . import _core
 from ._core import InputError
 from ._diagnosis import Blame, make_blame
+from ._settings import Settings, encode
 
 
 @dataclass(frozen=True)
 class Request:
     """What `halp.train` gave to `_core.train`. Pickling leaves it behind, with the user's data."""
 
-    settings: dict[bytes, bytes | bool | None]
+    settings: Settings
     exported: bytes | None
     training: Any
     test: Any
@@ -35,20 +36,17 @@ def blame(
     path: Path | None,
     request: Request | None,
     budget: float,
-    data_dir: str | os.PathLike[str] | None,
+    options: dict[str, object],
     on_trial: Callable[[str], object] | None,
 ) -> Blame:
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
         raise InputError(f"budget must be a number, not {type(budget).__name__}")
     if on_trial is not None and not callable(on_trial):
         raise InputError(f"on_trial must be a function, not {type(on_trial).__name__}")
-    if data_dir is not None and not isinstance(data_dir, str | os.PathLike):
-        raise InputError(f"data_dir must be a path or None, not {type(data_dir).__name__}")
-    file, folder = os.fsencode(path or ""), os.fsencode(data_dir or "")
-    if b"\0" in folder:
-        raise InputError("data_dir holds a null character")
+    file = os.fsencode(path or "")
+    given = encode({name: x for name, x in options.items() if x is not None})
     if request is not None:
-        settings = request.settings | ({b"data_dir": folder} if folder else {})
+        settings = request.settings | ({b"cuda": None} if b"device" in given else {}) | given
         run = settings, request.exported, request.training, request.test
         return make_blame(*_core.blame_run(*run, request.recorded, file, float(budget), on_trial))
     if path is None:
@@ -56,4 +54,4 @@ def blame(
             "blame needs the Run that halp.train returned, or a trace's file. A run that was "
             "pickled has lost its data, and halp.minimize finds out for itself what limits it"
         )
-    return make_blame(*_core.blame_file(file, folder, float(budget), on_trial))
+    return make_blame(*_core.blame_file(file, given, float(budget), on_trial))

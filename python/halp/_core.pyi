@@ -153,7 +153,9 @@ def train(
     test: _Examples | None,
     warn: Callable[[str], object],
     on_epoch: Callable[[dict[str, float]], object] | None,
-) -> tuple[int, _Arrays, _Arrays, list[_Layout], Predictor, Recorded | None, _TraceParts | None]: ...
+) -> tuple[
+    int, _Arrays, _Arrays, list[_Layout], Predictor, Recorded | None, _TraceParts | None
+]: ...
 def blame_run(
     options: dict[bytes, bytes | bool | None],
     exported: bytes | None,
@@ -165,7 +167,10 @@ def blame_run(
     on_trial: Callable[[str], object] | None,
 ) -> tuple[str, str]: ...
 def blame_file(
-    path: bytes, data_dir: bytes, budget: float, on_trial: Callable[[str], object] | None
+    path: bytes,
+    options: dict[bytes, bytes | bool | None],
+    budget: float,
+    on_trial: Callable[[str], object] | None,
 ) -> tuple[str, str]: ...
 def minimize(
     operations: Sequence[tuple[str, Sequence[int], Sequence[float]]],

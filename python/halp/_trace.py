@@ -86,6 +86,8 @@ class Trace:
         budget: float = _core.default_blame_budget,
         *,
         data_dir: str | os.PathLike[str] | None = None,
+        device: str | None = None,
+        threads: int | None = None,
         on_trial: Callable[[str], object] | None = None,
     ) -> Blame:
         """Repeats the run with one thing changed at a time, and ranks the causes, as `halp blame`.
@@ -96,6 +98,8 @@ class Trace:
         Args:
             budget: The most to spend, in multiples of the run's cost.
             data_dir: The folder of the named data sets, or of the files of a run that is rebuilt.
+            device: "cpu" or "cuda". By default the run's.
+            threads: CPU threads. They change no result.
             on_trial: Called after each trial with a line about it. `print` shows the progress.
 
         Raises:
@@ -104,7 +108,8 @@ class Trace:
         if self.path is not None and load_trace(self.path).config != self.config:
             raise InputError(f"the trace '{self.path}' has been replaced by another run's")
         request = self._request if isinstance(self, Run) else None
-        return _blaming.blame(self.path, request, budget, data_dir, on_trial)
+        options: dict[str, object] = {"data_dir": data_dir, "device": device, "threads": threads}
+        return _blaming.blame(self.path, request, budget, options, on_trial)
 
     def __repr__(self) -> str:
         state = "running" if self.live else self.outcome

@@ -1,6 +1,5 @@
 """Training, with the options of `halp train`."""
 
-import numbers
 import os
 import warnings
 from collections.abc import Callable
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, default_float_environment, dense, is_sparse, sparse_rows, to_carrier
+from ._arrays import Array, dense, is_sparse, sparse_rows, to_carrier
 from ._blaming import Request
 from ._core import InputError
 from ._keywords import with_keywords
 from ._model import TrainedModel
 from ._module import convert
+from ._settings import as_text, encode
 from ._trace import Run, load_trace, make_trace
 
 Examples = tuple[Any, Any]
@@ -52,7 +52,9 @@ def train(
     """
     training = test = inputs = None
     module = options.pop("model") if callable(options.get("model")) else None
-    own = module is not None or _text(options.get("model") or "", "model").lower().endswith(".onnx")
+    own = module is not None or as_text(options.get("model") or "", "model").lower().endswith(
+        ".onnx"
+    )
     if isinstance(dataset, tuple | list):
         training = _examples(dataset, "dataset", own)
         test = None if test_data is None else _examples(test_data, "test_data", own)
@@ -78,7 +80,7 @@ def train(
         warnings.warn(message, UserWarning, stacklevel=3)
 
     options |= {"dataset": dataset, "test_data": test_data, "trace": trace}
-    settings = {name.encode(): _setting(value, name) for name, value in options.items()}
+    settings = encode(options)
     exported = state = None
     if module is not None:
         exported, state = convert(module, inputs, _core.batch_size(settings))
@@ -131,25 +133,3 @@ def _one_each(targets: Array, examples: int, name: str) -> Array:
             f"{examples} examples in X"
         )
     return dense(targets.ravel(), np.float64)
-
-
-@default_float_environment
-def _setting(value: object, name: str) -> bytes | bool | None:
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    return None if value is None else os.fsencode(_text(value, name))
-
-
-def _text(value: object, name: str) -> str:
-    if isinstance(value, str | bytes | os.PathLike):
-        text = os.fsdecode(value)
-        if "\0" in text:
-            raise InputError(f"{name} holds a null character")
-        return text
-    if isinstance(value, numbers.Integral):
-        return str(int(value))
-    if isinstance(value, numbers.Real):
-        return repr(float(value))
-    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
-        return ",".join(_text(item, name) for item in value)
-    raise InputError(f"{name} must be a string, a number or a list, not {type(value).__name__}")

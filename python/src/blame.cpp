@@ -3,6 +3,7 @@
 #include "blame/blame.hpp"
 #include "blame/report.hpp"
 #include "interpreter.hpp"
+#include "training.hpp"
 
 using namespace nb::literals;
 
@@ -28,10 +29,13 @@ nb::tuple reports_of(const Blame& found) {
   return nb::make_tuple(text(blame_json(found)), text(blame_text(found)));
 }
 
-nb::tuple blame_file(const nb::bytes& path, const nb::bytes& data_directory, double budget,
+/// Of the options, it takes `data_dir`, `device` and `threads`.
+nb::tuple blame_file(const nb::bytes& path, const nb::dict& options, double budget,
                      nb::handle on_trial) {
   TrialCallback callback(on_trial);
-  const TraceToBlame file{string_of(path), string_of(data_directory)};
+  const RunSpec asked = spec_of(options);
+  TraceToBlame file{string_of(path), asked.data.directory, asked.threads};
+  if (asked.named.contains("device")) file.device = asked.device;
   return reports_of(with_files([&] { return blame(file, budget, callback); }));
 }
 
@@ -50,7 +54,7 @@ void define_blame(nb::module_& module) {
   const nb::class_<Trace> recorded(module, "Recorded");
   module.attr("default_blame_budget") = default_blame_budget;
   // The callback's Interpreter is the guard.
-  module.def("blame_file", blame_file, "path"_a, "data_dir"_a, "budget"_a, "on_trial"_a.none());
+  module.def("blame_file", blame_file, "path"_a, "options"_a, "budget"_a, "on_trial"_a.none());
 }
 
 }  // namespace halp::python

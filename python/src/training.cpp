@@ -126,26 +126,6 @@ nb::list keywords() {
   return rows;
 }
 
-/// Each value is None, a bool, or text as bytes.
-RunSpec spec_of(const nb::dict& options) {
-  Settings settings;
-  for (const auto [key, value] : options) {
-    const std::string name = string_of(key);
-    const Option* option = find_option(name);
-    if (option == nullptr) {
-      throw InputError(fmt::format("unknown option '{}': did you mean '{}'? See help(halp.train)",
-                                   name, nearest_option(name)));
-    }
-    if (nb::isinstance<nb::bytes>(value)) {
-      settings.push_back(option->with(string_of(value)));
-    } else if (!value.is_none()) {
-      if (const auto setting = option->with_truth(nb::cast<bool>(value)))
-        settings.push_back(*setting);
-    }
-  }
-  return make_spec(settings);
-}
-
 nb::dict by_name(std::span<const Parameter> names, std::span<const Tensor> tensors,
                  Engine& engine) {
   nb::dict result;
@@ -210,9 +190,9 @@ nb::tuple probe(const nb::bytes& content, const Dense<const double>& x,
                         each(found.buffers));
 }
 
-/// The run that some keywords ask for, on a module and arrays if there are any.
-RunSpec spec_of(const nb::dict& options, const std::optional<nb::bytes>& exported,
-                const std::optional<Examples>& training, const std::optional<Examples>& test) {
+/// As spec_of, on a module and arrays if there are any.
+RunSpec run_of(const nb::dict& options, const std::optional<nb::bytes>& exported,
+               const std::optional<Examples>& training, const std::optional<Examples>& test) {
   RunSpec spec = spec_of(options);
   if (exported) {
     spec.model = "module";
@@ -232,7 +212,7 @@ nb::tuple train_model(const nb::dict& options, const std::optional<nb::bytes>& e
   Callbacks python;
   python.warn = warn;
   python.epoch_ended = on_epoch;
-  RunSpec spec = spec_of(options, exported, training, test);
+  RunSpec spec = run_of(options, exported, training, test);
   spec.output.keep_trace = !spec.output.trace;
   RunResult result = with_files([&] { return run(spec, std::array<RunObserver*, 1>{&python}); });
   python.raise_any_error();
@@ -251,7 +231,7 @@ nb::tuple blame_model(const nb::dict& options, const std::optional<nb::bytes>& e
                       nb::handle on_trial) {
   const RunSpec spec = [&] {
     const DefaultFloatEnvironment environment;
-    return spec_of(options, exported, training, test);
+    return run_of(options, exported, training, test);
   }();
   return blame_run(spec, recorded, path, budget, on_trial);
 }
@@ -274,6 +254,25 @@ void run_sweep(const nb::bytes& toml, const nb::bytes& out, const nb::list& comm
 }
 
 }  // namespace
+
+RunSpec spec_of(const nb::dict& options) {
+  Settings settings;
+  for (const auto [key, value] : options) {
+    const std::string name = string_of(key);
+    const Option* option = find_option(name);
+    if (option == nullptr) {
+      throw InputError(fmt::format("unknown option '{}': did you mean '{}'? See help(halp.train)",
+                                   name, nearest_option(name)));
+    }
+    if (nb::isinstance<nb::bytes>(value)) {
+      settings.push_back(option->with(string_of(value)));
+    } else if (!value.is_none()) {
+      if (const auto setting = option->with_truth(nb::cast<bool>(value)))
+        settings.push_back(*setting);
+    }
+  }
+  return make_spec(settings);
+}
 
 void define_training(nb::module_& module) {
   nb::list rows;

@@ -124,6 +124,8 @@ def test_a_run_that_tunes_itself_is_refused(halp, trace):
     assert (result.status, "fixed steps" in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("arguments", ["", "a.h5 b.h5", "a.h5", "--budget 0 a.h5", "--budget nan a"])
+@pytest.mark.parametrize(
+    "arguments", ["", "a.h5 b.h5", "a.h5", "--budget 0 a.h5", "--budget nan a"]
+)
 def test_bad_usage(halp, arguments):
     assert halp("blame", arguments).status == 2

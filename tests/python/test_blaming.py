@@ -85,7 +85,7 @@ def test_a_run_that_cannot_be_repeated_says_why(tmp_path):
 @pytest.mark.parametrize(
     "bad",
     [{"budget": x} for x in (0, -1, math.inf, math.nan, "5", True)]
-    + [{"on_trial": 1}, {"data_dir": 1}, {"data_dir": "\0"}],
+    + [{"on_trial": 1}, {"device": "tpu"}, {"threads": 0}, {"data_dir": "\0"}],
 )
 def test_a_bad_argument_is_named(bad):
     with pytest.raises(halp.InputError, match=next(iter(bad))):

@@ -70,6 +70,8 @@ budget = first.error_budget.iloc[-1]
 assert 0.9 < budget["rounding_error"] / budget["gradient_norm"] < 1.1
 assert second.diagnosis.state == "stalled" and last(second) < last(first) / 10
 assert share_lost.iloc[-1] > 0.5 and third.diagnosis.state == "converged"
+assert (fourth.diagnosis.state, fourth.diagnosis.findings) == ("stalled", ())
+assert found.findings[0].options == {"accumulate": "fp32"}
 """,
     "your-own-algorithm": """
 u = 2.0**-24

@@ -71,7 +71,7 @@ Gain::Gain(const History& before, const History& after, std::size_t steps)
   // A network that has died has no gradient either, so the loss must be as good.
   if (clear || loss_after >= first || lowers_loss(first, to, from)) return;
   const double first_norm = after.gradient_norms.begin()->second;
-  clear = by_gradient = gradient_before > 100 * gradient_after ||
+  clear = by_gradient = gradient_before > 30 * gradient_after ||
                         gains_digits(first_norm, gradient_before, gradient_after, 10);
 }
 
