@@ -39,7 +39,7 @@ RECIPES: list[Options] = [
 
 
 def pick(random: Generator, choices: Sequence[T]) -> T:
-    return choices[random.integers(len(choices))]
+    return choices[int(random.integers(len(choices)))]
 
 
 def problem(kind: str, random: Generator, folder: Path) -> Options:

@@ -49,11 +49,11 @@ class Search {
     std::optional<Located> partial;
     for (const Finding& shortcut : shortcuts()) {
       const Trial* trial = trials_.attempt(shortcut.advice, stretch_);
-      if (!helps(trial)) continue;
       const bool cures = share_cured(trial) >= cure;
-      if (cures && !helps(trial = prolong(trial))) continue;
-      if (cures || !partial) partial = {{shortcut}, trial};
-      if (cures) return *partial;
+      if (cures) trial = prolong(trial);
+      if (!helps(trial)) continue;
+      if (cures) return {{shortcut}, trial};
+      if (!partial) partial = {{shortcut}, trial};
     }
     return bisect().value_or(partial.value_or(unlocated()));
   }
@@ -132,7 +132,7 @@ class Search {
     // If few trials are left, one must be kept for all the suspects together.
     const double affordable = trials_.left() / trials_.cost(stretch_);
     const auto alone = static_cast<std::size_t>(std::clamp(affordable - 1, 1.0, 3.0));
-    const Subset roles = least_sufficient(suspects_.by_role(), alone, false, cures_leaving(0));
+    Subset roles = least_sufficient(suspects_.by_role(), alone, false, cures_leaving(0));
     if (roles.size() < 2) return roles;
     const double for_remedies = trials_.cost(trials_.horizon()) + 2 * trials_.cost(stretch_);
     return least_sufficient(suspects_.one_by_one(roles), 2, true,

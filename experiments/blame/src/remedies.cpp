@@ -116,6 +116,7 @@ Cause cause_of(const Suspects& suspects, const Subset& guilty) {
 
 std::string title_of(Cause cause, const Suspects& suspects, const Subset& guilty) {
   std::vector<std::string> parts;
+  parts.reserve(all_roles.size());
   for (const Role role : all_roles) parts.push_back(tensors_text(suspects, guilty, role));
   for (const std::size_t i : guilty) {
     if (suspects[i].kind == Kind::accumulator) parts.emplace_back("the accumulator");

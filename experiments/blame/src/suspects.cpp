@@ -78,10 +78,10 @@ Subset Suspects::all() const {
 
 std::vector<Subset> Suspects::likeliest_first(std::vector<Subset> parts) const {
   std::erase(parts, Subset());
-  std::ranges::stable_sort(parts, std::greater(), [this](const Subset& part) {
+  std::ranges::sort(parts, {}, [this](const Subset& part) {
     double most = 0;
     for (const std::size_t i : part) most = std::max(most, all_[i].suspicion);
-    return most;
+    return std::pair(-most, part[0]);  // Ties keep the model's order.
   });
   return parts;
 }
