@@ -1,6 +1,6 @@
 """Plants one fault at a time in small runs, and counts how often `halp blame` names it.
 
-    python experiments/bench/planted_faults.py --first-seed 1000 --faults 100 --healthy 30
+    python experiments/bench/planted_faults.py --first-seed 2000 --faults 100 --healthy 30
 
 A seed picks a kind of model, its data, a healthy recipe and a fault. The fault counts only if it
 harms the run beside its healthy twin, by the rule in `harm`, which knows nothing of blame; else the
@@ -131,7 +131,9 @@ def show(case: Case, verbose: bool) -> None:
     good = case.right and case.helps
     verdict = "ok" if good else "NO HELP" if case.right else "WRONG"
     said = "; ".join(f"{x.cause}: {x.flags}" for x in case.blame.findings) or "nothing"
-    print(f"{case.seed:6} {case.kind:12}{case.fault:13}{verdict:8}{case.changes} -> {said}")
+    figures = f"{case.blame.state:11}cost {case.blame.cost:.1f}, time {case.time_ratio:.1f}"
+    print(f"{case.seed:6} {case.kind:12}{case.fault:13}{verdict:8}{figures}", end=" ")
+    print(case.changes, "->", said)
     if verbose and not good:
         print(case.blame, *case.blame.trials, sep="\n")
 
@@ -157,7 +159,7 @@ def summarize(cases: list[Case]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=100, help="runs with a harmful fault")
     parser.add_argument("--healthy", type=int, default=30, help="runs with none")
     parser.add_argument("--verbose", action="store_true", help="print the trials of each miss")

@@ -26,15 +26,16 @@ History history_of(const Trace& trace, const Experiment& experiment) {
   const bool own = follows_own_gradient(run.solver);
   const auto norms = (own ? trace.recenterings : trace.epochs)["full_grad_norm"];
   for (std::size_t row = 0; row < norms.size(); ++row) {
-    add_gradient_norm(history,
-                      own ? row * run.solver.period : (row + 1) * experiment.data().train.size(),
-                      norms[row]);
+    add_gradient_norm(
+        history, own ? row * run.solver.period + 1 : (row + 1) * experiment.data().train.size(),
+        norms[row]);
   }
   return history;
 }
 
 void Recorder::on_recentering(const RecenteringEvent& event) {
-  if (follows_own_gradient(options_)) add_gradient_norm(history, event.step, event.full_grad_norm);
+  if (follows_own_gradient(options_))
+    add_gradient_norm(history, event.step + 1, event.full_grad_norm);
 }
 
 void Recorder::on_step(const StepEvent& event) { history.losses.push_back(event.loss); }

@@ -2,6 +2,7 @@
 //
 // The gradient norms are those in fp64 after each epoch if the run asks for them, and else a
 // variance-reduced solver's own. Any other solver's gradient has a floor from sampling alone.
+// A recentering counts with the step that follows it, as a trial that stops sooner never makes it.
 #pragma once
 
 #include <functional>
