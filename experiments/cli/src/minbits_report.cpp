@@ -1,32 +1,21 @@
 #include "minbits_report.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
-#include <nlohmann/json.hpp>
+
+#include "support/text.hpp"
+#include "sweep/summary.hpp"
 
 namespace halp::cli {
 namespace {
 
 using namespace sweep;
-using Json = nlohmann::ordered_json;
-using Measure = std::optional<double> EpochEvent::*;
+using Row = std::vector<std::string>;
+using Results = std::vector<const RunRecord*>;
 
-std::optional<double> measured(const RunRecord& result, Measure measure) {
-  if (result.status != RunStatus::finished) return std::nullopt;
-  const std::optional<double> value = result.epochs.back().*measure;
-  return value && std::isfinite(*value) ? value : std::nullopt;
-}
-
-template <class Items, class Text>
-std::string comma_list(const Items& items, const Text& text_of) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + text_of(item);
-  return text;
-}
-
-std::string percent_text(double share) { return fmt::format("{:.2f}%", 100 * share); }
+std::string bits_text(double bits) { return fmt::format("{:.4g}", bits); }
 
 std::string target_text(const Target& target) {
   std::string text;
@@ -37,126 +26,196 @@ std::string target_text(const Target& target) {
   return text;
 }
 
-/// The column of a measure: its worst value over the seeds.
-std::string worst_text(const std::vector<TriedRun>& runs, Measure measure) {
-  const bool is_norm = measure == &EpochEvent::full_grad_norm;
+/// As --seeds takes them, such as "1,7..9".
+std::string seeds_text(const Seeds& seeds) {
+  Row ranges;
+  for (std::size_t first = 0, last = 0; first < seeds.size(); first = ++last) {
+    while (last + 1 < seeds.size() && seeds[last + 1] == std::uint64_t{seeds[last]} + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(seeds[first])
+                                   : fmt::format("{}..{}", seeds[first], seeds[last]));
+  }
+  return fmt::to_string(fmt::join(ranges, ","));
+}
+
+/// The results of a recipe with those of these seeds that were run; or with all, if none is given.
+Results results_of(const SearchReport& report, const Recipe& recipe, const Seeds& seeds = {}) {
+  Results results;
+  for (const auto& [seed, tried] : report.tried.at(recipe).runs) {
+    if (seeds.empty() || std::ranges::count(seeds, seed) > 0) results.push_back(&tried.result);
+  }
+  return results;
+}
+
+std::string worst_text(const Results& results, Measure measure) {
   std::vector<double> values;
-  for (const TriedRun& tried : runs) {
-    if (tried.result.status == RunStatus::diverged) return "diverged";
-    const std::optional<double> value = measured(tried.result, measure);
+  for (const RunRecord* result : results) {
+    if (result->status == RunStatus::diverged) return "diverged";
+    const std::optional<double> value = measured(*result, measure);
     if (!value) return "not finite";
     values.push_back(*value);
   }
-  return is_norm ? fmt::format("{:.2e}", std::ranges::max(values))
-                 : percent_text(std::ranges::min(values));
+  return measure == &EpochEvent::full_grad_norm
+             ? fmt::format("{:.2e}", std::ranges::max(values))
+             : fmt::format("{:.2f}%", 100 * std::ranges::min(values));
 }
 
-std::string_view remark(const BitSearch& search, Widths widths) {
-  if (search.best.empty()) return "";
-  if (std::ranges::count(search.best, widths) > 0) return "  <- fewest bits";
-  return widths.bits() == search.best[0].bits() - 1 ? "  <- one bit fewer" : "";
-}
-
-std::string search_table(const SearchReport& report) {
-  const Target& target = report.target;
-  const auto line = [&](const auto& bits, std::string_view format, std::string_view norm,
-                        std::string_view accuracy, std::string_view reached, std::string_view end) {
-    return fmt::format("{:>4}  {:6}{}{}{:>9}{}\n", bits, format,
-                       target.grad_norm ? fmt::format("{:>15}", norm) : "",
-                       target.accuracy ? fmt::format("{:>15}", accuracy) : "", reached, end);
+/// Adds a cell for each measure of the target: its heading, or the worst of some results.
+Row with_measures(Row row, const Target& target, const Results& results = {}) {
+  const auto add = [&](const char* heading, Measure measure) {
+    row.push_back(results.empty() ? heading : worst_text(results, measure));
   };
-  std::vector<Widths> formats;
-  formats.reserve(report.runs.size());
-  for (const auto& entry : report.runs) formats.push_back(entry.first);
-  std::ranges::stable_sort(formats, {}, &Widths::bits);
-  std::string text = line("bits", "format", "gradient norm", "test accuracy", "reached", "");
-  for (const Widths widths : formats) {
-    const std::vector<TriedRun>& runs = report.runs.at(widths);
-    const auto reached = std::ranges::count_if(
-        runs, [&](const TriedRun& tried) { return target.is_reached(tried.result); });
+  if (target.grad_norm) add("gradient norm", &EpochEvent::full_grad_norm);
+  if (target.accuracy) add("test accuracy", &EpochEvent::test_accuracy);
+  return row;
+}
+
+std::string remark(const SearchReport& report, FormatIndex format) {
+  const FormatSpace& space = report.request.space;
+  const std::vector<FormatIndex>& best = report.found.single.best;
+  if (std::ranges::count(best, format) > 0) return "<- fewest bits";
+  if (best.empty() || space.is_named()) return "";
+  return space.formats()[format].bits == space.formats()[best[0]].bits - 1 ? "<- one bit fewer"
+                                                                           : "";
+}
+
+std::string format_table(const SearchReport& report) {
+  const Target& target = report.request.target;
+  std::vector<Row> rows{with_measures({"bits", "format"}, target)};
+  rows[0].insert(rows[0].end(), {"reached", ""});
+  for (const FormatIndex index : report.formats_tried()) {
+    const Candidate& format = report.request.space.formats()[index];
+    const Results results = results_of(report, {index});
+    const auto reached =
+        std::ranges::count_if(results, [&](const auto* each) { return target.is_reached(*each); });
+    Row& row =
+        rows.emplace_back(with_measures({bits_text(format.bits), format.name}, target, results));
     const char* word = reached > 0 ? "yes" : "no";
-    text += line(widths.bits(), widths.name(), worst_text(runs, &EpochEvent::full_grad_norm),
-                 worst_text(runs, &EpochEvent::test_accuracy),
-                 runs.size() > 1 ? fmt::format("{}/{}", reached, runs.size()) : word,
-                 remark(report.search, widths));
+    row.push_back(results.size() > 1 ? fmt::format("{}/{}", reached, results.size()) : word);
+    row.push_back(remark(report, index));
   }
-  return text;
+  return lay_out(rows, 2, rows[0].size() - 1);
 }
 
-int formats_in_range(const SearchReport& report) {
-  return (report.most.exponent - report.least.exponent + 1) *
-         (report.most.mantissa - report.least.mantissa + 1);
+std::string no_format_text(const MinbitsRequest& request) {
+  const std::string target = target_text(request.target);
+  if (request.space.is_named()) return fmt::format("None of the formats reaches {}.\n", target);
+  return fmt::format("Not even {} reaches {}.\n", request.space.formats().back().name, target);
 }
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
-Json format_json(Widths widths) {
-  return {{"format", widths.name()},
-          {"exponent_bits", widths.exponent},
-          {"mantissa_bits", widths.mantissa},
-          {"bits", widths.bits()}};
-}
-
-Json run_json(Widths widths, const TriedRun& tried, const Target& target) {
-  Json json = format_json(widths);
-  json["seed"] = tried.run.seed;
-  json["status"] = run_status_names.name(tried.result.status);
-  json["full_grad_norm"] = or_null(measured(tried.result, &EpochEvent::full_grad_norm));
-  json["test_accuracy"] = or_null(measured(tried.result, &EpochEvent::test_accuracy));
-  json["reached"] = target.is_reached(tried.result);
-  json["id"] = tried.run.id;
-  return json;
-}
-
-}  // namespace
-
-bool Target::is_reached(const RunRecord& result) const {
-  // A measure that is missing compares false, as NaN does.
-  return (!grad_norm ||
-          measured(result, &EpochEvent::full_grad_norm).value_or(NAN) <= *grad_norm) &&
-         (!accuracy || measured(result, &EpochEvent::test_accuracy).value_or(NAN) >= *accuracy);
-}
-
-std::string search_text(const SearchReport& report) {
-  const BitSearch& search = report.search;
-  const std::size_t seeds = report.runs.begin()->second.size();
-  std::string text = search_table(report) + '\n';
-  text += fmt::format("Tried {} of the {} formats from {} to {}{}.\n", report.runs.size(),
-                      formats_in_range(report), report.least.name(), report.most.name(),
+std::string single_text(const SearchReport& report) {
+  const MinbitsRequest& request = report.request;
+  const std::vector<Candidate>& formats = request.space.formats();
+  const FormatSearch& search = report.found.single;
+  const std::size_t seeds = request.seeds.size();
+  std::string text = format_table(report) + '\n';
+  text += fmt::format("Tried {} of the {}{}{}.\n", report.formats_tried().size(),
+                      counted(formats.size(), "format"),
+                      request.space.is_named()
+                          ? ", narrowest first"
+                          : fmt::format(" from {} to {}", formats[0].name, formats.back().name),
                       seeds > 1 ? fmt::format(", and shown the worst of {} seeds", seeds) : "");
   for (const auto& [wide, small] : search.contradictions) {
-    text += fmt::format("{} fails although {} succeeds.\n", wide.name(), small.name());
+    text +=
+        fmt::format("{} fails although {} succeeds.\n", formats[wide].name, formats[small].name);
   }
   if (!search.contradictions.empty()) {
     text += "So more bits can do worse here, and a format that was not tried may do with fewer.\n";
   }
-  if (search.best.empty()) {
-    return text +
-           fmt::format("Not even {} reaches {}.\n", report.most.name(), target_text(report.target));
+  if (search.best.empty()) return text + no_format_text(request);
+  Row names;
+  for (const FormatIndex best : search.best) names.push_back(formats[best].name);
+  if (request.space.is_named()) {
+    text += fmt::format("Flags: {}\n", flags_text(request.settings_for({search.best[0]})));
   }
-  return text + fmt::format("Fewest bits for {}: {}, as {}.\n", target_text(report.target),
-                            search.best[0].bits(),
-                            comma_list(search.best, std::mem_fn(&Widths::name)));
+  return text + fmt::format("Fewest bits for {}: {}, as {}.\n", target_text(request.target),
+                            bits_text(formats[search.best[0]].bits), fmt::join(names, ", "));
 }
 
-std::string search_json(const SearchReport& report) {
-  const BitSearch& search = report.search;
-  Json json{{"bits", search.best.empty() ? Json() : Json(search.best[0].bits())},
-            {"best", Json::array()},
-            {"target_grad_norm", or_null(report.target.grad_norm)},
-            {"target_accuracy", or_null(report.target.accuracy)},
-            {"formats_tried", report.runs.size()},
-            {"formats_in_range", formats_in_range(report)},
-            {"contradictions", Json::array()},
-            {"runs", Json::array()}};
-  for (const Widths widths : search.best) json["best"].push_back(format_json(widths));
-  for (const auto& [wide, small] : search.contradictions) {
-    json["contradictions"].push_back({{"fails", wide.name()}, {"succeeds", small.name()}});
+std::string layer_table(const MinbitsRequest& request, const Recipe& recipe) {
+  std::vector<Role> roles;
+  std::vector<Row> rows{{"layer"}};
+  for (const Role role : all_roles) {
+    if (std::ranges::count(request.parts, role, &Part::role) == 0) continue;
+    roles.push_back(role);
+    rows[0].emplace_back(role_names.name(role));
   }
-  for (const auto& [widths, runs] : report.runs) {
-    for (const TriedRun& run : runs) json["runs"].push_back(run_json(widths, run, report.target));
+  rows[0].emplace_back("values");
+  std::size_t values = 0;
+  for (std::size_t i = 0; i < request.parts.size(); ++i) {
+    const Part& part = request.parts[i];
+    if (i == 0 || part.layer != request.parts[i - 1].layer) {
+      rows.emplace_back(rows[0].size(), "-")[0] = one_line(part.layer);
+      values = 0;
+    }
+    const auto column = 1 + std::ranges::find(roles, part.role) - roles.begin();
+    rows.back().at(column) = request.space.formats()[recipe.format_of(i)].name;
+    rows.back().back() = std::to_string(values += part.values);
   }
-  return json.dump() + '\n';
+  return lay_out(rows, roles.size() + 1, roles.size() + 2);
+}
+
+std::string confirmation_table(const SearchReport& report) {
+  const MinbitsRequest& request = report.request;
+  std::vector<Row> rows{with_measures({"tested", "fresh seeds", "mean bits"}, request.target)};
+  rows[0].emplace_back();
+  for (const auto& [recipe, seeds, passed] : report.found.confirmations) {
+    const std::string name = recipe.parts.empty()
+                                 ? request.space.formats()[recipe.common].name
+                                 : fmt::format("trial {}", report.tried.at(recipe).trial);
+    rows.push_back(
+        with_measures({name, seeds_text(seeds), fmt::format("{:.2f}", request.bits_of(recipe))},
+                      request.target, results_of(report, recipe, seeds)));
+    rows.back().emplace_back(passed ? "confirmed" : "missed");
+  }
+  return lay_out(rows, 2, rows[0].size() - 1);
+}
+
+std::string per_layer_text(const SearchReport& report) {
+  const MinbitsRequest& request = report.request;
+  const std::optional<Recipe> answer = report.answer();
+  const std::string target = target_text(request.target);
+  std::string text = (answer ? layer_table(request, *answer) : format_table(report)) + '\n';
+  if (!report.found.confirmations.empty()) text += confirmation_table(report) + '\n';
+  std::size_t runs = 0;
+  for (const auto& entry : report.tried) runs += entry.second.runs.size();
+  const std::size_t singles = report.formats_tried().size();
+  text += fmt::format("Tried {} and {}, in {} from the seeds {} on. The worst seed is shown.\n",
+                      counted(singles, "single format"),
+                      counted(report.tried.size() - singles, "per-layer recipe"),
+                      counted(runs, "run"), seeds_text(request.seeds));
+  if (report.found.single.best.empty()) return text + no_format_text(request);
+  if (!answer) {
+    return text + fmt::format(
+                      "No format was confirmed: whether a run reaches {} depends on its seed. Ease "
+                      "the target, or train for longer.\n",
+                      target);
+  }
+  const Candidate& single = request.space.formats()[answer->common];
+  text += fmt::format("Flags: {}\n", one_line(flags_text(request.settings_for(*answer))));
+  if (answer->parts.empty()) {
+    return text +
+           fmt::format(
+               "Fewest bits for {}: {}, as {}. No per-layer recipe with fewer was confirmed.\n",
+               target, bits_text(single.bits), single.name);
+  }
+  return text +
+         fmt::format("Fewest bits for {}: {:.2f} a value on average, against {} for {} alone.\n",
+                     target, request.bits_of(*answer), bits_text(single.bits), single.name);
+}
+
+}  // namespace
+
+std::vector<FormatIndex> SearchReport::formats_tried() const {
+  std::vector<FormatIndex> formats;
+  for (const auto& entry : tried) {
+    if (entry.first.parts.empty()) formats.push_back(entry.first.common);
+  }
+  std::ranges::stable_sort(formats, {}, [this](FormatIndex i) { return request.bits_of({i}); });
+  return formats;
+}
+
+std::string search_text(const SearchReport& report) {
+  return report.request.per_layer ? per_layer_text(report) : single_text(report);
 }
 
 }  // namespace halp::cli

@@ -126,8 +126,8 @@ PlannedRun run_from(const Record& json) {
   return run;
 }
 
-Plan load_plan_file(const fs::path& path, std::optional<std::size_t> only) {
-  const std::optional<std::string> text = read_file(path);
+Plan plan_in(const fs::path& path, const std::optional<std::string>& text,
+             std::optional<std::size_t> only = {}) {
   try {
     if (!text) throw InputError("it is missing or unreadable");
     return parse_plan_record(*text, only);
@@ -190,11 +190,13 @@ std::optional<RunRecord> parse_result_record(std::string_view text, const std::s
   return std::nullopt;
 }
 
-std::string plan_record(const Plan& plan, int first_edition) {
-  std::string text = record_text({{"sweep_version", sweep_version},
-                                  {"name", plan.name},
-                                  {"runs", plan.runs.size()},
-                                  {"first_edition", first_edition}});
+std::string plan_record(const Plan& plan, int first_edition, std::string_view search) {
+  Record heading{{"sweep_version", sweep_version},
+                 {"name", plan.name},
+                 {"runs", plan.runs.size()},
+                 {"first_edition", first_edition}};
+  if (!search.empty()) heading["search"] = read_record(search);
+  std::string text = record_text(heading);
   for (const PlannedRun& run : plan.runs) text += '\n' + record_text(run_json(run));
   return text += '\n';
 }
@@ -253,10 +255,10 @@ int first_edition_of(const fs::path& out) {
 
 void save_plan(const fs::path& path, const Plan& plan) { write_file(path, plan_record(plan)); }
 
-Plan load_plan(const fs::path& path) { return load_plan_file(path, {}); }
+Plan load_plan(const fs::path& path) { return plan_in(path, read_file(path)); }
 
 PlannedRun load_planned_run(const fs::path& path, std::size_t index) {
-  return load_plan_file(path, index).runs.at(0);
+  return plan_in(path, read_file(path), index).runs.at(0);
 }
 
 std::string sweep_json(const fs::path& out) {
@@ -265,7 +267,8 @@ std::string sweep_json(const fs::path& out) {
     throw InputError(fmt::format("'{}' is not the folder of a sweep: it has no {}", out.string(),
                                  plan_path(out).filename().string()));
   }
-  const Plan plan = load_plan(plan_path(out));
+  const std::optional<std::string> text = read_file(plan_path(out));  // A search rewrites it.
+  const Plan plan = plan_in(plan_path(out), text);
   const Columns columns(plan);
   Record runs = Record::array();
   for (const PlannedRun& run : plan.runs) {
@@ -277,6 +280,7 @@ std::string sweep_json(const fs::path& out) {
     runs.push_back(std::move(row));
   }
   Record json{{"sweep_version", sweep_version}, {"name", plan.name}, {"axes", columns.axes()}};
+  json["search"] = read_record(text->substr(0, text->find('\n'))).value("search", Record());
   json["runs"] = std::move(runs);
   return record_text(json);
 }

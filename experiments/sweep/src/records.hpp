@@ -21,8 +21,9 @@ std::string result_record(const std::string& id, const RunRecord& result);
 std::optional<RunRecord> parse_result_record(std::string_view text, const std::string& id);
 
 /// The text of a saved plan: a line about the plan, and one for each run.
-/// `first_edition` is that of the halp that made the folder.
-std::string plan_record(const Plan& plan, int first_edition = current_edition);
+/// `first_edition` is that of the halp that made the folder. For `search`, see write_summary.
+std::string plan_record(const Plan& plan, int first_edition = current_edition,
+                        std::string_view search = {});
 /// With `only`, the plan has that run alone. \throws InputError with the number of a damaged line.
 Plan parse_plan_record(std::string_view text, std::optional<std::size_t> only = {});
 

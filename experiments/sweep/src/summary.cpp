@@ -83,14 +83,15 @@ void list_runs(const Plan& plan, std::span<const RunRecord> results) {
   }
 }
 
-void write_summary(const fs::path& out, const Plan& plan, std::span<const RunRecord> results) {
+void write_summary(const fs::path& out, const Plan& plan, std::span<const RunRecord> results,
+                   std::string_view search) {
   const auto is_plan = [](const fs::path& path) { return read_plan_heading(path).has_value(); };
   require_replaceable(out / "summary.csv", is_summary, plan);
   require_replaceable(plan_path(out), is_plan, plan);
   make_sweep_folder(out);
   const std::optional<Descriptor> lock = lock_file(out / "summary.lock", true);
   note_other_sweep(out, plan);
-  write_file(plan_path(out), plan_record(plan, first_edition_of(out)));
+  write_file(plan_path(out), plan_record(plan, first_edition_of(out), search));
   write_file(out / "summary.csv", summary_csv(plan, results));
 }
 

@@ -17,13 +17,15 @@ void print_count(const Plan& plan, std::span<const RunRecord> results);
 /// Prints a line for each run: its id, what has become of it, and a command that does the same.
 void list_runs(const Plan& plan, std::span<const RunRecord> results);
 
-/// Replaces summary.csv and plan.jsonl in `out`.
+/// Replaces summary.csv and plan.jsonl in `out`. If the runs are those of a search, `search` is a
+/// JSON object that says what it looked for and found.
 /// \throws InputError if either is there and is not a sweep's, or is the input of a run.
 void write_summary(const std::filesystem::path& out, const Plan& plan,
-                   std::span<const RunRecord> results);
+                   std::span<const RunRecord> results, std::string_view search = {});
 
-/// The sweep in `out` as it now stands, as a JSON object: its name, its axes, and for each run the
-/// summary's columns and every epoch. \throws InputError if `out` holds no sweep that can be read.
+/// The sweep in `out` as it now stands, as a JSON object: its name, its axes, any search, and for
+/// each run the summary's columns and every epoch. \throws InputError if `out` holds no sweep that
+/// can be read.
 std::string sweep_json(const std::filesystem::path& out);
 
 /// Rows of equal length as aligned text.
