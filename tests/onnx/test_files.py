@@ -77,6 +77,15 @@ def test_minbits(halp, net, tmp_path):
     assert {row["status"] for row in read_summary(tmp_path / "out")} == {"finished"}
 
 
+def test_minbits_by_layer_counts_every_weight_frozen_or_not(halp, net):
+    search = "--per-layer --formats fp16 --seed 1 --fresh-seeds 1 --target-grad-norm 99 --json"
+    (found,) = halp.ok(
+        "minbits --solver lp-sgd -e 1 --freeze b1", DATA, search, "--model", net
+    ).rows
+    weights = [x["values"] for x in found["per_layer"]["layers"] if x["role"] == "weight"]
+    assert sum(weights) == sum(np.prod(shape) for shape in MLP_WEIGHTS.values())
+
+
 def test_the_audit_finds_the_file_and_knows_it(halp, net, tmp_path):
     trace = tmp_path / "traces/run.h5"
     trace.parent.mkdir()

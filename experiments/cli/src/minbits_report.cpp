@@ -26,17 +26,6 @@ std::string target_text(const Target& target) {
   return text;
 }
 
-/// As --seeds takes them, such as "1,7..9".
-std::string seeds_text(const Seeds& seeds) {
-  Row ranges;
-  for (std::size_t first = 0, last = 0; first < seeds.size(); first = ++last) {
-    while (last + 1 < seeds.size() && seeds[last + 1] == std::uint64_t{seeds[last]} + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(seeds[first])
-                                   : fmt::format("{}..{}", seeds[first], seeds[last]));
-  }
-  return fmt::to_string(fmt::join(ranges, ","));
-}
-
 /// The results of a recipe with those of these seeds that were run; or with all, if none is given.
 Results results_of(const SearchReport& report, const Recipe& recipe, const Seeds& seeds = {}) {
   Results results;
@@ -174,15 +163,17 @@ std::string per_layer_text(const SearchReport& report) {
   const MinbitsRequest& request = report.request;
   const std::optional<Recipe> answer = report.answer();
   const std::string target = target_text(request.target);
-  std::string text = (answer ? layer_table(request, *answer) : format_table(report)) + '\n';
+  const bool by_layer = answer && !answer->parts.empty();
+  std::string text = (by_layer ? layer_table(request, *answer) : format_table(report)) + '\n';
   if (!report.found.confirmations.empty()) text += confirmation_table(report) + '\n';
   std::size_t runs = 0;
   for (const auto& entry : report.tried) runs += entry.second.runs.size();
   const std::size_t singles = report.formats_tried().size();
-  text += fmt::format("Tried {} and {}, in {} from the seeds {} on. The worst seed is shown.\n",
-                      counted(singles, "single format"),
-                      counted(report.tried.size() - singles, "per-layer recipe"),
-                      counted(runs, "run"), seeds_text(request.seeds));
+  text += fmt::format(
+      "Tried {} and {}, in {}. The search began with {} {}, and the worst seed is shown.\n",
+      counted(singles, "single format"), counted(report.tried.size() - singles, "per-layer recipe"),
+      counted(runs, "run"), request.seeds.size() > 1 ? "the seeds" : "the seed",
+      seeds_text(request.seeds));
   if (report.found.single.best.empty()) return text + no_format_text(request);
   if (!answer) {
     return text + fmt::format(
@@ -192,7 +183,7 @@ std::string per_layer_text(const SearchReport& report) {
   }
   const Candidate& single = request.space.formats()[answer->common];
   text += fmt::format("Flags: {}\n", one_line(flags_text(request.settings_for(*answer))));
-  if (answer->parts.empty()) {
+  if (!by_layer) {
     return text +
            fmt::format(
                "Fewest bits for {}: {}, as {}. No per-layer recipe with fewer was confirmed.\n",

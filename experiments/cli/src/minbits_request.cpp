@@ -1,6 +1,7 @@
 #include "minbits_request.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -197,6 +198,17 @@ Settings MinbitsRequest::settings_for(const Recipe& recipe) const {
   return added;
 }
 
+std::string seeds_text(Seeds seeds) {
+  std::ranges::sort(seeds);
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < seeds.size(); first = ++last) {
+    while (last + 1 < seeds.size() && seeds[last + 1] == std::uint64_t{seeds[last]} + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(seeds[first])
+                                   : fmt::format("{}..{}", seeds[first], seeds[last]));
+  }
+  return fmt::to_string(fmt::join(ranges, ","));
+}
+
 std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> arguments) {
   MinbitsRequest request;
   std::optional<Range> range;
@@ -241,6 +253,7 @@ std::vector<Part> parts_to_search(const MinbitsRequest& request) {
   }
   Settings settings = request.settings;
   settings.push_back(make_setting("seed", std::to_string(request.seeds.at(0))));
+  fmt::print(stderr, "halp: taking one step, to count the values of each layer\n");
   std::vector<Part> parts = count_parts(settings, roles);
   if (parts.empty()) {
     throw InputError("--per-layer has nothing to choose: the run stores no value in " +

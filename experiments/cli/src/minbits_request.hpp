@@ -44,6 +44,9 @@ struct MinbitsRequest {
   double bits_of(const sweep::Recipe& recipe) const { return mean_bits(recipe, space, parts); }
 };
 
+/// As --seeds takes them, such as "1,7..9".
+std::string seeds_text(sweep::Seeds seeds);
+
 /// Returns nothing if the help was asked for, and has been printed. It leaves `parts` empty.
 std::optional<MinbitsRequest> parse_minbits_flags(std::span<const std::string> arguments);
 

@@ -132,7 +132,8 @@ std::vector<bool> Trials::reach(const std::vector<Recipe>& recipes, const Seeds&
                                  ? request_.space.formats()[recipe.common].name
                                  : fmt::format("trial {}, of {:.2f} bits a value,",
                                                trial_numbers_.at(recipe), request_.bits_of(recipe));
-    fmt::print(stderr, "halp: {} {} the target\n", name, verdicts[i] ? "reaches" : "misses");
+    fmt::print(stderr, "halp: {} {} the target{}\n", name, verdicts[i] ? "reaches" : "misses",
+               seeds == request_.seeds ? "" : " with seeds " + seeds_text(seeds));
   }
   return verdicts;
 }

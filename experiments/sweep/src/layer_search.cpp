@@ -51,8 +51,10 @@ class Search {
   bool find_single() {
     for (int attempt = 0; attempt < most_confirmations; ++attempt) {
       result_.single = search_single(space_, seeds_, trial_);
-      if (result_.single.best.empty()) return false;
-      path_ = {{result_.single.best[0]}};
+      const std::vector<FormatIndex>& best = result_.single.best;
+      if (best.empty()) return false;
+      // Of e2m4, e3m3 and e4m2, the middle one leaves a part room to lose bits of either kind.
+      path_ = {{best[best.size() / 2]}};
       if (confirm(path_[0])) return true;
     }
     return false;
@@ -108,16 +110,16 @@ class Search {
   }
 
   /// The descent ends where the search's seeds only just pass, so others often do not. Each failure
-  /// then gives back more of the saving: at least 1/16, 1/8, 1/4, 1/2, and at last all of it.
+  /// then gives back more of the saving: at least 1/16, 1/8, 1/4 and 1/2.
   void confirm_or_go_back() {
-    const double least = bits(path_.back());
-    const double saving = bits(path_[0]) - least;
+    const auto saving = [this] { return bits(path_[0]) - bits(path_.back()); };
     for (int failures = 1; path_.size() > 1 && !confirm(path_.back()); ++failures) {
       if (failures == most_confirmations) return;
-      const double floor = least + std::ldexp(saving, failures - most_confirmations);
-      do {
-        path_.pop_back();
-      } while (path_.size() > 1 && (bits(path_.back()) < floor || !reaches(path_.back())));
+      const double refuted = saving();
+      const double most = refuted - std::ldexp(refuted, failures - most_confirmations);
+      while (path_.size() > 1 && (saving() > most || !reaches(path_.back()))) path_.pop_back();
+      // An early step was at fault. With the seeds that it now has, a descent takes another way.
+      if (saving() < refuted / 4) descend();
     }
   }
 
