@@ -17,6 +17,7 @@ from . import _blaming, _core
 from ._arrays import Array, default_float_environment
 from ._core import InputError
 from ._diagnosis import Blame, Diagnosis, make_diagnosis
+from ._labels import label_words
 from ._model import TrainedModel
 
 if TYPE_CHECKING:
@@ -56,13 +57,8 @@ class Trace:
 
     @property
     def label(self) -> str:
-        """The solver and its precision, such as "halp, e4m3, stoc"."""
-        words = [str(self.config.get(key, "?")) for key in ("solver", "format")]
-        if self.config.get("rounding", "near") != "near":
-            words.append(str(self.config["rounding"]))
-        if self.config.get("paper"):
-            words.append("paper")
-        return ", ".join(words)
+        """The solver and its precision, with any overrides: "halp, e4m3, stoc, fc1=fp16"."""
+        return ", ".join(label_words(self.config))
 
     @property
     def steps_per_epoch(self) -> int:
