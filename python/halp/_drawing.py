@@ -100,10 +100,10 @@ def epoch_axis(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def short(name: str) -> str:
+def short(name: str, most: int = 48) -> str:
     """A name from a file, on one line of bounded length."""
     name = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in name)
-    return name if len(name) <= 48 else f"{name[:23]}…{name[-24:]}"
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
 
 
 def plain(text: Any) -> None:

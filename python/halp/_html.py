@@ -4,6 +4,7 @@ import base64
 import html
 import io
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,6 +13,21 @@ from matplotlib.figure import Figure
 
 class Html(str):
     """Markup, which is not escaped again."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """One subject of a report. The page puts its conclusion before all else."""
+
+    title: str
+    conclusion: str
+    parts: Sequence[Html]
+    is_detail: bool = False  # Whether an earlier section has its conclusion too.
+
+
+def anchor(title: str) -> str:
+    """The id of the section with this title."""
+    return title.encode(errors="replace").hex()
 
 
 def join(parts: Iterable[str]) -> Html:

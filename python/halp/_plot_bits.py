@@ -6,8 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ._drawing import is_accuracy, legend, line_style, measure_axis, prepared
+from . import _plot_search
+from ._drawing import legend, line_style, measure_axis, prepared
+from ._search import search_of
 from ._sweep import Sweep
+from ._sweep_ranking import apart, ranked, reference
 from ._sweep_series import MISHAPS, chosen_measure, mishaps, series
 
 _MARKS = {"diverged": "x", "failed": "$!$", "missing": "$?$"}
@@ -21,25 +24,30 @@ def against_bits(
 
     A line joins the best format of each width, by the mean over its seeds, and a bar spans those.
     The other formats are dots. A format with a seed that diverged or failed is never the best.
-    Where that leaves none, the line has a gap, and a mark at the foot says why.
+    Where that leaves none, the line has a gap, and a mark at the foot says why. The best setting in
+    full precision, if there is one beside narrow ones, is a level line.
+
+    For a search of `halp minbits` it draws the target, and the worst seed of each format alone.
 
     Args:
         measure: As for `heat_map`.
         where: Chooses runs, as `Sweep.select` does.
     """
+    chosen = sweep.select(**where)
+    if search := search_of(chosen):
+        measure = chosen_measure(sweep, measure or next(iter(search.targets), None))
+        return _plot_search.by_bits(search, search.probes, measure, ax=ax)
     measure = chosen_measure(sweep, measure)
-    return draw(series(sweep.select(**where)), measure, ax=ax)
+    return draw(series(apart(chosen)[0]), measure, whole=chosen, ax=ax)
 
 
-def draw(parts: list[tuple[str, Sweep]], measure: str, *, ax: Axes | None) -> Axes:
+def draw(parts: list[tuple[str, Sweep]], measure: str, *, whole: Sweep, ax: Axes | None) -> Axes:
     ax = prepared(ax)
     handles, labels, gaps = [], [], []
     dots = False
     for index, (name, part) in enumerate(parts):
         table = part.summary()
-        sound = table[(table["diverged"] + table["failed"] == 0) & table[measure].notna()]
-        ranked = sound.sort_values(measure, ascending=not is_accuracy(measure), kind="stable")
-        best = ranked.drop_duplicates("bits")
+        best = ranked(table, measure).drop_duplicates("bits")
         curve = best.set_index("bits")[measure].reindex(np.unique(table["bits"]))
         style = line_style(index, 0)
         handles += ax.plot(curve.index.to_numpy(), curve.to_numpy(), zorder=3, **style)
@@ -62,6 +70,9 @@ def draw(parts: list[tuple[str, Sweep]], measure: str, *, ax: Axes | None) -> Ax
         remark = mishaps(part) or ("" if curve.notna().any() else "not recorded")
         labels.append(f"{name} ({remark})" if remark else name)
 
+    if wide := reference(whole, measure):
+        handles.append(ax.axhline(wide[1][measure], color="#555555", linewidth=1, linestyle=":"))
+        labels.append(f"Full precision: {wide[0]}")
     measure_axis(ax, measure)
     ax.set_xlabel("Bits in a value")
     ax.xaxis.set_major_locator(MaxNLocator(20, integer=True, min_n_ticks=1))

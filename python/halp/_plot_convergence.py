@@ -8,9 +8,12 @@ from matplotlib.axes import Axes
 from ._arrays import Array
 from ._core import InputError
 from ._drawing import epoch_axis, legend, line_style, measure_axis, prepared, require_measure, short
+from ._labels import differences
 from ._sweep import Sweep
 from ._sweep_series import chosen_measure, mishaps, settings
 from ._trace import Trace
+
+_LONGEST = 80  # Characters of a label that fit under a plot.
 
 
 def convergence(
@@ -45,7 +48,9 @@ def convergence(
         epochs, values = _curve(trace, measure)
         ax.plot(epochs, values, **line_style(index, len(values)))
         remark = " (diverged)" if trace.outcome == "diverged" else ""
-        labels.append(short(name) + (remark or ("" if len(values) else " (not recorded)")))
+        labels.append(
+            short(name, _LONGEST) + (remark or ("" if len(values) else " (not recorded)"))
+        )
     return _finished(ax, measure, labels)
 
 
@@ -91,4 +96,10 @@ def _curve(trace: Trace, measure: str) -> tuple[Array, Array]:
 def _named(traces: Trace | Iterable[Trace] | Mapping[str, Trace]) -> list[tuple[str, Trace]]:
     if isinstance(traces, Mapping):
         return [(str(name), trace) for name, trace in traces.items()]
-    return [(trace.label, trace) for trace in ([traces] if isinstance(traces, Trace) else traces)]
+    runs = [traces] if isinstance(traces, Trace) else list(traces)
+    labels = [trace.label for trace in runs]
+    if len(runs) > 1 and max(map(len, labels)) > _LONGEST:  # Cutting them could make two alike.
+        labels = [
+            text or "no further override" for text in differences([trace.config for trace in runs])
+        ]
+    return list(zip(labels, runs, strict=True))

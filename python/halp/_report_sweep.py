@@ -1,72 +1,114 @@
 """The report's section about a sweep."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from . import _plot_bits, _plot_convergence, _plot_heat_map
 from ._drawing import MEASURES, is_accuracy
-from ._html import Html, figure, table, tag
+from ._html import Html, Section, figure, table, tag
+from ._report_tables import NONE, overview, result_text, run_tables, settings_table
 from ._sweep import Sweep, value_text
-from ._sweep_series import (
-    MISHAPS,
-    chosen_measure,
-    format_axes,
-    is_recorded,
-    series,
-    settings,
-    varied,
-)
+from ._sweep_ranking import apart, best_setting, ranked, reference
+from ._sweep_series import is_recorded, main_measures, series, settings, varied
 
 _BITS = ("mantissa_bits", "exponent_bits")
 _LINES = 7  # In one plot: as many as there are colours.
 _MOST_PLOTS = 12  # Of one kind and measure.
-_MOST_ROWS = 1000
-_WORD = re.compile(r"(?:'[^']*'|\\.|[^ '\\])+")  # Of a shell command, with its quotes.
-_NONE = "\N{EN DASH}"
+_MOST_COLUMNS = 3  # With more series than these, a width has one best format for all.
 
 Parts = list[tuple[str, Sweep]]
 
 
-def section(name: str, sweep: Sweep) -> Html:
-    measures = [chosen_measure(sweep, None)]
-    measures += {chosen_measure(sweep, None, ["full_grad_norm", "train_loss"])} - {*measures}
-    parts = [tag("h2", sweep.name or name), *_overview(name, sweep)]
-    if is_recorded(sweep, "train_loss") or sweep.counts["diverged"]:
-        parts += _plots(sweep, measures)
-    return tag("section", *parts, *_settings(sweep, measures), *_runs(sweep, measures))
-
-
-def _overview(name: str, sweep: Sweep) -> Iterator[Html]:
-    counts, total = sweep.counts, len(sweep.runs)
-    words = {"finished": "finished"} | MISHAPS
-    ends = ", ".join(f"{count} {words[status]}" for status, count in counts.items() if count)
-    yield tag("p", f"{total} run{'s' * (total > 1)} in {name}: {ends}.", class_="headline")
-    if counts["failed"] or counts["missing"]:
+def section(name: str, sweep: Sweep) -> Section:
+    measures = main_measures(sweep)
+    parts = [tag("p", _conclusion(sweep, x)) for x in measures[1:] if sweep.counts["finished"]]
+    if sweep.counts["failed"] or sweep.counts["missing"]:
         advice = (
             "Unless it is still running, give its command again: that does only what is missing."
         )
         title = tag("h4", "The sweep is unfinished")
-        yield tag("div", title, tag("p", advice), class_="finding")
+        parts.append(tag("div", title, tag("p", advice), class_="finding"))
+    if varied(sweep, ["format"]) and sweep.counts["finished"]:
+        parts.append(tag("h3", "The best format of each width"))
+        parts += [_widths(sweep, measure) for measure in measures]
+    parts += [tag("h3", "Runs"), *overview(name, sweep)]
+    if sweep.axes:
+        parts.append(table(["Axis", "Values"], [[x, _values(sweep, x)] for x in sweep.axes]))
+    if is_recorded(sweep, "train_loss") or sweep.counts["diverged"]:
+        parts += _plots(sweep, measures)
+    parts += [tag("h3", "Tables"), *settings_table(sweep, measures), *run_tables(sweep, measures)]
+    return Section(sweep.name or name, _conclusion(sweep, measures[0]), parts)
+
+
+def _mean(row: "pd.Series[Any]", measure: str) -> str:
+    return result_text(row[measure], measure, row[f"{measure}_std"])
+
+
+def _conclusion(sweep: Sweep, measure: str) -> str:
+    narrow, full = apart(sweep)
+    best, wide = best_setting(narrow, measure, sweep), reference(sweep, measure)
+    so_far = " so far" * bool(sweep.counts["failed"] or sweep.counts["missing"])
+    if best is None:
+        text = (
+            f"No {'narrow ' * (full is not None)}setting has finished with all its seeds{so_far}."
+        )
+    else:
+        what = f"{'highest' if is_accuracy(measure) else 'lowest'} {MEASURES[measure].lower()}"
+        where = " in a narrow format" * (full is not None)
+        text = f"The {what}{where}{so_far} is {_mean(best[1], measure)} ({best[0]})."
+    if wide is not None:
+        text += f" Full precision gives {_mean(wide[1], measure)} ({wide[0]})."
+    return text
+
+
+def _widths(sweep: Sweep, measure: str) -> Html:
+    narrow = apart(sweep)[0]
+    lines = series(narrow)
+    is_merged = len(lines) > _MOST_COLUMNS or any(not varied(x, ["format"]) for _, x in lines)
+    columns: dict[str, dict[float, Html]] = {}
+    if is_merged:
+        found = (best_setting(part, measure, sweep) for part in narrow.split("bits"))
+        cells = {x[1]["bits"]: _cell(x[0], x[1], measure) for x in found if x is not None}
+        columns["Best setting"] = cells
+    else:
+        for name, part in lines:
+            best = ranked(part.summary(), measure).drop_duplicates("bits")
+            columns[name] = {x["bits"]: _cell(x["format"], x, measure) for _, x in best.iterrows()}
     rows = [
-        [axis, ", ".join(dict.fromkeys(map(value_text, sweep.runs[axis].dropna())))]
-        for axis in sweep.axes
+        [f"{bits:.4g}", *(column.get(bits, NONE) for column in columns.values())]
+        for bits in sorted({*narrow.runs["bits"]})
     ]
-    if rows:
-        yield table(["Axis", "Values"], rows)
-    first, *others = (_WORD.findall(command)[2:] for command in sweep.runs["command"])
-    shared = set(first).intersection(*others)
-    yield tag("p", "All runs have ", tag("code", " ".join(x for x in first if x in shared)))
+    caption = f"{MEASURES[measure]}, by the mean over the seeds."
+    if any(NONE in row for row in rows):
+        caption += f" {NONE} means that no format of that width finished with all of them."
+    if wide := reference(sweep, measure):
+        caption += f" Full precision gives {_mean(wide[1], measure)}."
+    return tag("figure", tag("figcaption", caption), table(["Bits", *columns], rows))
+
+
+def _cell(name: str, row: "pd.Series[Any]", measure: str) -> Html:
+    return tag("span", tag("b", str(name)), f"\N{EN SPACE}{_mean(row, measure)}")
+
+
+def _values(sweep: Sweep, axis: str) -> str:
+    """Numbers in rising order, formats from the narrowest, and other text in the sweep's order."""
+    runs = sweep.runs.sort_values("bits", kind="stable") if axis == "format" else sweep.runs
+    values = list(runs[axis].dropna())
+    values.sort(key=lambda value: math.inf if isinstance(value, str) else value)
+    return ", ".join(dict.fromkeys(map(value_text, values)))
 
 
 def _plots(sweep: Sweep, measures: Sequence[str]) -> Iterator[Html]:
-    lines = series(sweep)
-    grids = [(name, part) for name, part in lines if varied(part, ["format"])]
+    lines = series(apart(sweep)[0])
+    grids = [(name, part) for name, part in series(sweep) if varied(part, ["format"])]
     if grids:
         yield tag("h3", "Against the width")
         caption = "each line joins the best format of each width, and bars span its seeds."
-        yield from _line_plots(lines, measures, caption, _plot_bits.draw)
+        yield from _line_plots(lines, measures, caption, partial(_plot_bits.draw, whole=sweep))
         yield from _heat_maps(sweep, grids, measures)
     if not grids or len(sweep.summary()) <= _LINES:
         yield tag("h3", "Convergence")
@@ -108,77 +150,3 @@ def _left_out(plots: int) -> Iterator[Html]:
     if plots > _MOST_PLOTS:
         text = f"These are the first {_MOST_PLOTS} of {plots} for each measure. For the rest, use "
         yield tag("p", text, tag("code", "halp.plot"), ".")
-
-
-def _keys(sweep: Sweep) -> list[str]:
-    """The columns that tell a setting."""
-    spelling = ["seed", *format_axes(sweep)]
-    return list(dict.fromkeys(["solver", "format", *(x for x in sweep.axes if x not in spelling)]))
-
-
-def _cell(value: object) -> str:
-    return _NONE if value is None or value != value else value_text(value)
-
-
-def _result(value: float, measure: str, spread: float = math.nan) -> str:
-    if math.isnan(value):
-        return _NONE
-    text, more = (
-        (f"{value:.2%}", f"{100 * spread:.2f}")
-        if is_accuracy(measure)
-        else (f"{value:.4g}", f"{spread:.2g}")
-    )
-    return text if math.isnan(spread) else f"{text} ± {more}"
-
-
-def _long_table(
-    title: str, headings: list[str], rows: list[list[str]], total: int, numbers: int, shown: bool
-) -> Html:
-    rest = [tag("p", f"These are the first {len(rows)}: see summary.csv.")] * (total > len(rows))
-    summary = tag("summary", f"{title} ({total})")
-    return tag(
-        "details", summary, *rest, table(headings, rows, numbers), **({"open": ""} if shown else {})
-    )
-
-
-def _settings(sweep: Sweep, measures: Sequence[str]) -> Iterator[Html]:
-    keys, summary = _keys(sweep), sweep.summary()
-    words = {"finished": "finished"} | MISHAPS
-    rows = [
-        [
-            *(_cell(row[key]) for key in keys),
-            ", ".join(f"{row[status]} {word}" for status, word in words.items() if row[status]),
-            *(_result(row[measure], measure, row[f"{measure}_std"]) for measure in measures),
-        ]
-        for row in summary.head(_MOST_ROWS).to_dict("records")
-    ]
-    headings = [*keys, "Runs", *(MEASURES[measure] for measure in measures)]
-    yield tag("h3", "Tables")
-    title = "Settings, with the mean and standard deviation over their finished seeds"
-    yield _long_table(title, headings, rows, len(summary), len(measures), shown=len(rows) <= 30)
-
-
-def _runs(sweep: Sweep, measures: Sequence[str]) -> Iterator[Html]:
-    keys = [*_keys(sweep), "seed"]
-    for status in ("failed", "diverged"):
-        runs = sweep.runs[sweep.runs["status"] == status]
-        records = runs.head(_MOST_ROWS).to_dict("records")
-        rows = [[_cell(row[key]) for key in (*keys, "message")] for row in records]
-        if rows:
-            title = f"Runs that {status}"
-            yield _long_table(
-                title, [*keys, "Message"], rows, len(runs), 0, shown=status == "failed"
-            )
-    rows = [
-        [
-            *(_cell(row[key]) for key in keys),
-            MISHAPS.get(row["status"], row["status"]),
-            tag("details", tag("summary", row["id"]), tag("code", row["command"])),
-            *(_result(row[measure], measure) for measure in measures),
-        ]
-        for row in sweep.runs.head(_MOST_ROWS).to_dict("records")
-    ]
-    headings = [*keys, "Status", "Folder in runs/", *(MEASURES[measure] for measure in measures)]
-    yield _long_table(
-        "All runs, with their commands", headings, rows, len(sweep.runs), len(measures), shown=False
-    )

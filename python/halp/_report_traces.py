@@ -5,44 +5,56 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from . import plot
-from ._html import Html, figure, join, table, tag
+from ._html import Html, Section, anchor, figure, join, table, tag
+from ._labels import differences
 from ._trace import Trace
 
 _SHARES = {"overflow": "Overflowed", "saturated": "Saturated", "underflow": "Underflowed"}
 _MOST_STORES = 12
+_MOST_NAMES = 4  # Of the runs in one state.
 
 
-def sections(traces: Mapping[str, Trace]) -> Iterator[Html]:
+def sections(traces: Mapping[str, Trace]) -> Iterator[Section]:
     """Several are compared before each is shown."""
     alone = len(traces) == 1
     if not alone:
         yield _comparison(traces)
-    for index, (name, trace) in enumerate(traces.items()):
-        yield tag("section", *_run(name, trace, alone), id=f"run{index}")
+    for name, trace in traces.items():
+        yield Section(name, _verdict(trace), [*_run(trace, alone)], is_detail=not alone)
 
 
-def _comparison(traces: Mapping[str, Trace]) -> Html:
+def _verdict(trace: Trace) -> str:
+    findings = trace.diagnosis.findings
+    return trace.diagnosis.headline + (f" {_sentence(findings[0].title)}." if findings else "")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= _MOST_NAMES else f"{len(names)} runs"
+
+
+def _comparison(traces: Mapping[str, Trace]) -> Section:
+    states: dict[str, list[str]] = {}
+    for name, trace in traces.items():
+        states.setdefault(trace.diagnosis.state, []).append(name)
+    if faulty := [name for name, trace in traces.items() if trace.diagnosis.findings]:
+        states["with a finding"] = faulty
+    conclusion = " ".join(f"{_sentence(state)}: {_listed(x)}." for state, x in states.items())
     rows = [
-        [
-            tag("a", name, href=f"#run{index}"),
-            trace.label,
-            trace.diagnosis.state,
-            "; ".join(finding.title for finding in trace.diagnosis.findings) or "none",
-        ]
-        for index, (name, trace) in enumerate(traces.items())
+        [tag("a", name, href=f"#{anchor(name)}"), trace.label, _verdict(trace)]
+        for name, trace in traces.items()
     ]
-    return tag(
-        "section",
-        tag("h2", f"{len(traces)} runs"),
-        table(["Trace", "Solver and format", "State", "Findings"], rows),
-        _convergence(traces),
-    )
+    own = differences([trace.config for trace in traces.values()])
+    legend = {
+        f"{name}: {words}" if words else name: trace
+        for (name, trace), words in zip(traces.items(), own, strict=True)
+    }
+    parts = [table(["Trace", "Solver and precision", "Verdict"], rows), _convergence(legend)]
+    return Section(f"{len(traces)} runs", conclusion, parts)
 
 
-def _run(name: str, trace: Trace, alone: bool) -> Iterator[Html]:
+def _run(trace: Trace, alone: bool) -> Iterator[Html]:
     config = trace.config
     outcome = "still running" if trace.live else trace.outcome
-    yield tag("h2", name)
     yield tag(
         "p",
         f"{config.get('model')} on {config.get('dataset')}, with {trace.label}: {outcome}, after "
@@ -64,8 +76,6 @@ def _sentence(text: str) -> str:
 
 def _diagnosis(trace: Trace) -> Iterator[Html]:
     diagnosis = trace.diagnosis
-    yield tag("h3", "Diagnosis")
-    yield tag("p", diagnosis.headline, class_="headline")
     for finding in diagnosis.findings:
         remedy = [tag("p", "Try ", tag("code", finding.flags))] if finding.flags else []
         title = tag("h4", _sentence(finding.title))

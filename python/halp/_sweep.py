@@ -31,6 +31,8 @@ class Sweep:
     axes: tuple[str, ...]  #: The columns of `runs` that the sweep varies.
     runs: DataFrame  #: A row for each run, with the columns of summary.csv.
     epochs: DataFrame  #: A row for each epoch of each run. `run` is its index in `runs`.
+    #: For a folder of `halp minbits`, what its `--json` prints but for the runs. Else None.
+    search: dict[str, Any] | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -143,4 +145,5 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
     types = {"run": "int64", "epoch": "int64"} | numbers
     runs = pd.DataFrame(found["runs"]).astype(numbers)
     epochs = pd.DataFrame(rows, columns=list(types)).astype(types)
-    return Sweep(Path(name).absolute(), found["name"], tuple(found["axes"]), runs, epochs)
+    axes = tuple(found["axes"])
+    return Sweep(Path(name).absolute(), found["name"], axes, runs, epochs, found["search"])

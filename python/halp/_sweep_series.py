@@ -1,7 +1,7 @@
 """Divides a sweep's runs among the lines and panels of its plots, and names those."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ._core import InputError
 from ._drawing import require_measure, short
@@ -34,9 +34,14 @@ def series(sweep: Sweep, apart_from: Sequence[str] | None = None) -> list[tuple[
 
 def settings(sweep: Sweep) -> list[tuple[str, Sweep]]:
     """Named parts, whose runs differ only in the seed."""
-    spelling = format_axes(sweep)
-    axes = ["format" if axis in spelling else axis for axis in sweep.axes if axis != "seed"]
+    axes = varied_settings(sweep)
     return _named(sweep, axes, sweep.split(*axes, "solver", "format"))
+
+
+def varied_settings(sweep: Sweep) -> list[str]:
+    """The columns in which the settings differ, with one for the format however it is spelt."""
+    spelling = format_axes(sweep)
+    return varied(sweep, ["format" if x in spelling else x for x in sweep.axes if x != "seed"])
 
 
 def _named(sweep: Sweep, axes: Sequence[str], parts: list[Sweep]) -> list[tuple[str, Sweep]]:
@@ -49,12 +54,17 @@ def name_of(part: Sweep, axes: Sequence[str]) -> str:
     cells = {axis: part.runs[axis].iloc[0] for axis in axes}
     if not isinstance(cells.get("variant"), str) and not varied(part, ["solver"]):
         cells = {"solver": part.runs["solver"].iloc[0]} | cells
+    return cells_name(cells)
+
+
+def cells_name(cells: Mapping[str, object]) -> str:
     words = [
-        ("" if axis in ("solver", "format", "variant") else f"{axis} = ") + short(value_text(value))
+        ("" if axis in ("solver", "format", "variant") else f"{axis} = ")
+        + short(value_text(value), 80)
         for axis, value in cells.items()
         if value is not None and value == value
     ]
-    return ", ".join(words)
+    return ", ".join(dict.fromkeys(words))  # A variant may have the name of its format.
 
 
 def mishaps(sweep: Sweep) -> str:
@@ -70,6 +80,12 @@ def mishaps(sweep: Sweep) -> str:
 
 def is_recorded(sweep: Sweep, measure: str) -> bool:
     return bool(sweep.epochs[measure].notna().any())
+
+
+def main_measures(sweep: Sweep) -> list[str]:
+    """How well the model does, and then how near the optimum it is."""
+    second = chosen_measure(sweep, None, ["full_grad_norm", "train_loss"])
+    return list(dict.fromkeys([chosen_measure(sweep, None), second]))
 
 
 def chosen_measure(

@@ -7,16 +7,17 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
 import matplotlib.style
 
-from . import _report_file, _report_sweep, _report_traces
+from . import _report_file, _report_search, _report_sweep, _report_traces
 from ._core import InputError, __version__
-from ._html import Html, tag
+from ._html import Html, Section, anchor, tag
 from ._report_privacy import shareable_trace, short_names
+from ._search import search_of
 from ._sweep import Sweep, load_sweep
 from ._trace import Trace, load_trace
 
@@ -39,7 +40,7 @@ def render(traces: Mapping[str, Trace | Sweep]) -> str:
     runs = {name: shareable_trace(x) for name, x in traces.items() if not isinstance(x, Sweep)}
     with matplotlib.style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The captions have the names too.
-        sections = [_report_sweep.section(name, sweep) for name, sweep in sweeps.items()]
+        sections = [_folder_section(name, sweep) for name, sweep in sweeps.items()]
         sections += _report_traces.sections(runs) if runs else []
     head = tag(
         "head",
@@ -50,8 +51,30 @@ def render(traces: Mapping[str, Trace | Sweep]) -> str:
         tag("style", Html(resources.files("halp").joinpath("report.css").read_text("utf-8"))),
     )
     footer = tag("footer", f"Written by halp {__version__}.")
-    body = tag("body", tag("main", tag("h1", "halp report"), *sections, footer))
+    body = tag("body", tag("main", tag("h1", "halp report"), *_laid_out(sections), footer))
     return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _folder_section(name: str, sweep: Sweep) -> Section:
+    search = search_of(sweep)
+    if search is None:
+        return _report_sweep.section(name, sweep)
+    return _report_search.section(name, sweep, search)
+
+
+def _laid_out(sections: Sequence[Section]) -> Iterator[Html]:
+    """Several sections' conclusions are listed first."""
+    ids = [anchor(x.title if x.is_detail else f"{i} {x.title}") for i, x in enumerate(sections)]
+    items = [
+        tag("li", tag("a", each.title, href=f"#{id_}"), f": {each.conclusion}")
+        for each, id_ in zip(sections, ids, strict=True)
+        if not each.is_detail
+    ]
+    if len(items) > 1:
+        yield tag("ul", *items, class_="conclusions")
+    for each, id_ in zip(sections, ids, strict=True):
+        conclusion = tag("p", each.conclusion, class_="headline")
+        yield tag("section", tag("h2", each.title), conclusion, *each.parts, id=id_)
 
 
 def _load(path: Path) -> Trace | Sweep:
