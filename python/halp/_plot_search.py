@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from ._drawing import (
     BLUE,
@@ -63,6 +63,9 @@ def by_format(search: Search, probes: Sequence[Probe], measure: str, *, ax: Axes
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     elif values and 0 < min(values) < max(values) / 10:
         ax.set_xscale("log")
+        if max(values) < 1000 * min(values):
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter(NullFormatter())  # Side by side, they would run together.
     ax.set(xlabel=MEASURES[measure], ylim=(len(probes) - 0.5, -0.5))
     if keys:

@@ -145,6 +145,23 @@ TEST(LayerSearch, HasNoAnswerIfNothingIsConfirmed) {
   EXPECT_EQ(std::ssize(found.confirmations), most_confirmations);
 }
 
+TEST(LayerSearch, OfManyFreshSeedsOnlyTheFewThatRefuteJoinTheSearch) {
+  Seeds last;
+  const LayerSearch found =
+      search_layers(range, parts, {1}, 12, [&](const auto& recipes, const Seeds& seeds) {
+        if (std::ranges::count(seeds, 1) > 0) last = seeds;
+        std::vector<bool> verdicts;
+        verdicts.reserve(recipes.size());
+        for (const Recipe& recipe : recipes) {
+          verdicts.push_back(std::ranges::count(seeds, 8) == 0 || first_is_fine(recipe));
+        }
+        return verdicts;
+      });
+  EXPECT_EQ(found.confirmations.at(0).seeds.back(), 11U);
+  EXPECT_EQ(last, (Seeds{7, 8, 9, 10, 11, 1}));
+  EXPECT_EQ(found.answer()->seeds.size(), 12U);
+}
+
 TEST(LayerSearch, FreshSeedsWrapAroundAndPassOverTheSearchs) {
   const auto always = [](const Recipe&, std::uint32_t) { return true; };
   EXPECT_EQ(search(always, range, {1, UINT32_MAX - 1}).answer()->seeds,

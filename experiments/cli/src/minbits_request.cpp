@@ -21,6 +21,8 @@ using namespace sweep;
 /// With these, even the widest range of formats stays within most_runs.
 constexpr std::size_t most_seeds = 100;
 constexpr std::uint32_t default_seeds = 5;
+/// With five, a recipe for LeNet was confirmed that missed on one seed in five.
+constexpr std::size_t default_fresh_seeds = 20;
 
 struct Range {
   Widths least{2, 1};
@@ -93,7 +95,7 @@ void add_search_flags(CommandLine& line, MinbitsRequest& request, std::optional<
   line.option("--seeds", "LIST",
               "Such as 1..3. Each must reach the target (default 42..46 if runs are random)",
               into(request.seeds, parse_seeds));
-  line.option("--fresh-seeds", "N", "Confirm the answer of --per-layer on N new seeds (default 5)",
+  line.option("--fresh-seeds", "N", "Confirm the answer of --per-layer on N new seeds (default 20)",
               into(request.fresh_seeds, parse_fresh_seeds));
   line.option("--out", "DIR", "Keep the runs here as a sweep, and reuse those that it holds",
               text_into(request.out));
@@ -152,7 +154,7 @@ void require_consistent(const MinbitsRequest& request, const RunSpec& config) {
 }
 
 void choose_seeds(MinbitsRequest& request, const RunSpec& config) {
-  if (request.per_layer && request.fresh_seeds == 0) request.fresh_seeds = default_seeds;
+  if (request.per_layer && request.fresh_seeds == 0) request.fresh_seeds = default_fresh_seeds;
   if (!request.seeds.empty()) return;
   // They begin with halp train's own, so that a folder's runs with that seed are reused.
   const auto first = static_cast<std::uint32_t>(config.solver.seed);

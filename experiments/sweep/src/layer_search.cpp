@@ -35,17 +35,22 @@ class Search {
   double bits(const Recipe& recipe) const { return mean_bits(recipe, space_, parts_); }
   bool reaches(const Recipe& recipe) const { return trial_({recipe}, seeds_).at(0); }
 
-  /// Seeds that refute a recipe steer the search from then on, so they are never fresh again. They
-  /// go first, being the likeliest to refute the next one.
+  /// Seeds that refute a recipe steer the search from then on. They go first, being the likeliest
+  /// to refute the next one. Each costs a run in every later trial, so they come a few at a time.
   bool confirm(const Recipe& recipe) {
-    Seeds fresh;
-    while (fresh.size() < fresh_) {
-      if (seen_.insert(++next_seed_).second) fresh.push_back(next_seed_);
+    constexpr std::size_t few = 5;
+    Confirmation test{recipe, {}, true};
+    while (test.passed && test.seeds.size() < fresh_) {
+      Seeds next;
+      while (next.size() < std::min(few, fresh_ - test.seeds.size())) {
+        if (seen_.insert(++next_seed_).second) next.push_back(next_seed_);
+      }
+      test.seeds.insert(test.seeds.end(), next.begin(), next.end());
+      test.passed = trial_({recipe}, next).at(0);
+      if (!test.passed) seeds_.insert(seeds_.begin(), next.begin(), next.end());
     }
-    const bool passed = trial_({recipe}, fresh).at(0);
-    result_.confirmations.push_back({recipe, fresh, passed});
-    if (!passed) seeds_.insert(seeds_.begin(), fresh.begin(), fresh.end());
-    return passed;
+    result_.confirmations.push_back(test);
+    return test.passed;
   }
 
   bool find_single() {
