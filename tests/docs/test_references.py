@@ -100,6 +100,8 @@ def unknown_words(script, options):
                 yield f"halp {command}"
                 continue
             known = {flag for spellings in options[command] for flag in spellings}
+            if command == "minbits":  # It takes these too, but its help only says so.
+                known |= {flag for spellings in options["train"] for flag in spellings}
             for word in words[: words.index("--")] if "--" in words else words:
                 if (flag := re.match(FLAG, word)) and flag[0] not in known:
                     yield f"halp {command} {flag[0]}"
