@@ -10,6 +10,7 @@ from pathlib import Path
 import cpp_kernels
 import epochs
 import low_float
+import narrow
 import onnx_lenet
 import python_array
 import python_matmul
@@ -37,6 +38,8 @@ SECTIONS: dict[str, Callable[[Path, Path], Findings]] = {
     "onnx": lambda *_: onnx_lenet.measure(),
     "transformer": lambda *_: transformer_steps.measure(),
     "epochs": lambda programs, data: epochs.measure(programs / "halp", data, [*TASKS.values()]),
+    "narrow": lambda programs, data: narrow.measure(programs / "halp", data),
+    "answers": lambda programs, data: narrow.measure_answers(programs / "halp", data),
     "tracing": lambda programs, data: tracing.measure(programs / "halp", data),
 }
 #: The page of each section that is not in docs/speed.md.
@@ -58,7 +61,7 @@ def main() -> None:
     for section in sections:
         if section not in SECTIONS:
             parser.error(f"there is no section '{section}'. Choose from {', '.join(SECTIONS)}")
-        if section in ("epochs", "tracing") and options.data_dir is None:
+        if section in ("epochs", "narrow", "answers", "tracing") and options.data_dir is None:
             parser.error(f"the section '{section}' needs --data-dir or $HALP_DATA_DIR")
     pages = {x: options.page or PAGES.get(x, ROOT / "docs/speed.md") for x in sections}
     for section, path in pages.items():

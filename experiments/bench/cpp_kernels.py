@@ -69,16 +69,22 @@ def gemm(program: Path) -> Findings:
     findings = Findings()
     rows = []
     shares: dict[str, float] = {}
-    for key, result in _run(program, "gemm", findings).items():
+    narrow: dict[str, float] = {}
+    for (factors, *key), result in _run(program, "gemm", findings).items():
         m, n, k, left, right, threads = (part.partition(":")[2] for part in key)
         transposed = "A" * int(left) + "B" * int(right)
         rate, share = figure(result["flop/s"] / 1e9), result["of_openblas"]
-        rows.append([f"{m}, {n}, {k}", transposed, threads, rate, f"{share:.0%}"])
-        if m == n == k:
+        rows.append([f"`{factors}`", f"{m}, {n}, {k}", transposed, threads, rate, f"{share:.0%}"])
+        if factors == "e2m1fn" and (m, threads) == ("1024", "1"):
+            narrow[""] = share
+        elif factors == "fp32" and m == n == k:
             case = f"{m}, {n}, {k}"
             shares[case] = min(share, shares.get(case, share))
-    findings.tables.append(table(["m, n, k", "Transposed", "Threads", "GFLOP/s", "Share"], rows))
+    findings.tables.append(
+        table(["Factors", "m, n, k", "Transposed", "Threads", "GFLOP/s", "Share"], rows)
+    )
     findings.targets.append(Target("Square, with fp32 sums, of OpenBLAS", 0.8, shares, "%"))
+    findings.targets.append(Target("1024³ in `e2m1fn`, over OpenBLAS's rate", 2.2, narrow))
     return findings
 
 

@@ -67,11 +67,15 @@ def options_of(task: Task, data_dir: Path) -> dict[str, Any]:
     return {name: getattr(task, name) for name in names} | limits | {"data_dir": data_dir}
 
 
-def halp_cost(program: Path, task: Task, flags: str, data: Path, threads: Sequence[int]) -> Cost:
+def command_of(program: Path, task: Task, flags: str, data: Path) -> list[str]:
     options = [f"--{key.replace('_', '-')}={text}" for key, text in options_of(task, data).items()]
+    return [str(program), "train", *options, *flags.split(), "--json"]
+
+
+def halp_cost(program: Path, task: Task, flags: str, data: Path, threads: Sequence[int]) -> Cost:
     seconds, peak = [], 0
     for count in threads:
-        command = [str(program), "train", *options, *flags.split(), "--json", f"--threads={count}"]
+        command = [*command_of(program, task, flags, data), f"--threads={count}"]
         # Linux counts the parent's memory in a child's peak, so a small program stands between.
         result = subprocess.run(
             ["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False
