@@ -141,6 +141,15 @@ TEST_F(Bytes, AreMovedAndMultiplied) {
   }
 }
 
+TEST_F(Bytes, AreDecodedForEachThreadOfAProduct) {
+  ASSERT_TRUE(agree(1, [](Trial& trial) {
+    const Tensor x = compact_tensor(trial, {102, 203}, {formats::e4m3}).slice(1, 101);
+    const Tensor y = trial.engine.gemm(x, trial.tensor({10, 203}, fp32), {.b = true}, {});
+    trial.record("forward", y);
+    trial.record("backward", trial.engine.gemm(y, x, {.a = true}, {}));
+  }));
+}
+
 TEST_F(Bytes, OfImagesAreTheirQuotients) {
   const PixelScale colours{.mean = {0.4914F, 0.4822F, 0.4465F}, .deviation = {0.2F, 0.19F, 0.3F}};
   for (const PixelScale& scale : {PixelScale{}, PixelScale{.unit = false}, colours}) {

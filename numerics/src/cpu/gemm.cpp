@@ -111,6 +111,7 @@ class Worker {
       for (std::size_t i = 0; i < group.size(); ++i) {
         a_rows_[i] = pack_a ? packed_a_ + i * row_step
                             : static_cast<const T*>(a.elements.first) + a.rows[first + i];
+        out_rows_[i] = product_.c + product_.c_rows[first + i];
       }
       std::fill_n(&a_rows_[group.size()], spare_rows, a_rows_[0]);
       for (std::size_t j = columns.begin; j < columns.end; j += width_) {
@@ -140,19 +141,18 @@ class Worker {
   void tiles(Span group, Span panel, Span depth, const Panel& b) {
     // The kernel stores whole vectors, so a ragged edge goes through a copy.
     const bool ragged = panel.size() % lanes<T> != 0;
-    const auto c_row = [&](std::size_t i) {
-      return product_.c + product_.c_rows[group.begin + i] + panel.begin;
-    };
-    for (std::size_t i = 0; i < group.size(); ++i) {
-      c_rows_[i] = ragged ? edge_[i].data() : c_row(i);
-      if (ragged && depth.begin > 0) copy_short(c_row(i), panel.size(), c_rows_[i]);
+    const std::size_t column = panel.begin;
+    if (ragged) {
+      for (std::size_t i = 0; i < group_rows; ++i) c_rows_[i] = edge_[i].data();
+      for (std::size_t i = 0; depth.begin > 0 && i < group.size(); ++i) {
+        copy_short(out_rows_[i] + column, panel.size(), c_rows_[i]);
+      }
+    } else {
+      for (std::size_t i = 0; i < group.size(); ++i) c_rows_[i] = out_rows_[i] + column;
     }
     const Tile<T> tile{
         a_rows_.data(), a_steps_.data(), b.elements,       b.stride, c_rows_.data(),
         group.size(),   depth.size(),    depth.begin == 0, b.starts, quads_ ? quads_->unit : T{1}};
-    if (ragged) {
-      for (std::size_t i = group.size(); i < group_rows; ++i) c_rows_[i] = edge_[i].data();
-    }
     if (quads_ == nullptr) {
       run_tile<Chain>(tile, panel.size());
     } else if constexpr (sizeof(T) == 4) {
@@ -164,7 +164,9 @@ class Worker {
       });
     }
     if (!ragged) return;
-    for (std::size_t i = 0; i < group.size(); ++i) copy_short(c_rows_[i], panel.size(), c_row(i));
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      copy_short(c_rows_[i], panel.size(), out_rows_[i] + column);
+    }
   }
 
   const Product<T>& product_;
@@ -175,6 +177,7 @@ class Worker {
   std::array<std::size_t, block_depth> a_steps_;
   std::array<const T*, group_rows + spare_rows> a_rows_;
   std::array<T*, group_rows + spare_rows> c_rows_{};
+  std::array<T*, group_rows> out_rows_;  // Whole rows of c, where `c_rows_` are a panel's.
   std::array<T, block_columns> starts_;
   std::array<std::array<T, max_vectors * lanes<T>>, group_rows> edge_{};
 };
@@ -209,13 +212,19 @@ void multiply_on(const Product<T>& product, ThreadPool& pool) {
   if (product.count > 1) return multiply_each(product, threads, pool);
   // Each thread packs its own b, so the longer side is the one to split.
   const bool by_rows = product.m > product.n || panels < threads;
-  pool.split(by_rows ? product.m : panels, threads, Worker<T>::scratch_bytes,
-             [&](std::size_t begin, std::size_t end, void* scratch) HWY_ATTR {
-               Worker<T>(product, scratch)
-                   .run(by_rows ? Span{begin, end} : Span{0, product.m},
-                        by_rows ? Span{0, product.n}
-                                : Span{begin * width, std::min(end * width, product.n)});
-             });
+  const std::size_t count = by_rows ? product.m : panels;
+  const std::size_t parts = std::min(count, threads);
+  const auto work = [&](std::size_t part, std::size_t /*next*/, void* scratch) HWY_ATTR {
+    Product<T> own = product;
+    own.a.elements = product.a.elements.for_part(part);
+    own.b.elements = product.b.elements.for_part(part);
+    const Span span = Span{0, count}.part(part, parts);
+    Worker<T>(own, scratch)
+        .run(by_rows ? span : Span{0, product.m},
+             by_rows ? Span{0, product.n}
+                     : Span{span.begin * width, std::min(span.end * width, product.n)});
+  };
+  pool.split(parts, parts, Worker<T>::scratch_bytes, work);
 }
 
 }  // namespace

@@ -94,6 +94,13 @@ void with_elements(const Tensor& tensor, const Visit& visit) {
 struct Elements {
   const void* first = nullptr;
   bool wide = false;
+  std::size_t copies = 1;  ///< Of floats: how many copies there are, for threads to choose from,
+  std::size_t pitch = 0;   ///< and how far apart.
+
+  /// The copy for the thread that has this part of a ThreadPool::split().
+  Elements for_part(std::size_t part) const {
+    return {static_cast<const float*>(first) + part % copies * pitch, wide};
+  }
 };
 
 /// Calls `visit` with a pointer to the first element, of the carrier's type.

@@ -40,7 +40,10 @@ Factors Multiplier::factors_of(const Call& call, const std::array<BlockLayout, 2
     quad_factors_ = integers_(call.a, call.b, axes, terms);
     if (quad_factors_) return {quad_factors_->a, quad_factors_->b, {}, &quad_factors_->quads};
   }
-  Factors factors{unpack_(call.a), unpack_(call.b)};
+  const auto floats = [this](const Tensor& x) {
+    return std::is_same_v<Call, GemmCall> ? unpack_.for_each_thread(x) : unpack_(x);
+  };
+  Factors factors{floats(call.a), floats(call.b)};
   if (call.plan) {
     factors.emulation = {*call.plan, call.random, measure(factors.a, call.a.size()),
                          measure(factors.b, call.b.size())};
