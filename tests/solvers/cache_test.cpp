@@ -62,7 +62,7 @@ TEST(Cache, IsMeasuredAheadAndGivenUpIfItDoesNotFit) {
       options.period = period;
       const auto run = [&](std::size_t limit) {
         // Ten batches and a short one, with records of tens of kilobytes.
-        Toy toy(Examples("logreg", 20500, 50, 2000));
+        Toy toy(Examples("logreg", 41000, 10, 4000));
         Gauge gauge(toy.engine);
         options.cache_limit = [limit] { return limit; };
         const Record record = toy.run(options, {}, &gauge);

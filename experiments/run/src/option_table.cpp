@@ -273,7 +273,7 @@ void add_formats(Table& t) {
 void add_rounding(Table& t) {
   t.group("Rounding", loading);
   t.add("rounding", {Type::text, "R", set_rounding},
-        "near (default), away, zero, up, down, odd, stoc, or void for none")
+        "near (default), away, zero, up, down, odd, stoc, stoc-aN (or b, c), or void for none")
       .as([](Run run) {
         return run.precision.no_rounding ? "void" : rounding_name(run.solver.precision.rounding);
       });
@@ -372,7 +372,7 @@ void add_output(Table& t) {
   t.add("trace", text(FIELD(output.trace), "FILE", Type::path), "Write an HDF5 trace")
       .not_for_sweeps();
   t.add("trace_snapshots", flag(FIELD(output.watch.snapshots)),
-        "Add each centre, delta and gradient to it, for halp audit")
+        "Add each centre, delta and gradient to it, for halp audit. Arrays are saved beside it")
       .unrecorded();
   t.add("error_budget", flag(FIELD(output.watch.error_budget)),
         "Add the gradient's error, split into sampling and rounding")
