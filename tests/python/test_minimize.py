@@ -69,6 +69,19 @@ def test_units_and_dependent_columns_do_no_harm(unit):
     assert np.isfinite(result.x).all()
 
 
+@pytest.mark.parametrize("scale", [2.0**-600, 2.0**600])
+def test_a_norm_whose_squares_leave_the_range_keeps_its_digits(scale):
+    """The C library's hypot would round each partial norm, and not alike on every machine."""
+    slopes = np.random.default_rng(0).normal(size=(10, 100))
+
+    def first_norm(slope):
+        result = halp.minimize(lambda w: np.sum(slope * w), np.zeros(100), max_passes=1, threads=1)
+        return result.periods["gradient_norm"][0]
+
+    for slope in slopes:
+        assert first_norm(scale * slope) == scale * first_norm(slope)
+
+
 def test_the_accounts_add_up():
     examples, features = 2000, 20
     result = least_squares(1e6, examples, features).solve()

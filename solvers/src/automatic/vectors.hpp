@@ -24,24 +24,25 @@ inline double dot(std::span<const double> a, std::span<const double> b) {
   return sum;
 }
 
+inline Vector times(double factor, Vector x) {
+  for (double& element : x) element *= factor;
+  return x;
+}
+
 /// The Euclidean norm, even where the squares would overflow or underflow.
 inline double length(std::span<const double> x) {
   const double squares = dot(x, x);
   if (squares > 1e-280 && squares < 1e280) return std::sqrt(squares);
-  double sum = 0;
-  for (const double element : x) sum = std::hypot(sum, element);
-  return sum;
+  // A power of two changes no digit, while the last bit of std::hypot depends on the machine.
+  const double scale = squares < 1 ? 0x1p600 : 0x1p-600;
+  const Vector scaled = times(scale, {x.begin(), x.end()});
+  return std::sqrt(dot(scaled, scaled)) / scale;
 }
 
 /// a + factor·b
 inline Vector plus(Vector a, double factor, std::span<const double> b) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] += factor * b[i];
   return a;
-}
-
-inline Vector times(double factor, Vector x) {
-  for (double& element : x) element *= factor;
-  return x;
 }
 
 /// The greatest power of two that is at most x, for a positive x.
