@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "halp/emu/error.hpp"
 #include "halp/solvers/schedule.hpp"
@@ -14,7 +13,7 @@
 namespace halp {
 namespace {
 
-using Dims = std::vector<std::size_t>;
+using graph::Dims;
 
 /// As Solver::evaluation_policy.
 PrecisionPolicy evaluation_policy(const SolverOptions& options) {
@@ -108,8 +107,7 @@ HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numb
                              const std::function<void()>& poll) const {
   const DefaultFloatEnvironment environment;
   require_shape(dims);
-  const std::size_t size =
-      std::reduce(dims.begin() + 1, dims.end(), std::size_t{1}, std::multiplies());
+  const std::size_t size = graph::size_of(std::span(dims).subspan(1));
   if (std::visit([](auto all) { return all.size(); }, examples) != dims[0] * size) {
     throw InputError("the examples do not fill their shape");
   }
@@ -145,8 +143,7 @@ HostArray Predictor::predict(const SavedTensors& weights, const Dims& dims, Numb
     all.dims.insert(all.dims.begin(), dims[0]);
   }
   if (takes_ids()) all.dims = {dims[0], dims[1], all.dims.back()};
-  all.dims[0] = all.values.size() / std::reduce(all.dims.begin() + 1, all.dims.end(),
-                                                std::size_t{1}, std::multiplies());
+  all.dims[0] = all.values.size() / graph::size_of(std::span(all.dims).subspan(1));
   return all;
 }
 

@@ -13,10 +13,8 @@ std::size_t GraphLayer::variant(const Shape& batch, Input kind, bool training) {
     if (made.batch == batch && made.kind == kind && made.training == training) return i;
   }
   const DefaultFloatEnvironment environment;
-  Dims dims(batch.rank());
-  for (std::size_t axis = 0; axis < dims.size(); ++axis) dims[axis] = batch[axis];
   Graph graph(training);
-  const Node x = graph.input(dims, kind);
+  const Node x = graph.input(dims_of(batch), kind);
   variants_.push_back({batch, kind, training, Executable(build_(graph, x))});
   return variants_.size() - 1;
 }
