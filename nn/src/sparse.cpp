@@ -21,6 +21,16 @@ graph::Node graph::matmul(const Sparse<Node>& x, const Node& b) {
                                           Gradients& d) { d.add(b, matmul(x.transposed(), dy)); }});
 }
 
+bool indices_fit(std::span<const double> row_starts, std::span<const double> columns,
+                 std::size_t height, std::size_t width, std::size_t nonzeros) {
+  const auto below = [](std::size_t end) {
+    return [end](double x) { return x >= 0 && x < static_cast<double>(end); };
+  };
+  return row_starts.size() == height + 1 && columns.size() == nonzeros &&
+         std::ranges::all_of(row_starts, below(nonzeros + 1)) &&
+         std::ranges::all_of(columns, below(width));
+}
+
 void SparseRows::add(std::size_t column, double value) {
   if (std::max(column, height_) >= most_sparse_side) {
     graph::refuse("a sparse matrix may have at most 2^24 columns, and as many rows in a batch");

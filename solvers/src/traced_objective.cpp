@@ -27,12 +27,7 @@ void require_consistent(const TracedArray& array, std::size_t examples) {
   if (sound && starts.empty()) {
     sound = static_cast<double>(values.size()) == size;
   } else if (sound) {
-    const auto within = [](std::size_t end) {
-      return [end](double x) { return x >= 0 && x < static_cast<double>(end); };
-    };
-    sound = dims.size() == 2 && starts.size() == dims[0] + 1 && columns.size() == values.size() &&
-            std::ranges::all_of(starts, within(values.size() + 1)) &&
-            std::ranges::all_of(columns, within(dims[1]));
+    sound = dims.size() == 2 && indices_fit(starts, columns, dims[0], dims[1], values.size());
   }
   if (!sound) throw InputError("an array of the traced function does not fit its dimensions");
 }

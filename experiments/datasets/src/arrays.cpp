@@ -6,8 +6,10 @@
 #include <cmath>
 
 #include "halp/emu/error.hpp"
+#include "halp/nn/sparse.hpp"
 #include "loaders.hpp"
 #include "readers/byte_reader.hpp"
+#include "support/checksum.hpp"
 
 namespace halp {
 namespace {
@@ -22,13 +24,8 @@ struct Survey {
 
 Examples sparse_examples(const ExampleArrays& arrays, std::size_t features, bool stays_sparse) {
   const auto& [inputs, targets, starts, columns] = arrays;
-  const auto below = [](std::size_t end) {
-    return [end](double x) { return x >= 0 && x < static_cast<double>(end); };
-  };
-  if (starts.size() != targets.size() + 1 ||
-      columns.size() != std::visit([](auto all) { return all.size(); }, inputs) ||
-      !std::ranges::all_of(starts, below(columns.size() + 1)) ||
-      !std::ranges::all_of(columns, below(features))) {
+  const std::size_t nonzeros = std::visit([](auto all) { return all.size(); }, inputs);
+  if (!indices_fit(starts, columns, targets.size(), features, nonzeros)) {
     throw InputError("the indices of a sparse matrix do not fit its shape, or its targets");
   }
   for (std::size_t row = 0; row < targets.size(); ++row) {
@@ -84,15 +81,12 @@ Examples examples_of(const ExampleArrays& arrays, const DataOptions& options,
           .target_rows = arrays.targets};
 }
 
-/// Goes on with a CRC-32 over some numbers, and then over so many zeros.
-std::uint32_t extend(std::uint32_t checksum, std::span<const double> numbers,
-                     std::size_t zeros = 0) {
-  const uLong crc =
-      crc32_z(checksum, reinterpret_cast<const Bytef*>(numbers.data()), numbers.size_bytes());
-  if (zeros == 0) return static_cast<std::uint32_t>(crc);
+/// Goes on with a CRC-32 over so many doubles that are zero.
+std::uint32_t crc_after_zeros(std::uint32_t crc, std::size_t zeros) {
+  if (zeros == 0) return crc;
   // Zeros only shift the register, which is the complement of the CRC.
   const auto bytes = static_cast<z_off_t>(zeros * sizeof(double));
-  return ~static_cast<std::uint32_t>(crc32_combine(~crc & 0xffffffff, 0, bytes));
+  return ~static_cast<std::uint32_t>(crc32_combine(~crc, 0, bytes));
 }
 
 /// Reads an example's nonzeros and then its target into `row`. The checksum is that of a dense row.
@@ -101,13 +95,12 @@ void read_listed(const Examples& examples, std::size_t index, std::size_t featur
   Nonzeros input;
   const double target = examples.read_sparse(index, input);
   input.emplace_back(features, target);
-  static constexpr double none = 0;
-  checksum = extend(checksum, std::span(&none, 0), input[0].first);
+  checksum = crc_after_zeros(checksum, input[0].first);
   row.resize(input.size());
   for (std::size_t k = 0; k < input.size(); ++k) {
     row[k] = input[k].second;
     const std::size_t gap = k + 1 < input.size() ? input[k + 1].first - input[k].first - 1 : 0;
-    checksum = extend(checksum, {&row[k], 1}, gap);
+    checksum = crc_after_zeros(crc_after(checksum, std::span(&row[k], 1)), gap);
   }
 }
 
@@ -121,7 +114,7 @@ void survey(const Examples& examples, const Shape& example, const DataOptions& o
     const std::span targets = std::span(row).subspan(input.size());
     if (!examples.read_sparse) {
       examples.read_all(i, input, targets);
-      found.checksum = extend(found.checksum, row);
+      found.checksum = crc_after(found.checksum, row);
     }
     for (const double x : row) {
       if (!std::isfinite(x)) {

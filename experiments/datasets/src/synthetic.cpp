@@ -1,7 +1,6 @@
 // Problems with a chosen condition number. The loops are plain, and the elementary functions are
 // halp's own, so that a seed gives the same bits on every machine.
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +8,7 @@
 
 #include "halp/numerics/normal.hpp"
 #include "loaders.hpp"
+#include "support/checksum.hpp"
 
 namespace halp {
 namespace {
@@ -103,10 +103,7 @@ Dataset load_synthetic(Engine& engine, const DataOptions& options) {
                               examples_of(test, features));
   data.source = fmt::format("{} features, condition number {}, noise {}, seed {}", features,
                             condition_number, noise, seed);
-  for (const auto* rows : {&train, &test}) {
-    data.checksum = static_cast<std::uint32_t>(crc32_z(
-        data.checksum, reinterpret_cast<const Bytef*>(rows->data()), rows->size() * sizeof(float)));
-  }
+  data.checksum = crc_after(crc_after(0, train), test);
   return data;
 }
 

@@ -1,6 +1,5 @@
 // A text, as the task of predicting each character from those before it.
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +10,7 @@
 #include "loaders.hpp"
 #include "readers/characters.hpp"
 #include "readers/text_reader.hpp"
+#include "support/checksum.hpp"
 
 namespace halp {
 namespace {
@@ -94,14 +94,9 @@ Dataset load_text(Engine& engine, const DataOptions& options, const fs::path& pa
   require_free_memory(path, 2 * text.size() * sizeof(float));
 
   Dataset data{.example = {options.context}};
-  const auto add = [&data](const auto* first, std::size_t count) {
-    data.checksum = static_cast<std::uint32_t>(
-        crc32_z(data.checksum, reinterpret_cast<const Bytef*>(first), count * sizeof(*first)));
-  };
-  add(text.data(), text.size());
-  add(&split, 1);
+  data.checksum = crc_after(crc_after(0, text), std::span(&split, 1));
   data.class_names = number_characters(text, path, options);
-  add(text.data(), text.size());
+  data.checksum = crc_after(data.checksum, text);
   data.outputs = data.vocabulary = data.class_names.size();
   if (options.classes.value_or(data.outputs) != data.outputs) {
     throw InputError(fmt::format("--n-classes is {}, but the text has {} characters: leave it out",

@@ -2,7 +2,6 @@
 
 #include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,6 +9,7 @@
 #include <fstream>
 
 #include "halp/emu/round.hpp"
+#include "support/checksum.hpp"
 
 namespace halp::onnx {
 namespace {
@@ -110,7 +110,7 @@ class Parser {
         !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph()) {
       refuse("it is damaged, cut short, or not ONNX at all");
     }
-    add_to_checksum(bytes);
+    file_.checksum = crc_after(file_.checksum, bytes);
     for (const auto& set : model.opset_import()) {
       if (is_own_domain(set.domain())) file_.opset = set.version();
     }
@@ -136,11 +136,6 @@ class Parser {
   }
 
  private:
-  void add_to_checksum(std::string_view bytes) {
-    file_.checksum = static_cast<std::uint32_t>(
-        crc32_z(file_.checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-  }
-
   static FileInput input_of(const proto::ValueInfoProto& value) {
     if (!value.type().has_tensor_type()) refuse("its input {} is no tensor", shown(value.name()));
     const auto& tensor = value.type().tensor_type();
@@ -244,7 +239,7 @@ class Parser {
              count, offset, size);
     }
     std::string bytes = read_part(path, offset, count, what);
-    add_to_checksum(bytes);
+    file_.checksum = crc_after(file_.checksum, bytes);
     return bytes;
   }
 

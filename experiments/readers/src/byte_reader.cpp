@@ -10,6 +10,7 @@
 
 #include "halp/emu/error.hpp"
 #include "support/available_memory.hpp"
+#include "support/checksum.hpp"
 
 namespace halp {
 namespace {
@@ -105,8 +106,8 @@ std::vector<std::uint8_t> ByteReader::read(std::size_t count) {
     if (start + wanted > bytes.capacity()) require_memory(2 * start);
     bytes.resize(start + wanted);
     const std::size_t got = unpacker_->read(&bytes[start], wanted);
-    checksum_ = static_cast<std::uint32_t>(crc32_z(checksum_, &bytes[start], got));
     bytes.resize(start + got);
+    checksum_ = crc_after(checksum_, std::span(bytes).subspan(start));
     count_ += got;
     if (count_ > limit_) fail(fmt::format("is above the limit of {} bytes, decompressed", limit_));
     ended_ = got == 0;
@@ -166,7 +167,7 @@ std::uint32_t combine_checksums(std::uint32_t first, std::uint32_t second) {
   std::array<std::uint8_t, 4> bytes{};
   for (std::size_t i = 0; i < bytes.size(); ++i)
     bytes[i] = static_cast<std::uint8_t>(second >> 8 * i);
-  return static_cast<std::uint32_t>(crc32(first, bytes.data(), bytes.size()));
+  return crc_after(first, bytes);
 }
 
 }  // namespace halp

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <cstring>
 #include <system_error>
@@ -10,6 +9,7 @@
 #include "halp/analysis/hdf5.hpp"
 #include "halp/emu/error.hpp"
 #include "row_log.hpp"
+#include "support/checksum.hpp"
 #include "support/fork_safety.hpp"
 #include "support/staged_file.hpp"
 
@@ -24,18 +24,12 @@ constexpr const char* names_path = "trace/statistics/names";
 class Checksum {
  public:
   void add(const std::string& label, std::span<const double> values) {
-    add_bytes(std::as_bytes(std::span(label)));
-    add_bytes(std::as_bytes(values));
+    crc_ = crc_after(crc_after(crc_, label), values);
   }
-  std::uint32_t value() const { return static_cast<std::uint32_t>(crc_); }
+  std::uint32_t value() const { return crc_; }
 
  private:
-  void add_bytes(std::span<const std::byte> bytes) {
-    if (bytes.empty()) return;
-    crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  }
-
-  uLong crc_ = 0;
+  std::uint32_t crc_ = 0;
 };
 
 /// Over the contents as they are in memory, so it also covers their way through HDF5.

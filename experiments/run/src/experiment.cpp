@@ -1,7 +1,6 @@
 #include "halp/experiments/experiment.hpp"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 
@@ -10,6 +9,7 @@
 #include "model_setup.hpp"
 #include "run/feature_sizes.hpp"
 #include "support/available_memory.hpp"
+#include "support/checksum.hpp"
 
 namespace halp {
 namespace {
@@ -77,9 +77,7 @@ Experiment::Experiment(ResolvedRun config)
 void Experiment::read_initial_weights() {
   initial_ = weights_file_->read(model_);
   for (const auto& [name, tensor] : initial_) {
-    const std::span bytes = std::as_bytes(std::span(tensor.elements));
-    initial_checksum_ = static_cast<std::uint32_t>(
-        crc32_z(initial_checksum_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+    initial_checksum_ = crc_after(initial_checksum_, tensor.elements);
   }
   std::ranges::copy(weights_file_->compare(data_), std::back_inserter(config_.warnings));
   weights_file_.reset();

@@ -1,11 +1,11 @@
 #include "kept_data.hpp"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <nlohmann/json.hpp>
 
 #include "halp/analysis/hdf5.hpp"
+#include "support/checksum.hpp"
 #include "support/fork_safety.hpp"
 #include "support/staged_file.hpp"
 
@@ -147,13 +147,9 @@ void restore_arrays(const KeptData& kept, RunSpec& run) {
 
 std::uint32_t checksum_of(const TracedFunction& function, std::span<const double> penalties) {
   const auto [description, arrays] = lay_out(function, penalties);
-  const std::string text = description.dump();
-  uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
-  for (const auto array : arrays) {
-    if (!array.empty())
-      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.data()), array.size_bytes());
-  }
-  return static_cast<std::uint32_t>(crc);
+  std::uint32_t crc = crc_after(0, description.dump());
+  for (const auto array : arrays) crc = crc_after(crc, array);
+  return crc;
 }
 
 void keep_function(const fs::path& trace, const TracedFunction& function,

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <bit>
 #include <cstring>
 
 #include "halp/emu/error.hpp"
+#include "support/checksum.hpp"
 #include "support/staged_file.hpp"
 #include "support/text.hpp"
 
@@ -22,11 +22,6 @@ constexpr std::string_view header = "halp rows 1\n";
 
 fs::path log_path(const fs::path& folder, std::int64_t number) {
   return folder / fmt::format("checkpoint-{}.rows", number);
-}
-
-std::uint32_t crc_after(std::uint32_t crc, std::string_view bytes) {
-  return static_cast<std::uint32_t>(
-      crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 std::string joined_names(const TraceRows& rows) {

@@ -17,6 +17,10 @@ namespace graph {
 Node matmul(const Sparse<Node>& x, const Node& b);
 }  // namespace graph
 
+/// Whether the indices of a matrix in compressed rows (CSR) fit its sizes.
+bool indices_fit(std::span<const double> row_starts, std::span<const double> columns,
+                 std::size_t height, std::size_t width, std::size_t nonzeros);
+
 /// Gathers the nonzeros of a batch's examples, one row after another.
 class SparseRows {
  public:
