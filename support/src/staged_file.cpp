@@ -138,7 +138,7 @@ void write_file(const fs::path& path, std::string_view text) {
   file.commit();
 }
 
-void require_writable_folder(const fs::path& folder) {
+void require_writable_folder(const fs::path& folder, std::string_view contents) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error && access(folder.c_str(), R_OK | W_OK | X_OK) != 0) {
@@ -146,7 +146,7 @@ void require_writable_folder(const fs::path& folder) {
   }
   if (error) {
     throw InputError(
-        fmt::format("cannot save checkpoints in '{}': {}", folder.string(), error.message()));
+        fmt::format("cannot save {} in '{}': {}", contents, folder.string(), error.message()));
   }
 }
 

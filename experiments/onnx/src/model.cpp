@@ -57,11 +57,6 @@ class Names final : public Layer {
   std::vector<std::string> names_;
 };
 
-Dims without_ones(Dims dims) {
-  std::erase(dims, 1);
-  return dims;
-}
-
 /// How an example becomes the file's input.
 struct InputForm {
   Dims dims;

@@ -42,7 +42,7 @@ CheckpointFolder::CheckpointFolder(fs::path folder, IfSaved if_saved)
   const auto refuse = [this](std::string_view cause) {
     throw InputError(fmt::format("cannot save checkpoints in '{}': {}", folder_.string(), cause));
   };
-  require_writable_folder(folder_);
+  require_writable_folder(folder_, "checkpoints");
   try {
     files_->lock = lock_file(folder_ / "lock", false);
   } catch (const std::system_error& error) {

@@ -22,12 +22,6 @@ PrecisionPolicy evaluation_policy(const SolverOptions& options) {
   return wide ? options.precision.at_center() : options.precision;
 }
 
-/// Dimensions of 1 have no say in the order of the numbers.
-Dims without_ones(Dims dims) {
-  std::erase(dims, 1);
-  return dims;
-}
-
 }  // namespace
 
 Predictor::Predictor(const ResolvedRun& run, const Dataset& data)

@@ -49,7 +49,7 @@ ResnetSaver::ResnetSaver(ResnetOptions options, std::string config, std::size_t 
                          std::size_t last_epoch, IfSaved if_saved)
     : options_(std::move(options)), config_(std::move(config)) {
   if (options_.save_last) options_.save_epochs.push_back(last_epoch);
-  require_writable_folder(options_.folder.value());
+  require_writable_folder(options_.folder.value(), "checkpoints");
   for (const std::size_t epoch : options_.save_epochs) {
     const fs::path path = resnet_checkpoint_path(options_, epoch);
     if (epoch <= first_epoch || epoch > last_epoch || !fs::exists(path)) continue;

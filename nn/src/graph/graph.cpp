@@ -48,6 +48,11 @@ std::size_t size_of(std::span<const std::size_t> dims) {
   return std::accumulate(dims.begin(), dims.end(), std::size_t{1}, std::multiplies());
 }
 
+Dims without_ones(Dims dims) {
+  std::erase(dims, 1);
+  return dims;
+}
+
 std::string text_of(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
 
 Shape shape_of(const Dims& dims) {

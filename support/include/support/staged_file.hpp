@@ -53,7 +53,7 @@ class StagedFile {
 /// Writes or replaces a whole file through a StagedFile.
 void write_file(const std::filesystem::path& path, std::string_view text);
 
-/// Makes a folder for checkpoints if there is none. \throws InputError unless it can be written.
-void require_writable_folder(const std::filesystem::path& folder);
+/// Makes a folder for `contents` if there is none. \throws InputError unless it can be written.
+void require_writable_folder(const std::filesystem::path& folder, std::string_view contents);
 
 }  // namespace halp

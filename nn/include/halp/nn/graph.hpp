@@ -25,6 +25,8 @@ using Dims = std::vector<std::size_t>;
 
 /// The number of elements.
 std::size_t size_of(std::span<const std::size_t> dims);
+/// Leaves out the dimensions of 1, which have no say in the order of the elements.
+Dims without_ones(Dims dims);
 /// Such as "[100, 784]".
 std::string text_of(const Dims& dims);
 
