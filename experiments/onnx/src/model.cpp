@@ -74,9 +74,10 @@ InputForm input_form(const std::optional<Dims>& declared, const OnnxTask& task) 
   const Dims planes = image ? Dims{given[2], given[0], given[1]} : Dims();
   if (image && fits(planes) && (task.channels_last || !fits(given))) return {planes, true};
   if (fits(given)) return {given};
-  const Dims wanted = without_ones(*declared);
+  const Dims wanted = graph::without_ones(*declared);
   if (graph::size_of(wanted) == graph::size_of(given) &&
-      (wanted.size() == 1 || without_ones(given).size() == 1 || wanted == without_ones(given))) {
+      (wanted.size() == 1 || graph::without_ones(given).size() == 1 ||
+       wanted == graph::without_ones(given))) {
     return {*declared, task.channels_last};  // PyTorch flattens an image plane by plane.
   }
   refuse("it takes examples of shape {}{}, but the data's have shape {}", text_of(*declared),
@@ -88,7 +89,7 @@ std::size_t class_axis(const Dims& output, const Dims& target, bool ids,
                        std::vector<std::string>& warnings) {
   const auto fits = [&](std::size_t begin, std::size_t end) {
     const auto rest = std::span(output).first(end).subspan(begin);
-    return without_ones({rest.begin(), rest.end()}) == without_ones(target);
+    return graph::without_ones({rest.begin(), rest.end()}) == graph::without_ones(target);
   };
   const bool last = !output.empty() && fits(0, output.size() - 1);
   const bool first = output.size() > 1 && fits(1, output.size());
@@ -164,7 +165,7 @@ struct OutputForm {
 OutputForm output_form(const Dims& output, const OnnxTask& task, bool ids,
                        std::vector<std::string>& warnings) {
   if (task.prediction != Prediction::classes) {
-    if (without_ones(output) != without_ones(task.target)) {
+    if (graph::without_ones(output) != graph::without_ones(task.target)) {
       refuse("an example's outputs have shape {}, but mse needs that of its targets, {}",
              text_of(output), text_of(task.target));
     }

@@ -55,10 +55,10 @@ void Predictor::require_shape(const Dims& dims) const {
     }
   } else {
     const Shape example = preparation_.given.value_or(options_.example);
-    const Dims given = without_ones({dims.begin() + 1, dims.end()});
+    const Dims given = graph::without_ones({dims.begin() + 1, dims.end()});
     // With several channels, a flat image could be in either order.
     const bool flat = example.rank() == 3 && example[2] == 1 && given == Dims{example.size()};
-    if (!flat && given != without_ones(dims_of(example))) {
+    if (!flat && given != graph::without_ones(dims_of(example))) {
       refuse(fmt::format("[examples, {}]", fmt::join(dims_of(example), ", ")));
     }
   }
