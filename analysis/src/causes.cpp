@@ -294,8 +294,13 @@ Verdict noisy_updates(const Case& run) {
 
 /// In a narrower format, a loss can rise at a rate that is sound.
 bool is_wide(const RunSettings& settings) {
-  const std::string sums = settings.text("accumulate");
-  return settings.formats_among({"fp32", "fp64"}) && (sums == "fp32" || sums == "fp64");
+  const auto wide = [&](const char* key) {
+    const std::string format = settings.text(key);
+    return format == "fp32" || format == "fp64";
+  };
+  const bool has_momenta = settings.number("momentum") != 0 || settings.adamw();
+  return settings.formats_among({"fp32", "fp64"}) && wide("accumulate") &&
+         (!has_momenta || wide("momentum_format"));
 }
 
 Verdict long_steps(const Case& run) {

@@ -4,6 +4,7 @@
 #include "blame.hpp"
 #include "conversions.hpp"
 #include "device.hpp"
+#include "halp/analysis/run_label.hpp"
 #include "halp/emu/block_array.hpp"
 #include "halp/emu/error.hpp"
 #include "halp/emu/names.hpp"
@@ -62,6 +63,12 @@ nb::dict columns_of(Table& table) {
     result[text(table.names[i])] = to_numpy(std::move(table.columns[i]), {rows});
   }
   return result;
+}
+
+nb::list label_of(const std::string& config) {
+  nb::list words;
+  for (const std::string& word : label_words(config)) words.append(text(word));
+  return words;
 }
 
 nb::tuple load_trace(const nb::bytes& path) {
@@ -134,6 +141,7 @@ void define(nb::module_& module) {
     write_file(string_of(path), string_of(content));
   });
   module.def("read_trace", load_trace, Guard());
+  module.def("label_words", label_of, Guard());
   module.def("read_snapshot", load_snapshot, Guard());
   module.def("read_sweep", load_sweep, Guard());
 }

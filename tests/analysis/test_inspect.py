@@ -161,6 +161,7 @@ def test_a_divergence_gets_a_flag_that_avoids_it(halp, tmp_path, options, flag):
         "--solver lp-sgd --format bf16 --master-weights -a 30 -e 10",  # The step, or the format?
         "--accumulate e4m3:bias=16",
         "--solver lp-sgd --model linreg -a 4",
+        "--solver lp-sgd --format fp32 -m 0.9 --momentum-format e8m1 -a 1 -e 10",
     ],
 )
 def test_what_a_trace_does_not_show_is_left_to_blame(halp, tmp_path, options):
@@ -180,9 +181,23 @@ def test_the_header_names_every_override(run):
         "--layer last:activation=bf16 --master-weights --loss-scale 8 --saturate",
     )
     assert report["run"] == plain["run"] + (
-        "; gradient e5m2/stoc, layer last:activation=bf16, accumulate bf16, "
-        "master weights in fp32, loss scale 8, saturate"
+        "; gradients e5m2/stoc, last:activation=bf16, accumulate bf16, saturate, loss scale 8, "
+        "master weights"
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "overrides"),
+    [
+        ("--format mxfp4", ""),  # Its weights have another scale, unasked.
+        ("--master-weights -m 0.5", "master weights"),  # Its momenta are in fp32.
+        ("--flush-to-zero", "flush to zero"),
+        ("--format int8 --mu 3", "mu 3"),
+        ("--rounding stoc --edition 1", ""),
+    ],
+)
+def test_the_header_calls_no_default_an_override(run, options, overrides):
+    assert run("-e 1 --solver lp-sgd", options)[0]["run"].partition("; ")[2] == overrides
 
 
 @pytest.mark.parametrize("arguments", ["", "a.h5 b.h5", "--jsn a.h5"])
