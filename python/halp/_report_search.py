@@ -1,13 +1,20 @@
 """The report's section about a search of `halp minbits`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from . import _plot_search
 from ._drawing import MEASURES
 from ._html import Html, Section, figure, table, tag
-from ._report_tables import NONE, long_table, overview, result_text, run_tables, whole_numbers
+from ._report_tables import (
+    NONE,
+    long_table,
+    overview,
+    result_text,
+    run_tables,
+    shell_words,
+    whole_numbers,
+)
 from ._search import MISSES, REACHES, UNKNOWN, Probe, Search
 from ._sweep import Sweep
 from ._sweep_series import main_measures
@@ -63,7 +70,7 @@ def _conclusion(search: Search) -> str:
 def _answer(search: Search) -> Iterator[Html]:
     if search.flags:
         yield tag("p", "To train so, add these flags to the run's:")
-        yield tag("pre", tag("code", re.sub(r" (?='?--)", " \\\\\n", search.flags)))
+        yield tag("pre", tag("code", " \\\n".join(shell_words(search.flags))))
     if search.targets and not search.is_finished:
         yield tag("p", "Unless it is still running, give its command again to go on.")
     tried = {probe.name for probe in search.probes}

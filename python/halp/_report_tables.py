@@ -11,7 +11,11 @@ from ._sweep_series import MISHAPS, format_axes
 
 NONE = "\N{EN DASH}"
 _MOST_ROWS = 1000
-_WORD = re.compile(r"(?:'[^']*'|\\.|[^ '\\])+")  # Of a shell command, with its quotes.
+
+
+def shell_words(command: str) -> list[str]:
+    """Each with its quotes."""
+    return re.findall(r"(?:'[^']*'|\\.|[^ '\\])+", command)
 
 
 def overview(name: str, sweep: Sweep) -> Iterator[Html]:
@@ -19,7 +23,7 @@ def overview(name: str, sweep: Sweep) -> Iterator[Html]:
     words = {"finished": "finished"} | MISHAPS
     ends = ", ".join(f"{count} {words[status]}" for status, count in counts.items() if count)
     yield tag("p", f"{total} run{'s' * (total > 1)} in {name}: {ends}.")
-    first, *others = (_WORD.findall(command)[2:] for command in sweep.runs["command"])
+    first, *others = (shell_words(command)[2:] for command in sweep.runs["command"])
     shared = set(first).intersection(*others)
     if flags := [flag for flag in first if flag in shared]:
         yield tag("p", "All runs have ", *(tag("code", f"{x} ", class_="flag") for x in flags))

@@ -35,6 +35,14 @@ def test_names_are_tried_from_the_fewest_bits_with_their_scales(halp):
     assert (result.status, "None of the formats" in result.stdout) == (1, True)
 
 
+def test_a_name_with_two_kinds_stands_for_both(halp):
+    result = halp(
+        "minbits", MLP, "--target-grad-norm 1e-9 --seed 1 --formats MXFP6:scale=up --json"
+    )
+    tried = [run["format"] for run in result.rows[0]["runs"]]
+    assert tried == ["mxfp6_e3m2:scale=up", "mxfp6_e2m3:scale=up"]
+
+
 # Nearest rounding to e3m2 loses the weights' updates, but does little harm elsewhere.
 SEARCH = "--per-layer --formats e3m2,fp16 --scaling tensor --seed 1 --fresh-seeds 2"
 SLOW = f"{DATA} --solver lp-sgd -a 0.05 -e 20 --reg 0.1"
@@ -87,6 +95,10 @@ GRADIENTS = {f"{layer} gradient": count for layer, count in BACKWARD.items()}
         ("-m 0.9 --accumulate h100", WEIGHTS | MOMENTA | ACTIVATIONS | GRADIENTS),
         ("-m 0.9 --master-weights --gradient-format bf16", WEIGHTS | ACTIVATIONS),
         ("--role gradient --format bf16", GRADIENTS),
+        (
+            "--role activation --samples 21 --shuffle",
+            ACTIVATIONS,
+        ),  # Its first batch is the short one.
         ("--role weight --layer fc1=bf16 --layer fc2=stoc", {"fc2 weight": FC2}),
         ("--role activation --solver lp-svrg", {name: 2 * n for name, n in ACTIVATIONS.items()}),
     ],
@@ -95,6 +107,12 @@ def test_the_mean_is_over_what_one_step_rounds_and_the_search_may_change(halp, f
     (found,) = halp.ok("minbits", MLP, EASY, flags).rows
     layers = found["per_layer"]["layers"]
     assert {f"{x['layer']} {x['role']}": x["values"] for x in layers} == values
+
+
+def test_of_equal_formats_only_the_confirmed_one_is_marked(halp):
+    text = halp.ok("minbits", MLP, EASY.replace("fp16", "fp16,bf16").removesuffix("--json")).stdout
+    assert [row.split()[1] for row in text.splitlines() if "<- fewest" in row] == ["bf16"]
+    assert "Flags: --format=bf16\n" in text
 
 
 def test_a_recipe_that_cannot_be_trained_is_passed_over(halp):
@@ -110,7 +128,7 @@ def test_a_recipe_that_cannot_be_trained_is_passed_over(halp):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--formats mxfp4,mxfp6", "mxfp6_e"),
+        ("--formats mxfp4,mxfp5", "unknown format"),
         ("--formats e4m3,,fp16", "an empty name"),
         ("--formats e8m0", "cannot train in e8m0"),
         ("--formats e2..8m1..40", "over 200 formats"),

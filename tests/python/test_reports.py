@@ -90,6 +90,12 @@ def test_a_search_that_is_released_unfinished_or_damaged(search, tmp_path, text_
             text_of(damaged)
 
 
+def test_the_flags_are_broken_only_between_words(search, tmp_path, text_of):
+    words = ["--format=e4m3", "'--layer=<b>it'\\''s --y:weight=fp16'"]
+    named = rewritten(search[0], tmp_path, lambda x: x["search"].update(flags=" ".join(words)))
+    assert " \\\n".join(words) in text_of(named)
+
+
 def test_a_search_by_layer_shows_both_answers_and_the_flags(program, tmp_path):
     flags = "--per-layer --formats e3m2,fp16,fp32 --scaling tensor --seed 1 --fresh-seeds 1 --json"
     run = "--solver lp-sgd -a 0.05 -e 20 --target-grad-norm 0.3 --out"

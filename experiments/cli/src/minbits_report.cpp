@@ -61,6 +61,7 @@ Row with_measures(Row row, const Target& target, const Results& results = {}) {
 std::string remark(const SearchReport& report, FormatIndex format) {
   const FormatSpace& space = report.request.space;
   const std::vector<FormatIndex>& best = report.found.single.best;
+  if (report.request.per_layer) return report.answer() == Recipe{format} ? "<- fewest bits" : "";
   if (std::ranges::count(best, format) > 0) return "<- fewest bits";
   if (best.empty() || space.is_named()) return "";
   return space.formats()[format].bits == space.formats()[best[0]].bits - 1 ? "<- one bit fewer"

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "halp/emu/error.hpp"
+#include "halp/emu/names.hpp"
 #include "halp/numerics/layer_override.hpp"
 #include "support/text.hpp"
 #include "sweep/range_text.hpp"
@@ -16,6 +17,19 @@ std::string_view without_spaces(std::string_view text) {
   while (text.starts_with(' ')) text.remove_prefix(1);
   while (text.ends_with(' ')) text.remove_suffix(1);
   return text;
+}
+
+/// The formats that a name stands for: mxfp6 is both mxfp6_e3m2 and mxfp6_e2m3.
+std::vector<FormatChoice> formats_named(const std::string& name) {
+  const std::size_t modifiers = std::min(name.find(':'), name.size());
+  const std::string family = lower_case(name.substr(0, modifiers)) + '_';
+  std::vector<FormatChoice> found;
+  for (const NamedFormat& row : named_block_formats()) {
+    if (!row.name.starts_with(family)) continue;
+    found.push_back(FormatChoice::parse(std::string(row.name) + name.substr(modifiers)));
+  }
+  if (found.empty()) found.push_back(FormatChoice::parse(name));
+  return found;
 }
 
 }  // namespace
@@ -40,10 +54,11 @@ FormatSpace::FormatSpace(std::string_view names) : is_named_(true) {
     count += range.size();
     if (count > most_names) throw InputError(fmt::format("that is over {} formats", most_names));
     for (std::uint64_t i = 0; double(i) < range.size(); ++i) {
-      const FormatChoice format = FormatChoice::parse(range.at(i));
-      if (std::ranges::count(formats_, format.spec(), &Candidate::name) > 0) continue;
-      formats_.push_back(
-          {format.spec(), format.bits_per_value(), {format.exponent_bits, format.mantissa_bits}});
+      for (const FormatChoice& format : formats_named(range.at(i))) {
+        if (std::ranges::count(formats_, format.spec(), &Candidate::name) > 0) continue;
+        formats_.push_back(
+            {format.spec(), format.bits_per_value(), {format.exponent_bits, format.mantissa_bits}});
+      }
     }
   }
   std::ranges::stable_sort(formats_, {}, &Candidate::bits);

@@ -77,6 +77,7 @@ RunSpec wide_spec(const Settings& overrides, Settings run) {
   RunSpec spec = make_spec(run);
   spec.precision.format = formats::fp64;
   spec.device = Device::cpu;
+  spec.shuffle = false;        // Or the step might take the short batch at the end of the data.
   spec.solver.on_site = true;  // Or the count would depend on whether the centre cache fits.
   return spec;
 }

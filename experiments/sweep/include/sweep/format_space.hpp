@@ -35,7 +35,8 @@ class FormatSpace {
 
   /// Every eXmY from `least` to `most` in both fields.
   FormatSpace(Widths least, Widths most);
-  /// Such as "mxfp4,nvfp4,int4..6". A format that is named twice counts once.
+  /// Such as "mxfp4,nvfp4,int4..6". A format that is named twice counts once, and mxfp6 or mxfp8
+  /// stands for both of its kinds.
   /// \throws InputError for an unknown name, or more than most_names.
   explicit FormatSpace(std::string_view names);
 
