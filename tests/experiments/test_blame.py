@@ -72,6 +72,26 @@ def test_a_trial_is_the_run_that_its_flags_ask_for(halp, trace):
         assert trial[key] == pytest.approx(np.mean(losses), rel=250 * 2.0**-53)  # 250 terms.
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--accumulate e5m1 --accumulate-rounding zero",
+        "--accumulate e5m1 --accumulate-rounding up --accumulate-chunk 4 --accumulate-unfused",
+        "--accumulate e5m1,up,chunk=4,unfused",
+        "--weight-format e5m4 --rounding stoc --random-bits 1 --stoc-variant A",
+        "--weight-format e5m3 --gradient-rounding stoc --random-bits 1",
+    ],
+)
+def test_the_advice_outweighs_flags_that_a_trace_does_not_record_apart(halp, trace, options):
+    options += " --solver lp-sgd --samples 200 -a 0.05 -e 8"
+    report = blame(halp, trace(options), "--budget 10")
+    flags = report["findings"][0]["flags"]
+    trial = report["trials"][-1]
+    assert (trial["change"], trial["steps"]) == (flags, report["steps"])
+    losses = [row["train_loss"] for row in halp.train(PROBLEM, options, flags)[-2:]]
+    assert trial["loss"] == pytest.approx(np.mean(losses), rel=40 * 2.0**-53)  # 40 terms.
+
+
 def test_a_healthy_run_is_not_blamed_and_the_report_has_the_keys_of_inspect(halp, trace):
     path = trace("--solver halp --center-format fp64 --format e4m3 --rounding stoc")
     before = path.read_bytes()
@@ -83,6 +103,13 @@ def test_a_healthy_run_is_not_blamed_and_the_report_has_the_keys_of_inspect(halp
     assert "Nothing found" in result.stdout
     assert result.stderr.count("tried ") == len(report["trials"]) > 0
     assert (path.read_bytes(), list(path.parent.glob("run*"))) == (before, [path])
+
+
+def test_a_better_step_is_told_of_even_if_the_runs_is_no_fault(halp, trace):
+    report = blame(halp, trace("--solver sgd -a 0.004 -e 10"))
+    best = min(report["trials"], key=lambda trial: trial["loss"])
+    assert (report["findings"], "another step does better" in report["headline"]) == ([], True)
+    assert f"steps is {best['loss']:.4g}, where" in report["notes"][0]
 
 
 @pytest.mark.parametrize("budget", [1e-9, 1, 2.5, 5])
@@ -113,6 +140,19 @@ def test_a_runs_files_are_found_again_and_must_be_the_same(halp, tmp_path):
     np.savez(data, x=x, y=x @ [1, 2, 3])
     result = halp("blame", path, "--data-dir", folder)
     assert (result.status, "the data are not the run's" in result.stderr) == (2, True)
+
+
+def test_from_trained_weights_an_easy_first_batch_hides_no_fault(halp, tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    np.savez(tmp_path / "table.npz", x=x, y=np.argmax(x, axis=1))
+    weights, path = tmp_path / "w.safetensors", tmp_path / "run.h5"
+    flags = "-bs 16 -a 2 --dataset", tmp_path / "table.npz"
+    halp.train(*flags, "--save-weights", weights)
+    flags += "--solver lp-sgd --seed 7 --init-weights", weights, "--force --trace", path
+    halp.train(*flags)
+    assert blame(halp, path)["findings"] == []
+    halp.train(*flags, "--weight-format fp16:bias=35:sat")
+    assert [finding["cause"] for finding in blame(halp, path)["findings"]] == ["saturation"]
 
 
 def test_a_released_trace_is_repeated(halp):

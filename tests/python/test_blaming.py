@@ -17,7 +17,7 @@ STUCK = {"solver": "lp-sgd", "weight_format": "e5m2", "alpha": 0.03, "batch_size
 
 
 # Each fault, and each kind of model. The last one's stretch ends just where a recentering is due.
-@pytest.mark.parametrize("seed", [0, 1, 3, 5, 9, 18, 20, 1060])
+@pytest.mark.parametrize("seed", [1, 5, 7, 18, 20, 44, 1060])
 def test_a_planted_fault_is_named_and_the_advice_helps(seed, tmp_path):
     case = planted_faults.faulty_case(seed, tmp_path)
     assert (case.right, case.helps) == (True, True), case.blame

@@ -44,7 +44,7 @@ class Ranking {
     if (!gain.slight || run.model == "logreg" || run.model == "linreg") return gain.clear;
     const Trial* control = trials_.attempt(
         {{"alpha", fmt::format("{:.4g}", 0.99 * run.solver.learning_rate)}}, trials_.horizon());
-    return control == nullptr || Gain(control->history, history, trials_.horizon()).clear;
+    return control != nullptr && Gain(control->history, history, trials_.horizon()).clear;
   }
 
   Trials& trials_;
@@ -99,6 +99,15 @@ std::vector<Culprit> find_culprits(Trials& trials, const Trace& trace,
   return culprits;
 }
 
+/// A trial that did far better than the run, though not by enough to show a fault; or null.
+const Trial* tuned_step(const Trials& trials) {
+  const auto found = std::ranges::find_if(trials.all(), [&](const Trial& trial) {
+    const Gain gain(trials.run(), trial.history, trial.steps);
+    return trial.steps == trials.horizon() && gain.clear && !gain.slight;
+  });
+  return found != trials.all().end() ? &*found : nullptr;
+}
+
 void conclude(Blame& blame, const Trials& trials) {
   Diagnosis& diagnosis = blame.diagnosis;
   diagnosis.notes.clear();
@@ -106,6 +115,10 @@ void conclude(Blame& blame, const Trials& trials) {
     diagnosis.headline = fmt::format("First cause: {}.", blame.culprits[0].finding.title);
   } else if (blame.trials.empty()) {
     diagnosis.headline = "Nothing was tested: the budget allows no trial.";
+  } else if (const Trial* tuned = tuned_step(trials)) {
+    diagnosis.headline = "Nothing found that counts as a fault, but another step does better.";
+    diagnosis.notes.push_back(
+        fmt::format("With {}, {}.", tuned->label, outcome_text(trials, *tuned)));
   } else {
     diagnosis.headline =
         "Nothing found: no change that was tried does clearly better than the run.";

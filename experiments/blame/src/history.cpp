@@ -13,6 +13,21 @@ double mean(std::span<const double> values) {
   return values.empty() || std::isnan(sum) ? HUGE_VAL : sum / static_cast<double>(values.size());
 }
 
+std::span<const double> last_quarter(std::span<const double> losses, std::size_t steps) {
+  const auto taken = losses.first(std::min(steps, losses.size()));
+  return taken.last((taken.size() + 3) / 4);
+}
+
+/// Whether the last quarter has as many steps in a row as made the first loss, with a mean this
+/// low.
+bool returns_to(const History& history, std::size_t steps, double level) {
+  const auto tail = last_quarter(history.losses, steps);
+  for (std::size_t i = 0; i + history.first_steps <= tail.size(); i += history.first_steps) {
+    if (mean(tail.subspan(i, history.first_steps)) <= level) return true;
+  }
+  return false;
+}
+
 /// Whether `to` is under `from` by this factor, and by a quarter of all the digits that it gained.
 bool gains_digits(double first, double from, double to, double factor) {
   return from > factor * to && std::log(from / to) >= std::log(first / to) / 4;
@@ -29,8 +44,7 @@ bool lowers_loss(double first, double from, double to) {
 
 double History::loss(std::size_t steps) const {
   if (diverged && losses.size() <= steps) return HUGE_VAL;
-  const auto taken = std::span(losses).first(std::min(steps, losses.size()));
-  return mean(taken.last((taken.size() + 3) / 4));
+  return mean(last_quarter(losses, steps));
 }
 
 double History::first_loss() const {
@@ -53,8 +67,13 @@ Gain::Gain(const History& before, const History& after, std::size_t steps)
   const double first = std::min(before.first_loss(), after.first_loss());
   if (!std::isfinite(first)) return;
   // One blow-up is no better than another, however much smaller.
-  const double from = std::min(loss_before, 1.25 * first);
-  const double to = std::min(loss_after, 1.25 * first);
+  ceiling = 1.25 * first;
+  // But from trained weights the first batches may just be easy ones, with half the usual loss.
+  if (loss_after > first && loss_before > 2 * loss_after && returns_to(after, steps, ceiling)) {
+    ceiling = 2 * loss_after;
+  }
+  const double from = std::min(loss_before, ceiling);
+  const double to = std::min(loss_after, ceiling);
   loss_gained = from - to;
   clear = lowers_loss(first, from, to);
   slight = clear && loss_gained < (first - to) / 4;
@@ -76,7 +95,11 @@ Gain::Gain(const History& before, const History& after, std::size_t steps)
 }
 
 double Gain::share_of(const Gain& whole) const {
-  if (!whole.by_gradient) return whole.loss_gained > 0 ? loss_gained / whole.loss_gained : 0;
+  if (!whole.by_gradient) {
+    const double gained =
+        std::min(loss_before, whole.ceiling) - std::min(loss_after, whole.ceiling);
+    return whole.loss_gained > 0 ? gained / whole.loss_gained : 0;
+  }
   if (!std::isfinite(loss_after)) return 0;
   return std::log(gradient_before / gradient_after) /
          std::log(whole.gradient_before / whole.gradient_after);

@@ -39,9 +39,10 @@ struct Gain {
   double loss_after;
   double gradient_before = 1;  // Both are 1 unless both are known.
   double gradient_after = 1;
-  double loss_gained = 0;  // A loss far above the first counts as little above it.
-  bool clear = false;      // Whether the gain is large enough to report.
-  bool slight = false;     // Whether it is still small enough to be luck in a chaotic run.
+  double ceiling = 0;  // Any greater loss counts as this much.
+  double loss_gained = 0;
+  bool clear = false;   // Whether the gain is large enough to report.
+  bool slight = false;  // Whether it is still small enough to be luck in a chaotic run.
   bool by_gradient = false;
 };
 

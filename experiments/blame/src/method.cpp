@@ -17,6 +17,13 @@ std::size_t probe_steps(const Trials& trials) { return (trials.horizon() + 3) / 
 /// Whether a tenth of the first loss is gone.
 bool learns(const History& history, std::size_t steps) { return history.fall(steps) > 0.1; }
 
+/// The same for the run or a trial to the horizon. From trained weights there is little to learn,
+/// so it is enough to have half of the loss at which the run began.
+bool ends_well(const Trials& trials, const History& history) {
+  return learns(history, trials.horizon()) ||
+         history.loss(trials.horizon()) < trials.run().first_loss() / 2;
+}
+
 bool does_better(const History& one, const History& other, std::size_t steps) {
   if (Gain(other, one, steps).clear) return true;
   return !Gain(one, other, steps).clear && one.loss(steps) < other.loss(steps);
@@ -27,7 +34,7 @@ bool does_better(const History& one, const History& other, std::size_t steps) {
 const Trial* best_step(Trials& trials, double alpha, double factor, const History& rival) {
   constexpr int most_probes = 40;  // One that diverges costs next to nothing.
   const std::size_t steps = probe_steps(trials);
-  const bool rival_learns = learns(rival, trials.horizon());
+  const bool rival_learns = ends_well(trials, rival);
   const Trial* best = nullptr;
   int misses = 0;  // Probes in a row that were stable, but no better.
   for (int i = 0; i < most_probes && std::isnormal(alpha); ++i, alpha *= factor) {
@@ -112,9 +119,8 @@ Lead test_step(Trials& trials, const History& best) {
   }
   const Trial* probe = best_step(trials, trials.config().solver.learning_rate / 4, 0.25, best);
   // The noise of too long a step may show only late.
-  const bool worth_it =
-      probe != nullptr && (&best == &trials.run() || !learns(best, trials.horizon()) ||
-                           does_better(probe->history, best, probe->steps));
+  const bool worth_it = probe != nullptr && (&best == &trials.run() || !ends_well(trials, best) ||
+                                             does_better(probe->history, best, probe->steps));
   return {Cause::learning_rate, "the steps are too long",
           worth_it ? to_horizon(trials, probe) : nullptr};
 }

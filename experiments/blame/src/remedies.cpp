@@ -81,7 +81,7 @@ std::vector<Remedy> cheaper_remedies(const Trials& trials, const Suspects& suspe
     if (condition) remedies.push_back({shown, std::move(changes)});
   };
   add_if(cause == Cause::accumulator && policy.accumulation.format.bits() < 16, cause,
-         {{"accumulate", "fp16"}});
+         suspects.sum_in(formats::fp16));
   if (!profile.tensors) return remedies;
 
   const bool diverged = trials.run().diverged;

@@ -7,20 +7,12 @@
 #include <numeric>
 
 #include "halp/emu/names.hpp"
+#include "run/layer_roles.hpp"
 
 namespace halp::blaming {
 namespace {
 
 using Kind = Suspect::Kind;
-
-bool stores(const Model& model, const SolverOptions& options, const std::string& layer, Role role) {
-  if (role == Role::activation) return true;
-  if (role == Role::gradient) return layer != input_layer;
-  const auto owned = [&](const Parameter& tensor) { return name_covers(layer, tensor.name); };
-  const bool trained = std::ranges::any_of(model.parameters(), owned);
-  if (role == Role::weight) return trained || std::ranges::any_of(model.buffers(), owned);
-  return trained && (options.momentum != 0 || options.optimizer == Optimizer::adamw);
-}
 
 }  // namespace
 
@@ -52,11 +44,12 @@ Suspects::Suspects(const Experiment& experiment, std::span<const Damage> damage,
 }
 
 void Suspects::add_tensors(const Model& model, std::span<const Damage> damage) {
+  const bool has_momenta = run_.solver.momentum != 0 || run_.solver.optimizer == Optimizer::adamw;
   for (const std::string& layer : model.layer_names()) {
     for (const Role role : all_roles) {
       const Precision precision = run_.solver.precision.at(layer, role);
-      if (!stores(model, run_.solver, layer, role) || !is_narrower(precision.format, wide_))
-        continue;
+      const bool stored = stores(model, layer, role) && (role != Role::momentum || has_momenta);
+      if (!stored || !is_narrower(precision.format, wide_)) continue;
       Damage worst{layer, role};
       for (const Damage& row : damage) {
         if (row.layer != layer || row.role != role) continue;
@@ -154,7 +147,8 @@ Changes Suspects::widen(const Subset& subset, const Format& format) const {
   if (has(Kind::accumulator) || in_fp64 || (policy.accumulation.cores && has(Kind::tensors))) {
     const bool needs_fp64 =
         in_fp64 || has(Kind::center) || policy.native_accumulation().format == formats::fp64;
-    changes.push_back({"accumulate", needs_fp64 ? "fp64" : "fp32"});
+    std::ranges::move(sum_in(needs_fp64 ? formats::fp64 : formats::fp32),
+                      std::back_inserter(changes));
   }
   if (has(Kind::delta_rule)) changes.push_back({"delta_rule", "stable"});
   if (has(Kind::center) || (in_fp64 && policy.center != formats::fp64)) {
@@ -163,8 +157,32 @@ Changes Suspects::widen(const Subset& subset, const Format& format) const {
   return changes;
 }
 
+// The user's command may have --accumulate-rounding, --accumulate-chunk or --accumulate-unfused,
+// which outlast a new --accumulate. A trace does not tell, so the advice spells out all three. Only
+// the first can be undone, and not if --random-bits would then be idle.
+Changes Suspects::sum_in(const Format& format) const {
+  const Accumulation& old = run_.solver.precision.accumulation;
+  const Rounding mode = is_few_bit(old.rounding) ? old.rounding : Rounding::near;
+  Changes changes{{"accumulate", accumulation_name({format, mode, old.fused, old.chunk})}};
+  if (mode != old.rounding) changes.push_back({"accumulate_rounding", "near"});
+  return changes;
+}
+
+// Likewise a mode such as stoc-b4 may be the work of --random-bits, which would change a new stoc
+// too. That flag cannot be undone, but it can be raised, for all the tensors that it governs.
 Changes Suspects::round_stochastically(const Subset& subset) const {
-  return set_tensors(subset, std::nullopt);
+  Subset changed;
+  std::optional<Rounding> few;
+  for (const std::size_t i : all()) {
+    const Rounding mode = all_[i].precision.rounding;
+    if (is_few_bit(mode)) few = mode;
+    if (is_few_bit(mode) || std::ranges::count(subset, i) > 0) changed.push_back(i);
+  }
+  Changes changes = set_tensors(changed, std::nullopt);
+  if (!few) return changes;
+  changes.push_back({"random_bits", "16"});
+  if (stochastic_variant(*few) != StochasticVariant::c) changes.push_back({"stoc_variant", "c"});
+  return changes;
 }
 
 }  // namespace halp::blaming

@@ -35,6 +35,8 @@ class Suspects {
   Changes widen(const Subset& subset) const { return widen(subset, wide_); }
   /// The same with another format for their tensors.
   Changes widen(const Subset& subset, const Format& format) const;
+  /// The options that make products sum in a format.
+  Changes sum_in(const Format& format) const;
   /// The options that make their tensors round stochastically.
   Changes round_stochastically(const Subset& subset) const;
 

@@ -48,6 +48,7 @@ class Trials {
   double left() const { return budget_ - spent_; }
   /// Whether a trial was left out for want of budget.
   bool ran_short() const { return ran_short_; }
+  const std::deque<Trial>& all() const { return trials_; }
   const std::vector<TrialResult>& results() const { return results_; }
 
  private:

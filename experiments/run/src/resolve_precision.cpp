@@ -8,6 +8,7 @@
 #include "halp/emu/names.hpp"
 #include "halp/solvers/train.hpp"
 #include "model_setup.hpp"
+#include "run/layer_roles.hpp"
 
 namespace halp {
 namespace {
@@ -39,20 +40,6 @@ bool applies(const LayerOverride& request, std::string_view layer,
     if (name == "last") return layer == loss_layer || name_covers(layers.end()[-2], layer);
     return name_covers(name, layer);
   });
-}
-
-/// The examples are only activations, and the loss has no parameters.
-bool has_role(std::string_view layer, Role role) {
-  if (layer == input_layer) return role == Role::activation;
-  return layer != loss_layer || role == Role::activation || role == Role::gradient;
-}
-
-/// Whether a layer stores anything in a role.
-bool stores(const Model& model, std::string_view layer, Role role) {
-  const auto owned = [&](const Parameter& tensor) { return name_covers(layer, tensor.name); };
-  if (role == Role::activation || role == Role::gradient) return has_role(layer, role);
-  return std::ranges::any_of(model.parameters(), owned) ||
-         (role == Role::weight && std::ranges::any_of(model.buffers(), owned));
 }
 
 class Resolver {
