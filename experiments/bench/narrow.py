@@ -21,6 +21,11 @@ FP64_SVRG = "--solver svrg --format fp64"
 SCALED_SGD = "--solver lp-sgd --scaling tensor --format "
 #: In four bits the first batch norm's variance rounds to zero, and the run blows up.
 FOUR_BITS = SCALED_SGD + "e2m1fn --layer bn1=bf16"
+#: For each model, runs by name: their flags, and the most time as a multiple of PyTorch's.
+BESIDE_PYTORCH: dict[str, dict[str, tuple[str, float]]] = {
+    "resnet": {"SGD in `e2m1fn`": (FOUR_BITS, 0.65), "SGD in `e4m3`": (SCALED_SGD + "e4m3", 1)},
+    "lstm": {"HALP in `fp16`": ("--solver halp", 2), "HALP in `e4m3`": (E4M3, 2)},
+}
 NORMS = (1e-3, 1e-6, 1e-9)
 
 
@@ -80,10 +85,7 @@ def against_svrg(bench: Bench, findings: Findings) -> list[list[str]]:
 
 def against_pytorch(bench: Bench, findings: Findings) -> list[list[str]]:
     rows = []
-    for model, runs in {
-        "resnet": {"SGD in `e2m1fn`": (FOUR_BITS, 0.65), "SGD in `e4m3`": (SCALED_SGD + "e4m3", 1)},
-        "lstm": {"HALP in `fp16`": ("--solver halp", 2), "HALP in `e4m3`": (E4M3, 2)},
-    }.items():
+    for model, runs in BESIDE_PYTORCH.items():
         task = dataclasses.replace(TASKS[model], epochs=5)
         try:
             theirs = epochs.peer_cost(
