@@ -1,4 +1,5 @@
 // Tensors that the CPU holds in bytes, against the plain twin, which holds doubles.
+#include "cpu/memory.hpp"
 #include "halp/emu/names.hpp"
 #include "twins.hpp"
 
@@ -191,6 +192,23 @@ TEST_F(Bytes, OfImagesWithBlankPartsRoundToFixedPoint) {
       }
     }));
   }
+}
+
+// The allocator gives most of these storages the address of the one before.
+TEST_F(Bytes, OfAnotherEngineAreNotTakenForThoseOfAFreedOne) {
+  Engine reader(make_cpu_backend(1));
+  for (int i = 0; i < 50; ++i) {
+    Engine owner(make_cpu_backend(1));
+    const std::vector<double> values{1.0 * i, 2};
+    const Tensor x = owner.convert_compact(tensor_of(owner, values), {formats::integer(8)}, {});
+    ASSERT_EQ(reader.values(x), values);
+  }
+}
+
+TEST_F(Bytes, ThatWereNeverStoredAreReadWithinTheirMemory) {
+  Engine engine(make_cpu_backend(1));
+  EXPECT_NE(cpu::byte_code(engine.compact({4096}, {formats::e4m3})), nullptr);
+  EXPECT_NE(cpu::byte_code(engine.pixels({8192})), nullptr);
 }
 
 TEST_F(Bytes, RefuseAStoreToASlice) {

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <atomic>
 #include <utility>
 
 #include "cpu/blocks.hpp"
@@ -20,6 +21,13 @@ void require_whole(const Tensor& tensor) {
   throw InputError("a slice of a tensor that is held in bytes cannot be stored to: use a copy");
 }
 
+/// A storage may get the address of one that another engine has freed. If their versions met too,
+/// an Unpacker that read the old one would return its floats for the new.
+std::uint64_t first_version() {
+  static std::atomic<std::uint64_t> storages = 0;
+  return storages++ << 32;
+}
+
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::size_t threads) : pool_(threads) {}
@@ -37,6 +45,8 @@ class CpuBackend final : public Backend {
     auto storage = std::make_unique<HostStorage>();
     storage->buffer.reserve<std::byte>(capacity * (wide ? sizeof(double) : sizeof(float)));
     storage->wide = wide;
+    storage->version = first_version();
+    storage->code = ByteCode{};  // Read as floats before a store, a compact one would be overrun.
     return storage;
   }
 
