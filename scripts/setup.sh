@@ -8,7 +8,7 @@ build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohman
   zlib1g-dev libhdf5-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libstemmer-dev libarchive-dev
   libicu-dev libboost-dev libeigen3-dev libtomlplusplus-dev libonnx-dev libprotobuf-dev)
 python_packages=(python3-dev python3-venv)
-test_packages=(libgtest-dev libgmock-dev hdf5-tools git ccache "${python_packages[@]}")
+test_packages=(libgtest-dev libgmock-dev hdf5-tools xz-utils git ccache "${python_packages[@]}")
 benchmark_packages=(libbenchmark-dev libopenblas-dev pkg-config)
 aarch64_packages=(g++-aarch64-linux-gnu qemu-user gcc cmake ninja-build libboost-dev libeigen3-dev)
 demo_packages=(dataset-fashion-mnist)

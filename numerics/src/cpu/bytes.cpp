@@ -29,10 +29,10 @@ constexpr std::size_t lanes = hn::MaxLanes(Floats());
 /// Calls `vector(i)` for each whole vector of `size` elements, and `scalar(i)` for the rest.
 template <class Vector, class Scalar>
 HWY_INLINE void sweep(std::size_t size, const Vector& vector, const Scalar& scalar) {
-  std::size_t i = 0;
+  const std::size_t whole = size - size % lanes;
 #pragma GCC unroll 4
-  for (; i < size - size % lanes; i += lanes) vector(i);
-  for (; i < size; ++i) scalar(i);
+  for (std::size_t i = 0; i < whole; i += lanes) vector(i);
+  for (std::size_t i = whole; i < size; ++i) scalar(i);
 }
 
 /// A magnitude, shifted and rebiased, is the float of its value. A subnormal one reads as if it had

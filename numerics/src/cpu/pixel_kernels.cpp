@@ -120,8 +120,9 @@ void pixels_to_floats(const PixelScale& scale, const std::uint8_t* HWY_RESTRICT 
   const auto times = hn::Set(d, factor);
   std::size_t i = 0;
   if (scale.plain()) {
+    const std::size_t whole = size - size % lanes;
 #pragma GCC unroll 4
-    for (; i < size - size % lanes; i += lanes) {
+    for (; i < whole; i += lanes) {
       hwy::Prefetch(from + i + ahead);
       hn::StoreU(hn::Mul(quotient(from + i), times), d, to + i);
     }
