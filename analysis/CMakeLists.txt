@@ -17,3 +17,5 @@ target_link_libraries(halp_analysis PRIVATE
 # Those two are slow to optimise, and the products that dominate an audit are elsewhere.
 set_source_files_properties(src/exact/backend.cpp src/optimum.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# Unoptimised and after a precompiled header, GCC 12 cannot compile Eigen 5's prefetch.
+set_source_files_properties(src/optimum.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
