@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <mutex>
 
 #include "cpu/map_kernels.hpp"
 
@@ -18,13 +19,6 @@ bool counts_fit_bytes(const Format& format) {
   // Without subnormal numbers, the least positive value is more than one step.
   return ByteCode::of(format) && format.subnormals == Subnormals::gradual &&
          steps_in(format, format.max()) <= 127;
-}
-
-void widen(std::atomic<Range>& whole, Range part) {
-  Range seen = whole;
-  while (!whole.compare_exchange_weak(
-      seen, {std::min(seen.least, part.least), std::max(seen.most, part.most)})) {
-  }
 }
 
 }  // namespace
@@ -59,7 +53,8 @@ std::optional<IntegerFactors::Counts> IntegerFactors::count(const Tensor& tensor
   std::uint8_t* const bytes =
       ready ? all_bytes(tensor) + tensor.offset() : buffer.reserve<std::uint8_t>(tensor.size());
   const auto* const counts = reinterpret_cast<const std::int8_t*>(bytes);
-  std::atomic<Range> range{};
+  Range range;
+  std::mutex range_mutex;
   std::atomic<bool> finite = true;
   const auto work = [&](std::size_t begin, std::size_t end, void* scratch) {
     for (std::size_t first = begin; !ready && first < end; first += strip) {
@@ -73,7 +68,9 @@ std::optional<IntegerFactors::Counts> IntegerFactors::count(const Tensor& tensor
       }
       encode(counting, values, size, bytes + first);
     }
-    widen(range, range_of(counts + begin, end - begin));
+    const Range part = range_of(counts + begin, end - begin);
+    const std::scoped_lock lock(range_mutex);
+    range = {std::min(range.least, part.least), std::max(range.most, part.most)};
   };
   pool_.split(tensor.size(), pool_.worthwhile(tensor.size() / (ready ? 32 : 3)),
               strip * sizeof(float), work);
