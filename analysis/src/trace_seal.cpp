@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 
+#include "support/checksum.hpp"
 #include "trace_file.hpp"
 
 namespace halp {
@@ -16,10 +16,9 @@ constexpr std::uint64_t seal_bytes = 16;
 
 std::string seal_of(const Descriptor& file, std::uint64_t length) {
   constexpr std::uint64_t block_bytes = 1 << 20;
-  uLong crc = 0;
+  std::uint32_t crc = 0;
   for (std::uint64_t offset = 0; offset < length; offset += block_bytes) {
-    const std::string block = file.read_at(offset, std::min(block_bytes, length - offset));
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(block.data()), block.size());
+    crc = crc_after(crc, file.read_at(offset, std::min(block_bytes, length - offset)));
   }
   return fmt::format("{}{:08x}", tag, crc);
 }

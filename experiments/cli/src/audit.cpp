@@ -53,10 +53,7 @@ std::optional<AuditFlags> parse_flags(std::span<const std::string> arguments) {
   line.flag("--no-optimum", "Leave out the optimum of logreg or linreg", flags.no_optimum);
   line.option("--data-dir", "DIR", "Holds the data sets (default $HALP_DATA_DIR, or ~/.cache/halp)",
               [&](const std::string& text) { flags.data_directory = text; });
-  line.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
-              [&](const std::string& text) {
-                flags.threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
-              });
+  add_threads_option(line, flags.threads);
   line.flag("--json", "Print one JSON object", flags.json);
   if (!line.parse(arguments)) return std::nullopt;
   if (traces.size() != 1) throw InputError("give one trace: halp audit TRACE");

@@ -33,10 +33,7 @@ Status blame_command(std::span<const std::string> arguments) {
               text_into(file.data_directory));
   line.option("--device", "D", "cpu or cuda (default: the run's)",
               [&](const std::string& text) { file.device = device_names.parse(text); });
-  line.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
-              [&](const std::string& text) {
-                file.threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
-              });
+  add_threads_option(line, file.threads);
   line.flag("--json", "Print one JSON object", json);
   if (!line.parse(arguments)) return Status::done;
   if (paths.size() != 1) throw InputError("give one trace: halp blame TRACE");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <optional>
 
 #include "halp/emu/choice.hpp"
@@ -125,6 +126,13 @@ bool CommandLine::parse(std::span<const std::string> arguments) {
     throw InputError(error.what());
   }
   return true;
+}
+
+void add_threads_option(CommandLine& line, int& threads) {
+  line.option("--threads", "N", "CPU threads (default: all cores). Changes no result",
+              [&threads](const std::string& text) {
+                threads = static_cast<int>(std::min(parse_count(text), 1U << 30));
+              });
 }
 
 }  // namespace halp::cli

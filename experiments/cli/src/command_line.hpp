@@ -60,4 +60,7 @@ CommandLine::Setter count_into(auto& field) {
   return into(field, [](const std::string& text) { return parse_count(text); });
 }
 
+/// `--threads`, for a command that repeats a trace's run.
+void add_threads_option(CommandLine& line, int& threads);
+
 }  // namespace halp::cli
